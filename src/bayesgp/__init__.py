@@ -1,0 +1,30 @@
+"""Bayesian genomic prediction for allopolyploid crops.
+
+Public names load on first use, so that the command line starts at once.
+"""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "InputError": "errors",
+    "ConvergenceError": "errors",
+    "Dataset": "data.dataset",
+    "simulate": "data.simulate",
+    "Model": "api",
+    "Fit": "inference.fit",
+    "load": "inference.fit",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'bayesgp' has no attribute {name!r}")
+    return getattr(import_module(f"bayesgp.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""How far to trust a fit: cross-validation, comparison, calibration, studies."""

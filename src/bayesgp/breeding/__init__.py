@@ -1,0 +1,1 @@
+"""Breeding decisions: trial analysis, training sets, selection, crosses."""

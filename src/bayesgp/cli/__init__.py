@@ -1,0 +1,1 @@
+"""Thin commands. Modules here import the numerical stack only inside a command."""

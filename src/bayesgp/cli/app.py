@@ -1,0 +1,70 @@
+"""The `bayesgp` command: its list of subcommands, and how failures reach the user."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from cyclopts import App, CycloptsError, Parameter
+
+from bayesgp import __version__
+from bayesgp.errors import ConvergenceError, InputError
+
+# Command → its module in this package, which defines a function of the same name.
+COMMANDS = {
+    "demo": "demo",
+    "fit": "fit",
+    "reml": "fit",
+    "predict": "fit",
+    "simulate": "simulate",
+    "qc": "qc",
+    "cv": "cv",
+    "compare": "compare",
+    "calibrate": "calibrate",
+    "study": "study",
+    "blues": "blues",
+    "gwas": "gwas",
+    "training-set": "training_set",
+    "select": "select",
+    "crosses": "crosses",
+    "correlations": "correlations",
+}
+
+
+def build(wanted: Sequence[str]) -> App:
+    """The application with the wanted commands."""
+    app = App(
+        name="bayesgp",
+        help="Bayesian genomic prediction for allopolyploid crops.",
+        version=__version__,
+        default_parameter=Parameter(negative=()),
+        result_action="return_value",
+    )
+    for place, name in enumerate(wanted):
+        module = __import__(f"bayesgp.cli.{COMMANDS[name]}", fromlist=["_"])
+        app.command(getattr(module, name.replace("-", "_")), name=name, sort_key=place)
+    return app
+
+
+def run(argv: Sequence[str]) -> int:
+    """Run one command line and return its exit status."""
+    wanted = [argv[0]] if argv and argv[0] in COMMANDS else list(COMMANDS)
+    try:
+        build(wanted)(list(argv), exit_on_error=False, print_error=False)
+    except (CycloptsError, InputError, OSError) as error:
+        print(f"bayesgp: {error}", file=sys.stderr)
+        return 2
+    except (ConvergenceError, MemoryError) as error:
+        print(f"bayesgp: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("bayesgp: interrupted.", file=sys.stderr)
+        return 130
+    return 0
+
+
+def main() -> None:
+    """The console script. It skips the interpreter's teardown, which would wait for threads."""
+    status = run(sys.argv[1:])
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)

@@ -1,0 +1,55 @@
+"""Running NumPy work on all cores, in threads, so that there is never a process to clean up."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+
+import scipy.linalg  # noqa: F401  (its BLAS must be loaded before the controller looks)
+from threadpoolctl import ThreadpoolController
+
+_state = threading.local()
+_controller = cache(ThreadpoolController)
+
+
+def available() -> int:
+    """The cores that this process may use; BAYESGP_CORES overrides the count."""
+    if stated := os.environ.get("BAYESGP_CORES"):
+        return max(1, int(stated))
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keep BLAS on the calling thread: its own threads spin when the machine is shared."""
+    if getattr(_state, "worker", False):
+        yield
+    else:
+        with _controller().limit(limits=1, user_api="blas"):
+            yield
+
+
+def _enlist() -> None:
+    _state.worker = True
+
+
+def stream[T, R](work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """Yield work(item) in order, an item to a core. A call from inside a worker runs in place."""
+    if getattr(_state, "worker", False):
+        yield from map(work, items)
+        return
+    pool = ThreadPoolExecutor(available(), initializer=_enlist)
+    with one_blas_thread():
+        try:
+            yield from pool.map(work, items)
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+
+def spread[T, R](work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """`stream`, collected."""
+    return list(stream(work, items))

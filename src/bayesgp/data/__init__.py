@@ -1,0 +1,1 @@
+"""From files to a `Dataset`: readers, names, quality filters, imputation, simulation."""

@@ -1,0 +1,1 @@
+"""Solvers and their results: REML, the samplers, line values, `Fit`."""

@@ -1,0 +1,1 @@
+"""What a model is: kernels, terms, priors, the likelihood and its PyMC form."""

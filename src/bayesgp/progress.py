@@ -1,0 +1,24 @@
+"""Progress bars, shown on a terminal and in notebooks only."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+type Update = Callable[[float, float], None]
+
+
+@contextmanager
+def progress(label: str, show: bool = True) -> Iterator[Update]:
+    """Yield update(done, total) for a bar that vanishes when the work ends."""
+    if show:
+        from rich.console import Console
+
+        console = Console(stderr=True)
+        show = console.is_terminal or console.is_jupyter
+    if not show:
+        yield lambda done, total: None
+        return
+    from rich.progress import Progress
+
+    with Progress(console=console, transient=True, refresh_per_second=4) as bar:
+        task = bar.add_task(label, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

@@ -1,0 +1,143 @@
+"""Result folders: written whole or not at all, each with a `run.json`.
+
+Files are first written to a hidden folder. A new result then appears by one rename. To replace
+an earlier result the hidden folder is renamed `.ready`, which commits it, and its files are moved
+into place; whoever opens the folder next finishes a move that was cut short.
+"""
+
+import json
+import os
+import platform
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from bayesgp import __version__
+from bayesgp.errors import InputError, Note
+
+FORMAT_VERSION = 1
+_LIBRARIES = ("numpy", "scipy", "pandas", "xarray", "pymc", "pytensor", "arviz")
+_READY = ".ready"
+
+
+def read_run(folder: str | Path) -> dict[str, Any]:
+    """The `run.json` of a result, once every file that it lists is known to be whole."""
+    folder = Path(folder)
+    run = _manifest(folder)
+    if run is None:
+        raise InputError(
+            f"{folder} is not a bayesgp result: it has no readable run.json. "
+            "Give the folder that a command wrote with --out."
+        )
+    if run["format_version"] > FORMAT_VERSION:
+        raise InputError(
+            f"{folder} has format {run['format_version']}, and this bayesgp reads up to "
+            f"{FORMAT_VERSION}. Upgrade bayesgp."
+        )
+    for name, size in run["files"].items():
+        file = folder / name
+        if name.endswith(".nc") and (not file.is_file() or file.stat().st_size != size):
+            raise InputError(f"{file} is missing or cut short. Copy it again, or repeat the run.")
+    return run
+
+
+def check_destination(folder: str | Path, kind: str) -> None:
+    """Refuse, before any work is done, a place where a result of this kind cannot go."""
+    folder = Path(folder)
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise InputError(f"{nearest} is not a folder that can be written. Choose another --out.")
+    earlier = _manifest(folder)
+    if earlier and earlier["kind"] != kind:
+        raise InputError(
+            f"{folder} holds a {earlier['kind']!r} result, which {kind!r} would spoil. "
+            "Choose another --out."
+        )
+
+
+@contextmanager
+def result_folder(
+    folder: str | Path, kind: str, details: Mapping[str, Any], notes: Iterable[Note] = ()
+) -> Iterator[Path]:
+    """Yield a folder to write files in; on success they become the result in `folder`.
+
+    An earlier result of the same kind is replaced. Other files there are never touched.
+    """
+    folder = Path(folder).absolute()
+    check_destination(folder, kind)
+    fresh = not folder.exists()
+    home = folder.parent if fresh else folder
+    home.mkdir(parents=True, exist_ok=True)
+    stage = home / f".writing-{os.urandom(4).hex()}"
+    stage.mkdir()
+    try:
+        yield stage
+        run = {
+            "kind": kind,
+            "format_version": FORMAT_VERSION,
+            "versions": {"bayesgp": __version__, "python": platform.python_version()}
+            | {name: version(name) for name in _LIBRARIES},
+            **details,
+            "notes": [asdict(note) for note in notes],
+            "files": {file.name: file.stat().st_size for file in sorted(stage.iterdir())},
+        }
+        text = json.dumps(run, indent=1, ensure_ascii=False, default=_plain)
+        (stage / "run.json").write_text(text, encoding="utf-8")
+        for file in stage.iterdir():
+            with file.open("rb+") as handle:
+                os.fsync(handle.fileno())
+        if fresh:
+            stage.rename(folder)
+        else:
+            _refuse_foreign_files(folder, stage)
+            stage.rename(folder / _READY)
+            _finish(folder)
+    finally:
+        shutil.rmtree(stage, ignore_errors=True)
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+def _refuse_foreign_files(folder: Path, stage: Path) -> None:
+    earlier = _manifest(folder)
+    ours = {"run.json", *earlier["files"]} if earlier else set()
+    for file in stage.iterdir():
+        if file.name not in ours and (folder / file.name).exists():
+            raise InputError(
+                f"{folder / file.name} was not written by bayesgp and would be overwritten. "
+                "Move it, or choose another --out."
+            )
+
+
+def _manifest(folder: Path) -> dict[str, Any] | None:
+    _finish(folder)
+    return _parse(folder / "run.json")
+
+
+def _parse(file: Path) -> dict[str, Any] | None:
+    try:
+        run = json.loads(file.read_bytes())
+    except (OSError, ValueError):
+        return None
+    fields = {"kind": str, "format_version": int, "files": dict}
+    whole = isinstance(run, dict) and all(isinstance(run.get(k), t) for k, t in fields.items())
+    return run if whole else None
+
+
+def _finish(folder: Path) -> None:
+    ready = folder / _READY
+    if not ready.is_dir():
+        return
+    if new := _parse(ready / "run.json"):
+        old = _parse(folder / "run.json")
+        for name in old["files"].keys() - new["files"].keys() if old else ():
+            (folder / Path(name).name).unlink(missing_ok=True)
+        for file in sorted(ready.iterdir(), key=lambda file: file.name == "run.json"):
+            file.replace(folder / file.name)
+    ready.rmdir()
