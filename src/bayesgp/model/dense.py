@@ -1,0 +1,178 @@
+"""The likelihood of any sum of kernels, at one Cholesky factorisation of lines × lines.
+
+Let R be the diagonal covariance of the rows' noise, Z map rows to units (lines, as a rule),
+D = Z'R⁻¹Z, and B = D⁻¹Z'R⁻¹[X y] hold the units' means. With V = Σ θ_l K_l + D⁻¹,
+
+    log|Σ| = log|R| + log|D| + log|V|
+    [X y]'Σ⁻¹[X y] = (cross-products within units) + B'V⁻¹B.
+
+θ lists the kernels' variances, then the noise parameters.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from bayesgp.model.likelihood import Derivatives
+from bayesgp.model.packed import Packed
+from bayesgp.model.rows import Rows
+
+_LOG_2PI = np.log(2 * np.pi)
+
+
+class DenseLikelihood:
+    """`stack` holds the packed kernels, and its precision is that of the factorisations.
+
+    With `fixed_units`, V is infinite: what is left is the likelihood of the contrasts within units.
+    """
+
+    def __init__(self, rows: Rows, stack: np.ndarray, fixed_units: bool = False) -> None:
+        self.rows, self.stack, self.fixed_units = rows, stack, fixed_units
+        self.packed = Packed(rows.units)
+        self.df = round(rows.count.sum()) - (rows.data.shape[1] - 1) - fixed_units * rows.units
+
+    @cached_property
+    def single(self) -> "DenseLikelihood":
+        """The same likelihood with its factorisations in single precision."""
+        return DenseLikelihood(self.rows, self.stack.astype(np.float32))
+
+    def value(self, theta: np.ndarray) -> float:
+        try:
+            return self.solve(theta).value
+        except np.linalg.LinAlgError:
+            return -np.inf
+
+    def derivatives(self, theta: np.ndarray) -> Derivatives:
+        return self.solve(theta).derivatives()
+
+    def solve(self, theta: np.ndarray) -> "Solution":
+        return Solution(self, np.asarray(theta, dtype=float))
+
+    def condition(
+        self, thetas: np.ndarray, simulated: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each θ: the log-likelihood, a draw of β, and V⁻¹(data - simulated data).
+
+        `simulated` holds a prior draw of the sum of the kernel terms for each θ.
+        """
+        values = np.full(len(thetas), -np.inf)
+        betas = rng.standard_normal((len(thetas), self.rows.data.shape[1] - 1))
+        duals = rng.standard_normal(simulated.shape)
+        for i, theta in enumerate(thetas):
+            try:
+                at = self.solve(theta)
+            except np.linalg.LinAlgError:
+                continue
+            values[i] = at.value
+            betas[i] = at.beta + betas[i] @ at.beta_root
+            noise = duals[i] / np.sqrt(at.unit_precision)
+            gap = at.means[-1] - betas[i] @ at.means[:-1] - simulated[i] - noise
+            duals[i] = at.solve(gap[None])[0]
+        return values, betas, duals
+
+
+def within_units(rows: Rows, kernels: int) -> DenseLikelihood | None:
+    """The part of the likelihood that no kernel touches, if there is one."""
+    if rows.data.shape[0] == rows.units:
+        return None
+    within = DenseLikelihood(rows.within_units(), np.empty((kernels, 0)), fixed_units=True)
+    return within if within.df > 0 else None
+
+
+class Solution:
+    """The mixed model solved at one θ. Vectors over units are the rows of arrays."""
+
+    def __init__(self, likelihood: DenseLikelihood, theta: np.ndarray) -> None:
+        self._likelihood, self._packed = likelihood, likelihood.packed
+        rows, stack = likelihood.rows, likelihood.stack
+        variance = rows.loadings @ theta[len(stack) :]
+        if not (np.isfinite(theta).all() and variance.min() > 0):
+            raise np.linalg.LinAlgError("a noise variance is not positive")
+        self.precision = 1 / variance  # of each kind of row
+        self.unit_precision, self.means, products = rows.collapse(self.precision)
+        determinant = rows.log_determinant(self.precision) + np.log(self.unit_precision).sum()
+        if not likelihood.fixed_units:
+            self._factor = theta[: len(stack)].astype(stack.dtype) @ stack
+            self._factor[self._packed.diagonal] += 1 / self.unit_precision
+            determinant += self._packed.factorise(self._factor)
+            self.white_means = self.whiten(self.means)
+            products += self.white_means @ self.white_means.T
+        root = np.linalg.cholesky(products)
+        self.beta_root = np.linalg.inv(root[:-1, :-1])  # Cov(β) is its transpose times itself
+        self.beta = root[-1, :-1] @ self.beta_root
+        self._quadratic = float(root[-1, -1] ** 2)
+        self._determinant = float(
+            determinant + 2 * np.log(np.diag(root)[:-1]).sum() + likelihood.df * _LOG_2PI
+        )
+        self.value = -0.5 * (self._determinant + self._quadratic)
+        if not np.isfinite(self.value):
+            raise np.linalg.LinAlgError("the covariance overflows")
+
+    def whiten(self, right: np.ndarray) -> np.ndarray:
+        """L⁻¹b for each row b, where V = LL'."""
+        return self._packed.whiten(self._factor, right)
+
+    def solve(self, right: np.ndarray) -> np.ndarray:
+        """V⁻¹b for each row b."""
+        if self._likelihood.fixed_units:
+            return np.zeros_like(right)
+        return self._packed.solve(self._factor, right)
+
+    @cached_property
+    def dual(self) -> np.ndarray:
+        """Z'Py: the conditional mean of term l is θ_l K_l times this."""
+        return self.solve((self.means[-1] - self.beta @ self.means[:-1])[None])[0]
+
+    @cached_property
+    def gain(self) -> np.ndarray:
+        """H such that Z'PZ = V⁻¹ - H'H."""
+        return self.beta_root @ self.solve(self.means[:-1])
+
+    def inverse(self) -> np.ndarray:
+        """V⁻¹, packed."""
+        return self._packed.inverse(self._factor)
+
+    def projection(self) -> np.ndarray:
+        """Z'PZ, as a full matrix."""
+        return self._packed.unpack(self.inverse()) - self.gain.T @ self.gain
+
+    def derivatives(self) -> Derivatives:
+        """Everything follows from Σ⁻¹f = R⁻¹(f - Z f̄) + R⁻¹Z D⁻¹V⁻¹f̄, with f̄ the unit means."""
+        rows, stack, packed = self._likelihood.rows, self._likelihood.stack, self._packed
+        members, design = rows.members, rows.design
+        precision, loadings = self.precision[rows.kind], rows.loadings[rows.kind]
+        spread = members.T
+
+        def apply_inverse(columns: np.ndarray) -> np.ndarray:
+            weighted = precision[:, None] * columns
+            means = (members @ weighted).T / self.unit_precision
+            between = spread @ (self.solve(means) / self.unit_precision).T
+            return precision[:, None] * (columns - spread @ means.T + between)
+
+        projected = apply_inverse((rows.data @ np.append(-self.beta, 1))[:, None])
+        kernel_traces, inverse_diagonal = np.zeros(len(stack)), np.zeros(rows.units)
+        kernel_moves = np.zeros((rows.units, len(stack)))
+        if not self._likelihood.fixed_units:
+            inverse = self.inverse()
+            inverse_diagonal = inverse[packed.diagonal].astype(float)
+            packed.subtract_outer(inverse, self.gain)
+            kernel_traces = packed.traces(stack, inverse)
+            for place, kernel in enumerate(stack):
+                kernel_moves[:, place] = packed.times(kernel, self.dual)
+        moves = np.hstack([spread @ kernel_moves, loadings * projected])  # Σ_l P y
+        solved = apply_inverse(moves)
+        explained = self.beta_root @ (design.T @ solved)
+        average = moves.T @ solved - explained.T @ explained
+        share = np.zeros_like(precision)  # of its unit's precision
+        share[: len(rows.unit)] = precision[: len(rows.unit)] / self.unit_precision[rows.unit]
+        leverage = design @ self.beta_root.T - spread @ (self.beta_root @ self.means[:-1]).T
+        leverage = precision[:, None] * leverage + share[:, None] * (spread @ self.gain.T)
+        diagonal = precision * (rows.count - share) + share**2 * (spread @ inverse_diagonal)
+        diagonal -= np.einsum("ij,ij->i", leverage, leverage)  # now that of P
+        return Derivatives(
+            self._determinant,
+            self._quadratic,
+            np.concatenate([kernel_traces, diagonal @ loadings]),
+            projected[:, 0] @ moves,
+            (average + average.T) / 2,
+        )

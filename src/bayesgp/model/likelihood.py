@@ -1,0 +1,49 @@
+"""All that a solver knows of a model.
+
+The covariance of the records is linear in the parameters, Σ = Σ_l θ_l Σ_l, and the fixed effects
+are integrated out. With P = Σ⁻¹ - Σ⁻¹X(X'Σ⁻¹X)⁻¹X'Σ⁻¹, the restricted log-likelihood is
+
+    -(log|Σ| + log|X'Σ⁻¹X| - log|X'X| + df log 2π + y'Py) / 2.
+"""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Derivatives:
+    """The log-likelihood at one point, split into its determinant and its quadratic form."""
+
+    determinant: float  # every part of -2 log L but y'Py
+    quadratic: float  # y'Py
+    traces: np.ndarray  # tr(P Σ_l)
+    squares: np.ndarray  # y'P Σ_l P y
+    average: np.ndarray  # y'P Σ_l P Σ_m P y
+
+    @property
+    def value(self) -> float:
+        return -0.5 * (self.determinant + self.quadratic)
+
+    @property
+    def gradient(self) -> np.ndarray:
+        return 0.5 * (self.squares - self.traces)
+
+    @property
+    def information(self) -> np.ndarray:
+        """The average of the observed and the expected information."""
+        return 0.5 * self.average
+
+
+class Likelihood(Protocol):
+    """A restricted likelihood. Where Σ is not positive definite, `value` is -inf and
+    `derivatives` raises `numpy.linalg.LinAlgError`. Both may be called from several threads."""
+
+    @property
+    def df(self) -> float:
+        """The number of error contrasts."""
+
+    def value(self, theta: np.ndarray) -> float: ...
+
+    def derivatives(self, theta: np.ndarray) -> Derivatives: ...

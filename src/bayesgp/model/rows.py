@@ -1,0 +1,160 @@
+"""Records reduced to a few independent rows, so that no matrix is ever records × records.
+
+A cell is one line in one environment. Its plots enter through their weighted mean, with variance
+σ²_cell + σ²_e / (sum of weights), and through the cross-products of their deviations from that
+mean, with variance σ²_e. Those cross-products are replaced by the few rows of their square root,
+which together count for all the degrees of freedom within cells.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Rows that are independent given the kernel terms. The first `len(unit)` are cells."""
+
+    data: sparse.csr_array  # [X y]
+    unit: np.ndarray  # each cell's place in the kernels
+    kind: np.ndarray  # each row's variance is loadings[kind] @ (noise parameters)
+    loadings: np.ndarray
+    count: np.ndarray  # the degrees of freedom that each row stands for
+    constant: float  # what the reduction leaves out of log|Σ|, less log|X'X|
+
+    @property
+    def units(self) -> int:
+        return int(self.unit.max()) + 1
+
+    @cached_property
+    def design(self) -> sparse.csr_array:
+        return self.data[:, :-1]
+
+    @cached_property
+    def members(self) -> sparse.csr_array:
+        """Units × rows: which rows belong to each unit."""
+        return indicator(self.unit, np.ones(len(self.unit)), (self.units, len(self.kind)))
+
+    def collapse(self, precision: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Given each kind's precision: each unit's precision, its weighted mean of [X y] (a row
+        for each column), and the weighted cross-products of what lies within units."""
+        counts, sums, products = self._maps
+        unit_precision = counts @ precision
+        totals = (sums @ precision).reshape(-1, self.units)
+        means = totals / unit_precision
+        if products is None:
+            return unit_precision, means, np.zeros((len(means), len(means)))
+        return (
+            unit_precision,
+            means,
+            (products @ precision).reshape(len(means), -1) - totals @ means.T,
+        )
+
+    def log_determinant(self, precision: np.ndarray) -> float:
+        return self.constant - float(self._kind_count @ np.log(precision))
+
+    def within_units(self) -> "Rows":
+        """The rows with only those fixed effects that can be estimated within units."""
+        raw = np.asarray(self.data.power(2).sum(axis=0))
+        products = self.collapse(np.ones(len(self.loadings)))[2]
+        keep = [*independent_columns(products[:-1, :-1], raw[:-1]), len(raw) - 1]
+        return replace(self, data=self.data[:, keep])
+
+    @cached_property
+    def _kind_count(self) -> np.ndarray:
+        return np.bincount(self.kind, self.count, len(self.loadings))
+
+    @cached_property
+    def _maps(self) -> tuple[sparse.csr_array, sparse.csr_array, sparse.csr_array | None]:
+        """Linear maps from the kinds' precisions, which make `collapse` independent of the
+        number of records."""
+        (rows, width), kinds, cells = self.data.shape, len(self.loadings), len(self.unit)
+        entry = self.data.tocoo()
+        row, column = (index.astype(np.int64) for index in entry.coords)
+        counts = sparse.csr_array(
+            (np.ones(cells), (self.unit, self.kind[:cells])), shape=(self.units, kinds)
+        )
+        cell = row < cells
+        place = column[cell] * self.units + self.unit[row[cell]], self.kind[row[cell]]
+        sums = sparse.csr_array((entry.data[cell], place), shape=(width * self.units, kinds))
+        if rows == self.units:
+            return counts, sums, None
+        by_kind = sparse.csr_array(
+            (entry.data, (self.kind[row] * width + column, row)), shape=(kinds * width, rows)
+        )
+        return counts, sums, (by_kind @ self.data).reshape((kinds, width * width)).T.tocsr()
+
+
+def indicator(group: np.ndarray, weight: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:
+    """The matrix that sums weighted items into their groups."""
+    return sparse.csr_array((weight, (group, np.arange(len(group)))), shape=shape)
+
+
+def independent_columns(products: np.ndarray, size: np.ndarray) -> list[int]:
+    """The columns, taken in order, that the earlier ones do not explain, given X'X."""
+    left, keep = products.copy(), []
+    for j in range(len(left)):
+        if left[j, j] > 1e-9 * size[j]:
+            keep.append(j)
+            left[j + 1 :, j + 1 :] -= np.outer(left[j + 1 :, j], left[j, j + 1 :]) / left[j, j]
+    return keep
+
+
+def root_rows(products: np.ndarray) -> np.ndarray:
+    """At least one row, with the given cross-products."""
+    used = np.flatnonzero(np.diag(products) > 1e-20)
+    values, vectors = np.linalg.eigh(products[np.ix_(used, used)])
+    keep = values > 1e-14 * values.max(initial=0)
+    rows = np.zeros((max(1, keep.sum()), len(products)))
+    rows[: keep.sum(), used] = (vectors[:, keep] * np.sqrt(values[keep])).T
+    return rows
+
+
+def reduce_records(
+    data: sparse.csr_array,
+    *,
+    unit: np.ndarray,
+    cell: np.ndarray,
+    group: np.ndarray,
+    weight: np.ndarray,
+    cell_term: bool,
+) -> Rows:
+    """Reduce [X y]. Each record has a unit, a cell, a residual group and a known weight.
+
+    The noise parameters are the cell variance, if `cell_term`, then one residual for each group.
+    """
+    records, groups = len(cell), int(group.max()) + 1
+    first = np.unique(cell, return_index=True)[1]
+    total = np.bincount(cell, weight)
+    means = indicator(cell, weight / total[cell], (len(total), records)) @ data
+    blocks, count = [means], [np.ones(len(total))]
+    inverse_weight, row_group = [1 / total], [group[first]]
+    freedom = np.bincount(group) - np.bincount(group[first])
+    if freedom.any():
+        deviations = sparse.diags_array(np.sqrt(weight)) @ (data - means[cell])
+        for g in np.flatnonzero(freedom):
+            own = deviations[group == g]
+            rows = root_rows((own.T @ own).toarray())
+            blocks.append(sparse.csr_array(rows))
+            count.append(np.full(len(rows), freedom[g] / len(rows)))
+            inverse_weight.append(np.ones(len(rows)))
+            row_group.append(np.full(len(rows), g))
+    levels, level = np.unique(np.concatenate(inverse_weight), return_inverse=True)
+    is_cell = np.arange(len(level)) < len(total)
+    codes, kind = np.unique(
+        (level * groups + np.concatenate(row_group)) * 2 + is_cell, return_inverse=True
+    )
+    loadings = np.zeros((len(codes), 1 + groups))
+    loadings[:, 0] = codes % 2
+    loadings[np.arange(len(codes)), 1 + codes // 2 % groups] = levels[codes // 2 // groups]
+    gram = (data.T @ data).toarray()[:-1, :-1]
+    return Rows(
+        data=sparse.vstack(blocks, format="csr") if len(blocks) > 1 else means,
+        unit=unit[first],
+        kind=kind,
+        loadings=loadings if cell_term else loadings[:, 1:],
+        count=np.concatenate(count),
+        constant=np.log(total).sum() - np.log(weight).sum() - np.linalg.slogdet(gram)[1],
+    )
