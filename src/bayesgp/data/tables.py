@@ -1,0 +1,256 @@
+"""The one reader and the one writer of tables.
+
+Text that a spreadsheet would run as a formula is written with an apostrophe before it, and read
+back without.
+"""
+
+import gzip
+import re
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bayesgp.data import text
+from bayesgp.data.names import LINE_HEADERS, PLAIN_HEADERS, find_header, fold
+from bayesgp.data.numbers import COMMA_NUMBER, NUMBER, is_missing, with_points
+from bayesgp.errors import InputError, unknown
+
+type Source = str | Path | pd.DataFrame
+
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_FORMULA = r"'*[=+\-@\t\r\n ]"
+_GUARDED = re.compile(f"'{_FORMULA}")
+_CELLS_AT_ONCE = 2_000_000
+
+
+def label_of(source: object, role: str = "table") -> str:
+    """What messages call a source."""
+    return str(source) if isinstance(source, str | Path) else f"The {role}"
+
+
+def clean(cell: str) -> str:
+    """A cell without the spaces around it or the guard that `write_table` put before it."""
+    cell = cell.strip()
+    return cell[1:] if _GUARDED.match(cell) else cell
+
+
+def read_table(source: Source, sheet: str | None = None, header: bool = True) -> pd.DataFrame:
+    """A CSV, TSV or Excel table, or a DataFrame, as text, indexed by the file's row numbers.
+
+    Empty cells are "". Titles and empty rows are passed over; `attrs["titles"]` keeps the former.
+    A repeated header gets " (2)" after it. Without `header`, columns are numbered from 1.
+    """
+    if isinstance(source, pd.DataFrame):
+        return _from_frame(source)
+    rows, delimiter = read_rows(source, sheet)
+    place = text.header_place(rows, str(source))
+    titles = [" ".join(row).strip() for row in rows[:place] if text.extent(row)] if header else []
+    names, first = (rows[place], place + 1) if header else ([], 0)
+    body = {
+        number: row
+        for number, row in enumerate(rows[first:], first + 1)
+        if any(row)
+        and row != names
+        and not (row[0][:1] == "#" and (text.extent(row) < 2 or not header))
+    }
+    widths = set(map(len, body.values()))
+    if (
+        header
+        and delimiter in "\t "
+        and widths == {len(names) + 1}
+        and any(r[-1] for r in body.values())
+    ):
+        names = ["", *names]  # R leaves the row names' column out of the header
+    width = len(names) if header else max(widths)
+    for number, row in body.items() if widths != {width} else ():
+        if text.extent(row) > width:
+            raise InputError(
+                f"{source}, row {number} has {text.extent(row)} cells, and the header has {width}. "
+                "Name every column, and put quotes around a value that holds the delimiter."
+            )
+        body[number] = row[:width] + [""] * (width - len(row))
+    cells = pd.Series(list(chain.from_iterable(body.values())), dtype="str").str.strip()
+    cells = cells.mask(cells.str.match(_GUARDED.pattern), cells.str.slice(1))
+    columns = {}
+    for j, name in enumerate(_distinct(map(clean, names or [""] * width))):
+        column = cells.array[j::width]
+        if (names and names[j].strip()) or (column != "").any():
+            columns[name] = column
+    table = pd.DataFrame(columns, index=pd.Index(list(body), dtype=int))
+    table = table[(cells != "").to_numpy().reshape(len(body), width).any(axis=1)]
+    if delimiter == ";":
+        _use_decimal_points(table)
+    table.attrs["titles"] = titles
+    return table
+
+
+def read_rows(source: str | Path, sheet: str | None = None) -> tuple[list[list[str]], str]:
+    """Every row of a file as it stands, and its delimiter ("|" for a workbook)."""
+    path = text.existing_file(source)
+    if path.suffix.lower() in WORKBOOKS:
+        return _read_sheet(path, sheet), "|"
+    with text.open_text(path) as (stream, _):
+        head = text.read_head(stream)
+        delimiter = text.find_delimiter(head)
+        return list(text.split_rows(chain(head, stream), delimiter)), delimiter
+
+
+def read_names(source: Source | Iterable[object]) -> list[str]:
+    """Line names, each once: from a list, a table's `line` column, or a file of one name a row."""
+    headers = (*LINE_HEADERS, *PLAIN_HEADERS)
+    if isinstance(source, str | Path):
+        rows, delimiter = read_rows(source)
+        if delimiter == " " and fold(next(filter(None, rows))[0]) != "line":
+            rows = [[" ".join(row)] for row in rows]  # names with spaces in them
+        rows = [[clean(cell) for cell in row] for row in rows if text.extent(row)]
+        if max(map(text.extent, rows), default=0) > 1:
+            source = read_table(source)
+        else:
+            cells = [row[0] for row in rows]
+            source = cells[
+                next((i + 1 for i, c in enumerate(cells[:4]) if fold(c) in headers), 0) :
+            ]
+    if isinstance(source, pd.DataFrame):
+        table = read_table(source)
+        column = find_header(table, headers) or (table.columns[0] if table.shape[1] == 1 else None)
+        if column is None:
+            raise unknown("column", "line", table.columns)
+        source = table[column]
+    names = list(dict.fromkeys(filter(None, as_text(pd.Series(list(source))))))
+    if not names:
+        raise InputError("The list of lines is empty. Give one name a row.")
+    return names
+
+
+def as_text(values: pd.Series | pd.Index) -> pd.Series:
+    """Values as they would be typed: 7.0 is "7", and missing is ""."""
+    return pd.Series(_strings(pd.Series(values)), dtype="str").str.strip()
+
+
+def write_table(frame: pd.DataFrame, path: str | Path) -> None:
+    """Write a CSV without the index, every float in full. A name ending in .gz is gzipped."""
+    step = max(_CELLS_AT_ONCE // max(frame.shape[1], 1), 1000)
+    blocks = (frame.iloc[start : start + step] for start in range(0, len(frame), step))
+    _write(path, frame.columns, ([_cells(column) for _, column in b.items()] for b in blocks))
+
+
+def write_matrix(
+    values: np.ndarray, rows: pd.Index, columns: pd.Index, path: str | Path, corner: str = "line"
+) -> None:
+    """Write a wide table of numbers, such as genotypes, with each row's name before it."""
+    step = max(_CELLS_AT_ONCE // len(columns), 1)
+
+    def blocks() -> Iterator[list[pa.Array]]:
+        for start in range(0, len(rows), step):
+            block = values[start : start + step]
+            coded = pa.array(block.ravel()).dictionary_encode()
+            cells = _strings(pd.Series(coded.dictionary), widen=False).take(coded.indices)
+            lists = pa.ListArray.from_arrays(np.arange(len(block) + 1) * len(columns), cells)
+            yield [_cells(pd.Series(rows[start : start + step])), pc.binary_join(lists, ",")]
+
+    _write(path, [corner, *columns], blocks())
+
+
+def _write(path: str | Path, header: Iterable[object], blocks: Iterable[list[pa.Array]]) -> None:
+    names = _cells(pd.Series([str(name) for name in header], dtype="str")).to_pylist()
+    with gzip.open(path, "wb", 3) if str(path).endswith(".gz") else open(path, "wb") as file:
+        file.write(f"{','.join(names)}\n".encode())
+        for columns in blocks:
+            rows = pc.binary_join_element_wise(*columns, ",")
+            file.write(
+                pc.binary_join(pa.ListArray.from_arrays([0, len(rows)], rows), "\n")[0].as_buffer()
+            )
+            file.write(b"\n")
+
+
+def _strings(column: pd.Series, widen: bool = True) -> pa.Array:
+    if column.dtype.kind in "fiu":
+        numbers = column.astype(float) if widen and column.dtype.kind == "f" else column
+        cells = pa.array(numbers, from_pandas=True)
+    elif column.dtype == object:
+        cells = pa.array([None if pd.isna(v) is True else _typed(v) for v in column], pa.string())
+    else:
+        cells = pa.array(column.astype("str"), from_pandas=True)
+    cells = cells.cast(pa.string()).fill_null("")
+    return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+
+
+def _typed(value: object) -> str:
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def _cells(column: pd.Series) -> pa.Array:
+    if column.dtype.kind in "fiub":
+        return _strings(column, widen=False)
+    coded = _strings(column).dictionary_encode()
+    words = coded.dictionary
+    negative = pc.match_substring_regex(words, f"^-{NUMBER.removeprefix('[+-]?')}$")
+    formula = pc.and_not(pc.match_substring_regex(words, f"^{_FORMULA}"), negative)
+    words = pc.if_else(formula, pc.binary_join_element_wise("'", words, ""), words)
+    quoted = pc.binary_join_element_wise('"', pc.replace_substring(words, '"', '""'), '"', "")
+    words = pc.if_else(pc.match_substring_regex(words, '[",;\t\r\n]'), quoted, words)
+    return words.take(coded.indices)
+
+
+def _distinct(names: Iterable[str]) -> Iterator[str]:
+    seen: Counter[str] = Counter()
+    for j, name in enumerate(names, 1):
+        seen[name] += 1
+        yield f"column {j}" if not name else name if seen[name] == 1 else f"{name} ({seen[name]})"
+
+
+def _from_frame(frame: pd.DataFrame) -> pd.DataFrame:
+    named = [name for name in frame.index.names if name is not None and name not in frame]
+    if named:
+        frame = frame.reset_index(named)
+    elif (
+        frame.index.dtype.kind not in "iu" and frame.index.name is None and frame.index.nlevels == 1
+    ):
+        frame = frame.reset_index(names="", allow_duplicates=True)
+    names = _distinct(as_text(frame.columns))
+    columns = {name: as_text(c).array for name, (_, c) in zip(names, frame.items(), strict=True)}
+    return pd.DataFrame(columns, index=pd.RangeIndex(1, len(frame) + 1))
+
+
+def _read_sheet(path: Path, sheet: str | None) -> list[list[str]]:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        with warnings.catch_warnings(action="ignore"), CalamineWorkbook.from_path(path) as book:
+            if sheet is not None and sheet not in book.sheet_names:
+                raise unknown("sheet", sheet, book.sheet_names)
+            sheets = {
+                name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+                for name in (book.sheet_names if sheet is None else [sheet])
+            }
+    except CalamineError as error:
+        raise InputError(f"{path} is not a readable workbook ({error}). Save it again.") from None
+    tables = {name: rows for name, rows in sheets.items() if len(rows) > 1 and len(rows[0]) > 1}
+    if len(tables) > 1:
+        raise InputError(
+            f"{path} has a table on each of the sheets {', '.join(tables)}. "
+            "Choose one with --sheet, or save it as a file of its own."
+        )
+    rows = next(iter(tables.values()), None) or max(sheets.values(), key=len)
+    return [[_typed(cell) for cell in row] for row in rows]
+
+
+def _use_decimal_points(table: pd.DataFrame) -> None:
+    """Where semicolons part the cells, a comma in a column of numbers is the decimal mark."""
+    lines = find_header(table, LINE_HEADERS) or table.columns[0]
+    numeric = {
+        name: (column, numbers)
+        for name, column in table.items()
+        if ((numbers := column.str.fullmatch(COMMA_NUMBER)) | is_missing(column)).all()
+    }
+    numeric.pop(lines, None)
+    if any(column.str.contains(",").any() for column, _ in numeric.values()):
+        for name, (column, numbers) in numeric.items():
+            table[name] = column.mask(numbers, with_points(column))
