@@ -12,10 +12,17 @@ _HOMES = {
     "InputError": "errors",
     "ConvergenceError": "errors",
     "Dataset": "data.dataset",
+    "read_genotypes": "data.read_genotypes",
+    "read_phenotypes": "data.phenotypes",
+    "qc": "data.quality",
     "simulate": "data.simulate",
+    "blues": "breeding.blues",
+    "gwas": "breeding.gwas",
+    "training_set": "breeding.training_set",
+    "experiment": "breeding.experiment",
     "Model": "api",
     "Fit": "inference.fit",
-    "load": "inference.fit",
+    "load": "api",
 }
 __all__ = list(_HOMES)
 

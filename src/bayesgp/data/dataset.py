@@ -14,6 +14,7 @@ from bayesgp.data.names import Matches, match_names
 from bayesgp.data.phenotypes import Phenotypes, read_phenotypes
 from bayesgp.data.read_genotypes import read_genotypes
 from bayesgp.data.records import Records, require_variation
+from bayesgp.data.stage_one import BLUES, StageOne, read_stage_one
 from bayesgp.data.tables import Source
 from bayesgp.errors import InputError, Note, some
 
@@ -22,13 +23,13 @@ class Dataset:
     """The genotypes, phenotypes and map of an analysis, from files or DataFrames.
 
     `genes`, `orientation`, `coding` and `numbering` go to `read_genotypes`, and the other options
-    to `read_phenotypes`.
+    to `read_phenotypes`. With a result of `blues` as phenotypes, `error_covariance` is theirs.
     """
 
     def __init__(
         self,
         genotypes: Source | Genotypes,
-        phenotypes: Source | Phenotypes,
+        phenotypes: Source | Phenotypes | StageOne,
         markers: Source | None = None,
         *,
         genes: Source | None = None,
@@ -42,8 +43,8 @@ class Dataset:
             "coding": coding,
             "numbering": numbering,
         }
-        self.error_covariance: pd.DataFrame | None = None
-        self.phenotypes = read_phenotypes(phenotypes, **phenotype_options)
+        table, self.error_covariance = read_stage_one(phenotypes) or (phenotypes, None)
+        self.phenotypes = read_phenotypes(table, **phenotype_options)
         names = self.phenotypes.table["line"].unique()
         self.genotypes = read_genotypes(
             genotypes, markers, genes=genes, known_lines=names, **reading
@@ -112,7 +113,7 @@ def checksums(**sources: object) -> dict[str, dict[str, str]]:
     for role, source in sources.items():
         if isinstance(source, str | Path):
             path = Path(source).expanduser()
-            files = {role: path}
+            files = {role: path / BLUES if path.is_dir() else path}
             if path.suffix == ".bed" or not path.exists():
                 files = {
                     f"{role}{end}".removesuffix(".bed"): Path(str(path).removesuffix(".bed") + end)

@@ -78,6 +78,8 @@ def _scale(
         raise unknown("coding", coding, CODINGS)
     dosage = genotypes.dosage if numeric.all() else genotypes.dosage[:, numeric]
     low, high = np.fmin.reduce(dosage, axis=None), np.fmax.reduce(dosage, axis=None)
+    if np.isnan(low):
+        return genotypes
     if low in _MISSING_CODES:
         for array in (dosage, cells.values):
             array[array == low] = np.nan

@@ -19,7 +19,7 @@ from bayesgp.data.names import (
 from bayesgp.data.numbers import NUMBER, is_missing, numeric_share, to_numbers
 from bayesgp.data.subgenomes import possible_numberings, subgenomes_of, why_no_subgenomes
 from bayesgp.data.tables import Source, label_of, read_table
-from bayesgp.errors import InputError, Note, some
+from bayesgp.errors import InputError, some
 
 _HEADERS = {
     "chromosome": CHROMOSOME_HEADERS,
@@ -30,6 +30,7 @@ _HEADERS = {
     "fixed_only": ("fixedonly",),
 }
 _PLINK = ["chromosome", "marker", "cm", "position", "counted_allele", "other_allele"]
+_UNPLACED = r"(chr)?(|0+|u|un|unk|unknown|unmapped|unplaced|[a-z]+nn_random)"
 _ALLELES = ["counted_allele", "other_allele"]
 
 
@@ -95,15 +96,8 @@ def map_columns(table: pd.DataFrame, label: str, extras: bool = True) -> dict[st
 
 def apply_map(genotypes: Genotypes, table: pd.DataFrame) -> Genotypes:
     """Genotypes with what a map says of their markers, which overrides what their file said."""
-    notes: list[Note] = []
     if table.index.has_duplicates:
-        table = table[~table.reset_index().duplicated().to_numpy()]
-        twice = table.index.duplicated(keep=False)
-        names = tuple(table.index[twice].unique().intersection(genotypes.markers.index))
-        if names:
-            message = f"The map disagrees with itself on {len(names):,} markers, left unplaced"
-            notes.append(Note("map", message, names))
-        table = table[~twice]
+        genotypes, table = _settle_repeats(genotypes, table)
     markers = genotypes.markers.copy()
     matches = match_names(markers.index, table.index)
     if not matches.found.any():
@@ -122,9 +116,8 @@ def apply_map(genotypes: Genotypes, table: pd.DataFrame) -> Genotypes:
         elif name not in _ALLELES:
             markers[name] = markers[name].mask(column.notna() & (column != ""), column)
     lost = ~matches.found & (markers["chromosome"] == "") & ~markers["fixed_only"]
-    genotypes = replace(
-        genotypes, markers=markers, notes=(*genotypes.notes, *notes, *matches.notes("markers"))
-    )
+    notes = (*genotypes.notes, *matches.notes("markers"))
+    genotypes = replace(genotypes, markers=markers, notes=notes)
     genotypes = genotypes.noting(
         "map", "{n} markers are not in the map", markers.index[lost].tolist()
     )
@@ -134,6 +127,35 @@ def apply_map(genotypes: Genotypes, table: pd.DataFrame) -> Genotypes:
         message = "{n} markers have other alleles than the map states; their own were kept"
         genotypes = genotypes.noting("map", message, markers.index[clash])
     return genotypes
+
+
+def _settle_repeats(genotypes: Genotypes, table: pd.DataFrame) -> tuple[Genotypes, pd.DataFrame]:
+    """A marker that a map lists twice keeps its first place, unless the chromosomes differ."""
+    table = table[table.index.isin(genotypes.markers.index) | ~table.index.duplicated()]
+    if "chromosome" in table:
+        placed = pd.Series(is_placed(table["chromosome"]), table.index)
+        table = table[(placed | ~placed.groupby(level=0).transform("any")).to_numpy()]
+    differ = table.groupby(level=0, sort=False).nunique() > 1
+    table = table[~table.index.duplicated()].copy()
+    for name in table.columns.intersection(["chromosome", "subgenome", *_ALLELES]):
+        table.loc[differ[name], name] = ""
+        message = f"The map gives {{n}} markers more than one {name}, so they have none"
+        genotypes = genotypes.noting("map", message, differ.index[differ[name]])
+    if "position" in table:
+        message = "The map gives {n} markers more than one position; the first was kept"
+        genotypes = genotypes.noting("map", message, differ.index[differ["position"]])
+    return genotypes, table
+
+
+def is_placed(chromosomes: pd.Series) -> np.ndarray:
+    """Which names are those of real chromosomes."""
+    return ~chromosomes.str.fullmatch(_UNPLACED, case=False).to_numpy(bool)
+
+
+def in_base_pairs(positions: np.ndarray) -> bool:
+    """Whether positions are base pairs: whole numbers, and too large for centimorgans."""
+    known = positions[~np.isnan(positions)]
+    return bool(known.size and known.max() > 500 and (known == np.rint(known)).all())
 
 
 def assign_subgenomes(genotypes: Genotypes, numbering: str | None) -> Genotypes:

@@ -102,10 +102,8 @@ def read_calls(source: Source, hints: Hints) -> Genotypes:
         genotypes = read_vcf(Path(source).expanduser())
     else:
         genotypes = from_cells(next(cell_blocks(source, label)), hints)
-    if (
-        not genotypes.dosage.size
-        or (np.isnan(genotypes.dosage[0]).all()
-        and np.isnan(genotypes.dosage).all())
+    if not genotypes.dosage.size or (
+        np.isnan(genotypes.dosage[0]).all() and np.isnan(genotypes.dosage).all()
     ):
         why = "".join(f" {note}." for note in genotypes.notes if note.topic == "multi-allelic")
         raise InputError(f"{label} has no calls that can be used.{why} Give another file.")
