@@ -2,9 +2,10 @@
 
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 
 import scipy.linalg  # noqa: F401  (its BLAS must be loaded before the controller looks)
@@ -33,23 +34,37 @@ def one_blas_thread() -> Iterator[None]:
             yield
 
 
+def blas_for(order: int) -> AbstractContextManager[None]:
+    """BLAS's own threads only for a matrix large enough to repay them."""
+    return nullcontext() if order > 1000 else one_blas_thread()
+
+
 def _enlist() -> None:
     _state.worker = True
 
 
-def stream[T, R](work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """Yield work(item) in order, an item to a core. A call from inside a worker runs in place."""
+def stream[T, R](work: Callable[[T], R], items: Iterable[T], ahead: int = 2) -> Iterator[R]:
+    """Yield work(item) in order, with at most `ahead` items a core in hand.
+
+    A call from inside a worker runs in place.
+    """
     if getattr(_state, "worker", False):
         yield from map(work, items)
         return
     pool = ThreadPoolExecutor(available(), initializer=_enlist)
     with one_blas_thread():
         try:
-            yield from pool.map(work, items)
+            waiting: deque[Future[R]] = deque()
+            for item in items:
+                waiting.append(pool.submit(work, item))
+                if len(waiting) > ahead * available():
+                    yield waiting.popleft().result()
+            while waiting:
+                yield waiting.popleft().result()
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
 
 def spread[T, R](work: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """`stream`, collected."""
-    return list(stream(work, items))
+    return list(stream(work, items, ahead=1024))

@@ -12,8 +12,10 @@ import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from bayesgp import __version__
@@ -40,7 +42,7 @@ def read_run(folder: str | Path) -> dict[str, Any]:
         )
     for name, size in run["files"].items():
         file = folder / name
-        if name.endswith(".nc") and (not file.is_file() or file.stat().st_size != size):
+        if name.endswith((".nc", ".npz")) and (not file.is_file() or file.stat().st_size != size):
             raise InputError(f"{file} is missing or cut short. Copy it again, or repeat the run.")
     return run
 
@@ -61,11 +63,16 @@ def check_destination(folder: str | Path, kind: str) -> None:
 
 @contextmanager
 def result_folder(
-    folder: str | Path, kind: str, details: Mapping[str, Any], notes: Iterable[Note] = ()
+    folder: str | Path,
+    kind: str,
+    details: Mapping[str, Any],
+    notes: Iterable[Note] = (),
+    report: object = None,
 ) -> Iterator[Path]:
     """Yield a folder to write files in; on success they become the result in `folder`.
 
-    An earlier result of the same kind is replaced. Other files there are never touched.
+    An earlier result of the same kind is replaced. Other files there are never touched. `report`
+    is the result object to write a `report.html` for.
     """
     folder = Path(folder).absolute()
     check_destination(folder, kind)
@@ -83,8 +90,11 @@ def result_folder(
             | {name: version(name) for name in _LIBRARIES},
             **details,
             "notes": [asdict(note) for note in notes],
-            "files": {file.name: file.stat().st_size for file in sorted(stage.iterdir())},
         }
+        if report is not None:
+            page = _pages().report_html(report, run)
+            (stage / "report.html").write_text(page, encoding="utf-8")
+        run["files"] = {file.name: file.stat().st_size for file in sorted(stage.iterdir())}
         text = json.dumps(run, indent=1, ensure_ascii=False, default=_plain)
         (stage / "run.json").write_text(text, encoding="utf-8")
         for file in stage.iterdir():
@@ -98,6 +108,16 @@ def result_folder(
             _finish(folder)
     finally:
         shutil.rmtree(stage, ignore_errors=True)
+
+
+def notebook_html(result: object) -> str:
+    """How a model or a result shows in Jupyter."""
+    return _pages().notebook_html(result)
+
+
+def _pages() -> ModuleType:
+    """The one place where a lower layer reaches the report, by name and only when asked."""
+    return import_module("bayesgp.report.pages")
 
 
 def _plain(value: Any) -> Any:

@@ -26,10 +26,12 @@ def maximise(
     lower: np.ndarray | float = 0.0,
     free: np.ndarray | None = None,
     tolerance: float = 1e-8,
+    ahead: bool = False,
 ) -> Optimum:
     """Climb from `start` until a Newton step promises less than `tolerance` in log-likelihood.
 
-    Parameters stay at or above `lower`; those not marked `free` keep their starting values.
+    Parameters stay at or above `lower`; those not marked `free` keep their starting values. With
+    `ahead`, that last step is added to θ unchecked, as the start of a finer search.
     """
     theta = np.array(start, dtype=float)
     moving = np.arange(len(theta)) if free is None else np.flatnonzero(free)
@@ -46,7 +48,9 @@ def maximise(
         if gain < tolerance:
             covariance = np.zeros_like(curvature)
             covariance[block] = _solve(here.information[block], np.eye(len(moving)))
-            return Optimum(theta, here.value, covariance, iteration)
+            return Optimum(
+                np.maximum(theta + ahead * step, floor), here.value, covariance, iteration
+            )
         moved, there = _halve(likelihood, theta, step, floor, here.value - tolerance)
         curvature = there.information
         if gain < 0.5:

@@ -6,6 +6,7 @@ lines, U comes from the small matrix F'F, and all that lies outside it shares th
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -68,7 +69,7 @@ class SpectralLikelihood:
         self.df = records - (len(means) - 1)
         self._constant = rows.log_determinant(precision) + self.df * np.log(2 * np.pi)
 
-    @property
+    @cached_property
     def single(self) -> "SpectralLikelihood":
         """The same likelihood, rotating its conditional draws in single precision."""
         return SpectralLikelihood(self.rows, self._spectrum, np.float32)

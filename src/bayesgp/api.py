@@ -1,0 +1,180 @@
+"""The public `Model`, which joins a specification to the solvers, and `load`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from bayesgp.data.dataset import Dataset, checksums
+from bayesgp.data.genotypes import Genotypes
+from bayesgp.data.limits import require_memory
+from bayesgp.data.matrices import read_matrix
+from bayesgp.data.names import match_names
+from bayesgp.data.tables import Source, read_table
+from bayesgp.errors import InputError, Note, some
+from bayesgp.inference.chains import Settings
+from bayesgp.inference.estimate import Reml, estimate
+from bayesgp.inference.fit import Fit
+from bayesgp.inference.posterior import sample_tree
+from bayesgp.inference.storage import read_fit, read_notes
+from bayesgp.model.kernels import Kernel, checked_covariance
+from bayesgp.model.mixed import Extras, Inputs, MixedModel, PriorChoice
+from bayesgp.model.spec import Spec
+from bayesgp.progress import progress as progress_bar
+from bayesgp.results import notebook_html, read_run
+
+
+class Model(MixedModel):
+    """A genomic model of one trait.
+
+    Parameters
+    ----------
+    model
+        G, ABD, GxG, ABDxABD or RRBLUP; "none" leaves only your own kernels. The default is ABD
+        where the map has two or more subgenomes, else G.
+    environment
+        Fit only this environment, or these.
+    prior
+        "default", "bglr", a dict of PyMC distributions that replace parts of the default, or a
+        function of (terms, prior_scale) that returns each term's variance.
+    kernels, epistatic_kernels
+        Your own covariance matrices by name, with line names on both axes.
+    error_covariance
+        The known error covariance of line means. It comes with the result of `blues` unless
+        `ignore_error_covariance` is set.
+    partition
+        Give an additive variance to each "chromosome", homoeologous "group", label in a column of
+        the map, or set in a mapping or file of marker and set.
+    **options
+        pcs, squared_pcs, uncorrected_epistasis, fixed_markers, mapped_only, three_way,
+        interactions, marker_by_environment, covariates, factors, weights, line_by_environment,
+        line_effect, pool_replicates, residual_by_environment, prior_scale, keep_zeros,
+        keep_outliers and keep_constant, as `bayesgp fit --help` describes them.
+    """
+
+    def __init__(
+        self,
+        data: Dataset,
+        trait: str,
+        model: str | None = None,
+        environment: str | Sequence[str] | None = None,
+        *,
+        prior: PriorChoice = "default",
+        kernels: Mapping[str, Source] | None = None,
+        epistatic_kernels: Mapping[str, Source] | None = None,
+        error_covariance: Source | None = None,
+        ignore_error_covariance: bool = False,
+        partition: Source | Mapping[str, str] | pd.Series | None = None,
+        **options: Any,
+    ) -> None:
+        genotypes, notes = data.genotypes, data.notes
+        files = {
+            "error_covariance": error_covariance,
+            **(kernels or {}),
+            **(epistatic_kernels or {}),
+        }
+        if partition is not None and (not isinstance(partition, str) or Path(partition).is_file()):
+            genotypes, more = _with_partition(genotypes, partition)
+            files["partition"], partition, notes = partition, "partition", (*notes, *more)
+        spec = Spec.of(model=model, partition=partition, **options)
+        records, lines = data.records(trait, environment), genotypes.lines.sort_values()
+        own = {
+            name: (kind, Kernel(checked_covariance(read_matrix(source), lines, name)))
+            for kind, given in (("additive", kernels), ("epistatic", epistatic_kernels))
+            for name, source in (given or {}).items()
+        }
+        errors = (
+            data.error_covariance if error_covariance is None else read_matrix(error_covariance)
+        )
+        provenance = {
+            "inputs": data.checksums | checksums(**files),
+            "reading": data.options,
+            "environment": environment,
+        }
+        extras = Extras(prior, own, None if ignore_error_covariance else errors, provenance, notes)
+        self._build(Inputs(genotypes, records, spec, extras))
+        _ = self.prior  # a faulty prior is refused now
+
+    def reml(self) -> Reml:
+        """The maximum of the restricted likelihood, with BLUPs."""
+        return estimate(self)
+
+    def sample(
+        self,
+        seed: int = 1,
+        *,
+        sampler: str = "auto",
+        ess: int = 1000,
+        most_draws: int | None = None,
+        progress: bool = True,
+    ) -> Fit:
+        """Draw until every variance has a bulk ESS of `ess` and an R-hat of at most 1.01.
+
+        `sampler` is "tuned", "nuts", or "auto": tuned, then NUTS if its proposals fail. Raises
+        `ConvergenceError` rather than return chains that have not converged in `most_draws`.
+        """
+        self._refuse_edits()
+        lines, markers = self.genome.genotypes.dosage.shape
+        each = lines * (len(self.terms) + 3) * (2 + bool(self.genome.uncalled))
+        each += markers * (self.name == "RRBLUP")
+        block = 32 if len(self.terms) > 2 else 128
+        settings = Settings(sampler, ess, most_draws, block=block)
+        require_memory(
+            8 * ess * each, f"keeping the draws of {lines:,} lines", "Ask for a lower ess."
+        )
+        with progress_bar("Sampling", progress) as update:
+            idata = sample_tree(self, settings, seed, update)
+        fit = Fit(idata, self.inputs, self.notes, lambda: self)
+        if self.name == "RRBLUP":
+            names, effects = fit.marker_draws("marker")
+            shape = idata["posterior"]["heritability"].shape
+            posterior = idata["posterior"].to_dataset().assign_coords(marker=names.to_numpy(object))
+            posterior["marker_effect"] = ("chain", "draw", "marker"), effects.reshape(*shape, -1)
+            idata["posterior"].dataset = posterior
+        return fit
+
+    def _refuse_edits(self) -> None:
+        built = self.__dict__.get("pymc")
+        if built is not None and list(built.named_vars)[-1] != "y":
+            raise InputError(
+                "model.pymc was added to, and `sample` would not see that. Pass the change as "
+                "`prior`, or run pm.sample(model=model.pymc)."
+            )
+
+    def _repr_html_(self) -> str:
+        return notebook_html(self)
+
+
+def load(folder: str | Path) -> Fit:
+    """Reopen what `Fit.save` or `bayesgp fit` wrote."""
+    run = read_run(folder)
+    if run["kind"] != "fit":
+        raise InputError(
+            f"{folder} holds a {run['kind']!r} result. Give a folder that `fit` wrote."
+        )
+    idata, inputs = read_fit(Path(folder))
+    return Fit(idata, inputs, read_notes(run.get("notes", ())), lambda: Model.of(inputs))
+
+
+def _with_partition(genotypes: Genotypes, partition: Any) -> tuple[Genotypes, tuple[Note, ...]]:
+    """The genotypes with each marker's set in a column of their map."""
+    if isinstance(partition, Mapping | pd.Series):
+        sets = pd.Series(partition, dtype="str")
+    else:
+        table = read_table(partition)
+        if table.shape[1] != 2:
+            raise InputError(f"A partition needs two columns, marker and set, not {some(table)}.")
+        sets = table.iloc[:, 1].set_axis(table.iloc[:, 0])
+    if len(twice := sets.index[sets.groupby(level=0).transform("nunique") > 1]):
+        raise InputError(
+            f"These markers are in two sets: {some(twice.unique())}. Keep one for each."
+        )
+    matches = match_names(sets.index, genotypes.markers.index)
+    if not matches.found.any():
+        raise InputError(f"No marker of the partition is genotyped: {some(sets.index)}.")
+    labels = pd.Series("", genotypes.markers.index)
+    labels.iloc[matches.index[matches.found]] = sets.to_numpy()[matches.found]
+    notes = matches.notes("markers of the partition", "are not genotyped")
+    return replace(genotypes, markers=genotypes.markers.assign(partition=labels)), notes

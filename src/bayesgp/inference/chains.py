@@ -1,0 +1,97 @@
+"""What both samplers take and give, and the rule by which they stop."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from bayesgp import cores
+from bayesgp.errors import InputError, unknown
+from bayesgp.inference.diagnostics import ess_bulk, r_hat
+from bayesgp.progress import Update
+
+CHAINS = 4
+SAMPLERS = ("auto", "tuned", "nuts")
+
+type Draws = dict[str, np.ndarray]
+type Complete = Callable[[np.ndarray, np.random.Generator], Draws]
+"""For rows of θ: the exact `loglik`, and a draw of everything else given each θ."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How to sample. `auto` takes the tuned path and moves to NUTS where its proposals fail."""
+
+    sampler: str = "auto"
+    ess: int = 1000
+    most_draws: int | None = None
+    most_inner_steps: int = 2048
+    block: int = 32  # draws that a core completes at a time
+
+    def __post_init__(self) -> None:
+        if self.sampler not in SAMPLERS:
+            raise unknown("sampler", self.sampler, SAMPLERS)
+        if not 50 <= self.ess <= 1_000_000:
+            raise InputError(f"ess must lie between 50 and 1,000,000, not {self.ess}.")
+
+    @property
+    def r_hat(self) -> float:
+        """1.01; a short run gets the limit that the same mixing gives at its length."""
+        return 1 + max(0.01, 5 / self.ess)
+
+    @property
+    def limit(self) -> int:
+        return self.most_draws or max(10_000, 30 * self.ess)
+
+
+@dataclass
+class Chains:
+    """Arrays of chains × draws × ...: `point`, `theta`, and all that `Complete` gives."""
+
+    draws: Draws
+    info: dict[str, Any] = field(default_factory=dict)
+    stats: Draws = field(default_factory=dict)
+
+
+def mixing(thetas: np.ndarray) -> tuple[float, float]:
+    """The least bulk ESS and the greatest R-hat, among the parameters that are not held."""
+    moving = thetas[:, :, np.ptp(thetas, axis=(0, 1)) > 0]
+    if not moving.size:
+        return 0.0, np.inf
+    with np.errstate(all="ignore"):
+        return float(ess_bulk(moving).min()), float(r_hat(moving).max())
+
+
+def more_draws(thetas: np.ndarray, settings: Settings) -> int:
+    """How many further draws each chain should need; zero once they have converged."""
+    ess, worst = mixing(thetas)
+    if ess >= settings.ess and worst <= settings.r_hat:
+        return 0
+    growth = 1.03 * settings.ess / ess - 1 if 0 < ess < settings.ess else 0.2
+    return int(np.clip(growth, 0.06, 3) * thetas.shape[1]) + 2
+
+
+def complete_all(
+    complete: Complete,
+    thetas: np.ndarray,
+    rng: np.random.Generator,
+    block: int,
+    update: Update = lambda done, total: None,
+) -> list[Draws]:
+    """Complete blocks of θ on all cores. Each has its own stream, so the core count is immaterial."""
+    blocks = np.array_split(thetas, 2 * -(-len(thetas) // (2 * block)))
+    jobs = zip(blocks, rng.spawn(len(blocks)), strict=True)
+    done: list[Draws] = []
+    for draws in cores.stream(lambda job: complete(*job), jobs):
+        done.append(draws)
+        update(len(done) * len(thetas) / len(blocks), len(thetas))
+    return done
+
+
+def gather(blocks: list[Draws], index: np.ndarray) -> Draws:
+    """The draws at `index` among all the blocks' rows. The blocks are emptied."""
+    return {
+        name: np.concatenate([block.pop(name) for block in blocks])[index]
+        for name in list(blocks[0])
+    }

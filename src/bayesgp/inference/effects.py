@@ -1,0 +1,139 @@
+"""Draws of the fixed effects and of every line's value, given the variances.
+
+β is drawn from its conditional with the random terms integrated out. Each term then follows by
+Matheron's rule: a prior draw, plus σ²_l K_l V⁻¹(data - simulated data). This reuses the
+factorisation that gave the likelihood, and the products with the kernels batch across draws.
+"""
+
+import numpy as np
+
+from bayesgp.inference.chains import Draws
+from bayesgp.model.dense import DenseLikelihood
+from bayesgp.model.generate import at_units, draw_term
+from bayesgp.model.mixed import MixedModel
+from bayesgp.model.spectral import SpectralLikelihood
+from bayesgp.model.terms import GENETIC, Term
+
+
+class LineTerms:
+    """The terms reported for each line: `random` ones, then `fixed` ones, then the two sums."""
+
+    def __init__(self, model: MixedModel) -> None:
+        self.random: list[Term] = [t for t in model.terms if t.kind in (*GENETIC, "line_effect")]
+        self.places = [model.terms.index(term) for term in self.random]
+        parts = np.array(list(model.genome.fixed_names.values()), dtype=str)
+        self.fixed = list(dict.fromkeys(parts.tolist()))
+        self.names = [*(term.name for term in self.random), *self.fixed, "additive", "total"]
+        kinds = np.array([*(term.kind for term in self.random), *["additive"] * len(self.fixed)])
+        self.sums = np.vstack([np.eye(len(kinds)), kinds == "additive", np.isin(kinds, GENETIC)])
+        # Each fixed term as a map from the design's coefficients to the genome's columns.
+        line_column = model.design.line_column
+        chosen = line_column[:, None] == np.arange(len(parts))
+        self.loadings = [chosen * (parts == name) for name in self.fixed]
+
+    def add_sums(self, values: np.ndarray) -> None:
+        """Fill the last two places on the second axis."""
+        values[:, -2:] = 0
+        for place in (-2, -1):
+            for part in np.flatnonzero(self.sums[place]):
+                values[:, place] += values[:, part]
+
+
+class Conditional:
+    """Completes rows of θ. All results but `loglik` are in the trait's units.
+
+    `offset` is what centring took from each term, and `uncalled` the noise added for missing
+    calls: prediction undoes both.
+    """
+
+    def __init__(
+        self, model: MixedModel, likelihood: DenseLikelihood | SpectralLikelihood, dtype: type
+    ) -> None:
+        self._model, self._likelihood, self._dtype = model, likelihood, dtype
+        self.terms = LineTerms(model)
+        self._columns, self._fixed_uncalled = model.genome.fixed_columns()
+        self._uncalled = model.genome.uncalled
+
+    def __call__(self, thetas: np.ndarray, rng: np.random.Generator) -> Draws:
+        model, layout, terms = self._model, self._model.layout, self.terms
+        kernel_terms, size = layout.kernel_terms, np.sqrt(model.unit)
+        drawn = [
+            draw_term(layout, t, thetas[:, i], rng, self._dtype) for i, t in enumerate(kernel_terms)
+        ]
+        simulated = np.sum([at_units(layout, values) for values in drawn], axis=0)
+        loglik, betas, duals = self._likelihood.condition(thetas, simulated, rng)
+        lines = len(model.genome.lines)
+        by_environment = np.zeros(
+            (len(thetas), layout.unit_environment.max() + 1, lines), self._dtype
+        )
+        by_environment[:, layout.unit_environment, layout.unit_line] = duals
+        by_line = by_environment.sum(axis=1, keepdims=True)
+        for term, values, variance in zip(kernel_terms, drawn, thetas.T, strict=False):
+            assert term.kernel is not None
+            dual = by_environment if term.kind == "marker_by_environment" else by_line
+            dual = dual * variance.astype(self._dtype)[:, None, None]
+            values += term.kernel.times(dual.reshape(-1, lines)).reshape(values.shape)
+            values *= size
+        fixed = (model.offsets + betas * size) / model.design.scales
+        draws = {"loglik": loglik, "fixed": fixed}
+        values = np.empty((len(thetas), len(terms.names), lines), np.float32)
+        for position, place in enumerate(terms.places):
+            values[:, position] = drawn[place][:, 0]
+        for position, loadings in enumerate(terms.loadings, len(terms.random)):
+            values[:, position] = fixed @ loadings @ self._columns.T
+        parts = values[:, :-2]
+        if self._uncalled or self._fixed_uncalled.any():
+            variance = uncalled_variance(
+                terms, thetas * model.unit, fixed, self._uncalled, self._fixed_uncalled
+            )
+            draws["uncalled"] = np.sqrt(variance) * rng.standard_normal(
+                parts.shape, dtype=np.float32
+            )
+            parts += draws["uncalled"]
+        draws["offset"] = parts @ layout.centre.astype(np.float32)
+        parts -= draws["offset"][:, :, None]
+        terms.add_sums(values)
+        if varying := [term for term in drawn if term.shape[1] > 1]:
+            deviation = np.sum(varying, axis=0, dtype=np.float32)
+            draws["environment"] = (
+                deviation - (deviation @ layout.centre.astype(np.float32))[..., None]
+            )
+        return draws | {"values": values}
+
+
+def uncalled_variance(
+    terms: LineTerms,
+    variances: np.ndarray,
+    fixed: np.ndarray,
+    diagonals: dict[str, np.ndarray],
+    fixed_uncalled: np.ndarray,
+) -> np.ndarray:
+    """Draws × terms × lines: the variance of what was not called, given σ² and β."""
+    total = np.zeros((len(variances), len(terms.names) - 2, len(fixed_uncalled)), np.float32)
+    for position, (term, place) in enumerate(zip(terms.random, terms.places, strict=True)):
+        if term.name in diagonals:
+            total[:, position] = np.outer(variances[:, place], diagonals[term.name])
+    for position, loadings in enumerate(terms.loadings, len(terms.random)):
+        total[:, position] = (fixed @ loadings) ** 2 @ fixed_uncalled.T
+    return total
+
+
+def prior_diagonals(model: MixedModel, terms: LineTerms) -> np.ndarray:
+    """Random terms × lines: the prior variance, over σ², of a line's deviation from the mean."""
+    centre, rows = model.layout.centre, []
+    for term in terms.random:
+        assert term.kernel is not None
+        means = term.kernel.times(centre)
+        uncalled = model.genome.uncalled.get(term.name, 0)
+        rows.append(term.kernel.diagonal() - 2 * means + centre @ means + uncalled)
+    return np.array(rows)
+
+
+def reliabilities(
+    sums: np.ndarray, prior: np.ndarray, means: np.ndarray, errors: np.ndarray
+) -> np.ndarray:
+    """1 - error variance / prior variance, for terms × lines. `prior` has the random terms; a
+    fixed one has no prior variance, so its mean square stands in."""
+    fixed = slice(len(prior), -2)
+    whole = sums @ np.vstack([prior, means[fixed] ** 2 + errors[fixed]])
+    return np.clip(1 - errors / np.where(whole > 0, whole, np.nan), 0, 1)

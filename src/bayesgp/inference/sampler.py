@@ -1,0 +1,46 @@
+"""The choice between the tuned sampler and NUTS, for any prior and likelihood."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from bayesgp import cores
+from bayesgp.errors import ConvergenceError
+from bayesgp.inference.chains import Chains, Complete, Settings
+from bayesgp.inference.inner import ProposalError
+from bayesgp.inference.mode import Density, Mode
+from bayesgp.inference.nuts import sample_nuts
+from bayesgp.inference.tuned import Approximation, sample_tuned
+from bayesgp.model.likelihood import Likelihood
+from bayesgp.progress import Update
+
+
+def sample_chains(
+    prior: Density,
+    likelihood: Likelihood,
+    mode: Mode,
+    surrogate_at: Callable[[np.ndarray], Approximation],
+    complete: Complete,
+    settings: Settings,
+    rng: np.random.Generator,
+    update: Update = lambda done, total: None,
+) -> Chains:
+    """Converged chains, or `ConvergenceError`.
+
+    `surrogate_at(θ)` gives a cheap log-likelihood for rows of θ, good around the mode's θ.
+    """
+    reason = {}
+    if settings.sampler != "nuts":
+        try:
+            with cores.one_blas_thread():
+                surrogate = surrogate_at(mode.theta)
+                return sample_tuned(prior, mode, surrogate, complete, settings, rng, update)
+        except ProposalError as error:
+            if settings.sampler == "tuned":
+                raise ConvergenceError(
+                    f"The tuned sampler has no result: {error}. Use the sampler 'auto' or 'nuts'."
+                ) from None
+            reason = {"moved_to_nuts": str(error)}
+    chains = sample_nuts(prior, mode, likelihood, complete, settings, rng, update)
+    chains.info |= reason
+    return chains

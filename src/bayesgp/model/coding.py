@@ -1,0 +1,115 @@
+"""From dosages to centred marker scores, in the same way for training lines and later ones."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import linalg
+
+from bayesgp import cores
+from bayesgp.errors import InputError
+
+_CHUNK = 2048
+
+
+def chunks(places: np.ndarray) -> Iterator[np.ndarray]:
+    """Markers a few thousand at a time, which bounds the memory of their scores."""
+    yield from np.array_split(places, max(1, -(-len(places) // _CHUNK)))
+
+
+def marker_moments(dosage: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and variance of each marker's calls; zero where it has none."""
+
+    def sums(start: int) -> np.ndarray:
+        block = dosage[start : start + 128]
+        missing = np.isnan(block)
+        block = np.where(missing, 0, block).astype(float)
+        squares = np.einsum("ij,ij->j", block, block)
+        return np.stack([len(block) - missing.sum(axis=0), block.sum(axis=0), squares])
+
+    count, total, squares = np.sum(cores.spread(sums, range(0, len(dosage), 128)), axis=0)
+    mean = total / np.maximum(count, 1)
+    variance = squares / np.maximum(count, 1) - mean**2
+    return mean, np.where(variance > 1e-10, variance, 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Coding:
+    """The training lines' frequencies and components for the markers at `columns`.
+
+    W = M - 2p, with a missing call at zero. `loadings` holds a column of V, from W = UDV', for
+    each component removed, so that a line's structure scores are Q = WV.
+    """
+
+    columns: np.ndarray
+    mean: np.ndarray
+    variance: np.ndarray
+    loadings: np.ndarray
+
+    @classmethod
+    def of(cls, columns: np.ndarray, moments: tuple[np.ndarray, np.ndarray]) -> "Coding":
+        return cls(columns, moments[0][columns], moments[1][columns], np.empty((len(columns), 0)))
+
+    @property
+    def places(self) -> np.ndarray:
+        return np.arange(len(self.columns))
+
+    def scale(self, places: np.ndarray) -> float:
+        """c = Σ 2p(1 - p)."""
+        return float((self.mean[places] * (1 - self.mean[places] / 2)).sum())
+
+    def centred(
+        self, dosage: np.ndarray, places: np.ndarray, scores: np.ndarray | None = None
+    ) -> np.ndarray:
+        """W at some of the markers; less the removed components, given the lines' `scores`."""
+        centred = dosage.take(self.columns[places], axis=1) - self.mean[places]
+        np.copyto(centred, 0, where=np.isnan(centred))
+        if scores is not None and scores.size:
+            centred -= scores @ self.loadings[places].T
+        return centred
+
+    def scores(self, dosage: np.ndarray) -> np.ndarray:
+        scores = np.zeros((len(dosage), self.loadings.shape[1]))
+        for part in chunks(self.places) if scores.size else ():
+            scores += self.centred(dosage, part) @ self.loadings[part]
+        return scores
+
+    def uncalled(self, dosage: np.ndarray, places: np.ndarray, power: int = 1) -> np.ndarray:
+        """For each line, the summed variance (to a power) of the markers that it was not called at."""
+        total = np.zeros(len(dosage))
+        for part in chunks(places):
+            missing = np.isnan(dosage.take(self.columns[part], axis=1))
+            if missing.any():
+                total += missing @ self.variance[part] ** power
+        return total
+
+    def components(self, dosage: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The leading `count` columns of V, and their singular values, from the smaller of WW' and
+        W'W. The sign makes each component's most extreme line positive."""
+        lines, markers = len(dosage), len(self.columns)
+        most = min(lines - 1, markers)
+        if count > most:
+            raise InputError(f"These genotypes have {most} components, not {count}. Ask for fewer.")
+        if markers < lines:
+            centred = self.centred(dosage, self.places)
+            gram = centred.T @ centred
+        else:
+            gram = np.zeros((lines, lines))
+            for w in (self.centred(dosage, part) for part in chunks(self.places)):
+                gram += w @ w.T
+        values, vectors = linalg.eigh(gram, subset_by_index=(len(gram) - count, len(gram) - 1))
+        if values[0] < 1e-10 * values[-1]:
+            raise InputError(f"These genotypes have fewer than {count} components. Ask for fewer.")
+        sizes, vectors = np.sqrt(values[::-1]), vectors[:, ::-1]
+        if markers < lines:
+            loadings, scores = vectors, centred @ vectors
+        else:
+            parts = [self.centred(dosage, part).T @ vectors for part in chunks(self.places)]
+            loadings, scores = np.vstack(parts) / sizes, vectors
+        return loadings * np.sign(scores[abs(scores).argmax(axis=0), range(count)]), sizes
+
+    def without(self, dosage: np.ndarray, components: tuple[int, ...]) -> "Coding":
+        """The coding that removes these components, counted from 1."""
+        with cores.blas_for(len(dosage)):
+            loadings = self.components(dosage, max(components))[0]
+        return replace(self, loadings=loadings[:, np.array(components) - 1])

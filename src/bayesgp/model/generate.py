@@ -1,0 +1,52 @@
+"""Simulating terms and records from a model."""
+
+import numpy as np
+
+from bayesgp.model.terms import Layout, Term
+
+
+def draw_term(
+    layout: Layout,
+    term: Term,
+    variances: np.ndarray,
+    rng: np.random.Generator,
+    dtype: type = np.float64,
+) -> np.ndarray:
+    """For each variance, a prior draw of a kernel term: draws × environments × genotyped lines.
+
+    The middle axis has length one unless the term differs between environments.
+    """
+    assert term.kernel is not None
+    root, nugget = term.kernel.root(dtype), term.kernel.nugget
+    copies = len(layout.environments) if term.kind == "marker_by_environment" else 1
+    count = len(variances) * copies
+    values = rng.standard_normal((count, root.shape[1]), dtype=root.dtype) @ root.T
+    if nugget:
+        values += nugget**0.5 * rng.standard_normal(values.shape, dtype=root.dtype)
+    values = values.reshape(len(variances), copies, -1)
+    values *= np.sqrt(variances, dtype=root.dtype)[:, None, None]
+    return values
+
+
+def at_units(layout: Layout, values: np.ndarray) -> np.ndarray:
+    """A term's values at the likelihood's units."""
+    if values.shape[1] == 1:
+        return values[:, 0].take(layout.unit_line, axis=1)
+    return values[:, layout.unit_environment, layout.unit_line]
+
+
+def draw_records(
+    layout: Layout, variances: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """For each row of variances: the random part of every record, and each kernel term's values."""
+    count, kernels = len(variances), len(layout.kernel_terms)
+    residual = variances[:, kernels + layout.cell_term :][:, layout.group] / layout.weight
+    records = np.sqrt(residual) * rng.standard_normal(residual.shape)
+    if layout.cell_term:
+        cells = rng.standard_normal((count, layout.cell.max() + 1))
+        records += np.sqrt(variances[:, [kernels]]) * cells[:, layout.cell]
+    terms = {}
+    for term, variance in zip(layout.kernel_terms, variances.T, strict=False):
+        terms[term.name] = draw_term(layout, term, variance, rng)
+        records += at_units(layout, terms[term.name])[:, layout.unit]
+    return records, terms
