@@ -1,16 +1,94 @@
-"""Which page a result gets."""
+"""Which page a result gets, and that page as HTML."""
 
+import json
+import warnings
+from base64 import b64encode
 from collections.abc import Mapping
-from html import escape
+from functools import cache
+from importlib import import_module
+from io import BytesIO
+from pathlib import Path
 from typing import Any
+
+import jinja2
+import pandas as pd
+
+from bayesgp.report.page import Page, Plot, Table
+from bayesgp.report.repeat import command_line
+
+# A result's class → the module and function of its page, which are imported only when needed.
+_PAGES = {
+    "Fit": "page_fit.fit_page",
+    "Reml": "page_fit.reml_page",
+    "MixedModel": "page_fit.model_page",
+}
+# Text stays text in the picture, so that the browser draws any script in its own fonts.
+_DRAWING = {"svg.fonttype": "none", "svg.hashsalt": "bayesgp", "svg.image_inline": True}
+_FONTS = b"<style>text{font-family:system-ui,'Segoe UI',Arial,sans-serif!important}</style></svg>"
 
 
 def report_html(result: object, run: Mapping[str, Any]) -> str:
-    """One self-contained page."""
-    notes = "".join(f"<li>{escape(note['message'])}</li>" for note in run.get("notes", ()))
-    return f'<!doctype html><meta charset="utf-8">{notebook_html(result)}<ul>{notes}</ul>'
+    """One page that needs no other file, no network and no script. `run` is its `run.json`."""
+    settings = {**run.get("options", {}), **run.get("reading", {})}
+    settings |= {name: run[name] for name in ("environment", "seed") if name in run}
+    page = page_of(result)
+    return _template("report.html").render(
+        page=page,
+        sections=page.sections() if callable(page.sections) else page.sections,
+        run=run,
+        command=command_line(run.get("command")),
+        settings={name: _setting(value) for name, value in settings.items() if _given(value)},
+    )
 
 
 def notebook_html(result: object) -> str:
-    """How a model or a result shows in Jupyter."""
-    return f"<pre>{escape(str(result))}</pre>"
+    """How a model or a result shows in Jupyter: its findings and main table."""
+    return _template("notebook.html").render(page=page_of(result))
+
+
+def page_of(result: object) -> Page:
+    for kind in type(result).__mro__:
+        if kind.__name__ in _PAGES:
+            module, function = _PAGES[kind.__name__].split(".")
+            return getattr(import_module(f"bayesgp.report.{module}"), function)(result)
+    tables = {k: v for k, v in vars(result).items() if isinstance(v, pd.DataFrame)}
+    sections: dict = {name: [Table(table)] for name, table in tables.items()}
+    return Page(type(result).__name__, {}, {}, sections, [*map(Table, tables.values())][:1])
+
+
+@cache
+def _template(name: str) -> jinja2.Template:
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters["picture"] = _picture
+    return templates.get_template(name)
+
+
+def _picture(plot: Plot) -> str:
+    """The plot as the address of an image, in matplotlib's default style whatever the user's."""
+    import matplotlib
+
+    image = BytesIO()
+    with matplotlib.rc_context(), warnings.catch_warnings():
+        matplotlib.rcdefaults()
+        matplotlib.rcParams.update(_DRAWING)  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
+        plot.draw().savefig(image, format="svg", dpi=160, metadata={"Date": None})
+    return (
+        "data:image/svg+xml;base64,"
+        + b64encode(image.getvalue().replace(b"</svg>", _FONTS)).decode()
+    )
+
+
+def _given(value: object) -> bool:
+    return value is not None and not (isinstance(value, list | tuple | dict) and not value)
+
+
+def _setting(value: object) -> str:
+    if isinstance(value, str | Path):
+        return str(value)
+    return json.dumps(value, ensure_ascii=False, default=str)

@@ -1,0 +1,144 @@
+"""What a fit shows, in plain words."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayesgp.report.page import chance, figure, interval, listed
+from bayesgp.report.splits import Split, splits
+
+if TYPE_CHECKING:
+    from bayesgp.inference.fit import Fit
+
+SMALL = 0.1  # a share of the genetic variance below this is called negligible
+_WIDE = 0.75  # not identified: the posterior SD is over this part of the prior's
+_STRENGTHS = ((3, "weak"), (20, "moderate"), (np.inf, "strong"))
+
+
+def fit_findings(fit: Fit) -> dict[str, str]:
+    by_kind = {split.kind: split for split in splits(fit)}
+    subgenomes = set(fit.inputs.genotypes.markers["subgenome"].unique()) - {""}
+    found = {"Heritability": _heritability(fit)}
+    if additive := by_kind.get("additive"):
+        topic = "Subgenomes" if subgenomes >= set(additive.parts) else "Additive terms"
+        found[topic] = _leader(additive)
+    elif len(subgenomes) > 1:
+        found["Subgenomes"] = "This model does not tell the subgenomes apart. ABD does."
+    else:
+        found["Subgenomes"] = "Not estimated: that needs a map with two or more subgenomes."
+    found["Epistasis"] = _epistasis(fit, len(subgenomes) > 1)
+    found["Not identified"] = _unidentified(list(by_kind.values()))
+    return found | {"Highest line": _best(fit), "Checks": _checks(fit)}
+
+
+def _heritability(fit: Fit) -> str:
+    text = (
+        f"The heritability of one record is {interval(fit.draws('heritability'))}: that is the "
+        "share of its variance that the model calls genetic."
+    )
+    if "additive_heritability" in fit.idata["posterior"]:
+        text += f" The additive part alone is {interval(fit.draws('additive_heritability'))}."
+    if "heritability_with_fixed_markers" in fit.idata["posterior"]:
+        draws = fit.draws("heritability_with_fixed_markers")
+        text += f" With the fixed markers counted, it is {interval(draws)}."
+    if fit.options["pcs"]:
+        text += " What the principal components explain is left out."
+    return text
+
+
+def _leader(split: Split) -> str:
+    """The parts in order of their shares, and how sure the first place is."""
+    means = split.posterior.mean(axis=0)
+    first, *others = np.argsort(-means)
+    leads = float(np.mean(split.posterior.argmax(axis=1) == first))
+    rest = listed([f"{split.parts[k]} {means[k]:.0%}" for k in others[:4]])
+    verdict = "matters most" if leads >= 0.9 else "probably matters most"
+    name = split.parts[first]
+    return (
+        (f"{name} {verdict}." if leads >= 0.7 else "None clearly matters most.")
+        + f" {name} has {interval(split.posterior[:, first], '.0%')} of the additive variance; "
+        f"then {'come' if len(others) > 1 else 'comes'} {rest}. "
+        f"The probability that {name} has the largest share is {chance(leads)}."
+    )
+
+
+def _epistasis(fit: Fit, mapped: bool) -> str:
+    """The evidence is the factor by which the data multiply the odds of more than a small share.
+    Half a draw is added to each side, so that the factor is finite and errs toward one."""
+    if "epistatic_share" not in fit.idata["posterior"]:
+        model = "ABDxABD" if mapped else "GxG"
+        return f"Not estimated: this model is additive. Fit {model}, or run bayesgp compare."
+    draws = fit.draws("epistatic_share")
+    text = (
+        f"Interactions take {interval(draws, '.0%')} of the genetic variance. The probability that "
+        f"they take more than a tenth is {chance(float(np.mean(draws > SMALL)))}"
+    )
+    if "prior" not in fit.idata:
+        return f"{text}. bayesgp compare weighs this model against an additive one."
+    prior = fit.draws("epistatic_share", "prior")
+    after, before = ((np.sum(d > SMALL) + 0.5) / (np.sum(d <= SMALL) + 0.5) for d in (draws, prior))
+    text += f", from {chance(float(np.mean(prior > SMALL)))} under the prior."
+    factor = after / before
+    strength = next(word for limit, word in _STRENGTHS if max(factor, 1 / factor) < limit)
+    if strength == "weak" or not 0.01 < np.mean(prior > SMALL) < 0.99:
+        return f"The data neither show epistasis nor rule it out. {text}"
+    if factor < 1:
+        return f"The evidence against epistasis is {strength}. {text}"
+    layout = fit.model.layout
+    if not fit.options["line_effect"] and layout.cell.max() >= len(layout.phenotyped):
+        return (
+            f"The evidence for epistasis looks {strength}, but is not settled. {text} Markers that "
+            "miss additive genes mimic epistasis: bayesgp compare allows for that with line_effect."
+        )
+    return (
+        f"The evidence for epistasis is {strength}. {text} Markers that miss additive genes can "
+        "mimic it."
+    )
+
+
+def _unidentified(found: list[Split]) -> str:
+    vague = []
+    for split in found:
+        if split.prior is None:
+            return "Not assessed, because this prior cannot be drawn from."
+        wide = split.posterior.std(axis=0) > _WIDE * split.prior.std(axis=0)
+        moved = abs(split.posterior.mean(axis=0) - split.prior.mean(axis=0)) > split.prior.std(
+            axis=0
+        )
+        if parts := [part for part, lost in zip(split.parts, wide & ~moved, strict=True) if lost]:
+            whole = len(parts) == len(split.parts)
+            vague.append(
+                f"how the {split.kind} variance divides among {listed(parts)}"
+                if whole
+                else f"the share of {listed(parts)} in the {split.kind} variance"
+            )
+    if not vague:
+        return "Nothing: the data narrowed or moved every share of the variance."
+    return f"The data say little about {'; or about '.join(vague)}. Those figures are mostly prior."
+
+
+def _best(fit: Fit) -> str:
+    draws = fit.line_draws()
+    table = fit.lines("total")
+    place = int(table["mean"].argmax())
+    row = table.iloc[place]
+    return (
+        f"{row['line']} has the highest total value: {figure(row['mean'])} above the mean of the "
+        f"phenotyped lines (95% interval {figure(row['lower'])} to {figure(row['upper'])}). The "
+        f"probability that it truly ranks first is {chance(np.mean(draws.argmax(axis=1) == place))}."
+    )
+
+
+def _checks(fit: Fit) -> str:
+    table = fit.variances()
+    text = (
+        f"The chains converged: every variance has at least {table['ess'].min():,.0f} effective "
+        f"draws, and the largest R-hat is {table['r_hat'].max():.3f}."
+    )
+    if table["reml"].isna().all():
+        return f"{text} REML did not converge, so it gives no check."
+    if len(apart := table["term"][table["disagrees"]]):
+        return f"{text} REML differs on {listed(apart)} by more than two posterior SDs."
+    return f"{text} REML is within two posterior SDs on every variance."

@@ -1,0 +1,205 @@
+"""The pages of a fit, a REML result and a model."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from bayesgp.model.terms import GENETIC
+from bayesgp.report import plot_lines, plot_variances
+from bayesgp.report.findings import fit_findings
+from bayesgp.report.page import Block, Code, Page, Plot, Table, figure, listed
+from bayesgp.report.repeat import python_calls
+from bayesgp.report.splits import terms_of
+
+if TYPE_CHECKING:
+    from bayesgp.inference.estimate import Reml
+    from bayesgp.inference.fit import Fit
+    from bayesgp.model.mixed import MixedModel
+
+_SAMPLING = {
+    "sampler": "Sampler",
+    "moved_to_nuts": "Moved to NUTS because",
+    "acceptance": "Share of proposals accepted",
+    "pareto_k": "Pareto k of the proposals (good below 0.7)",
+    "inner_r_hat": "R-hat of the inner chains",
+    "divergences": "Divergences",
+}
+
+
+def fit_page(fit: Fit) -> Page:
+    table, additive = fit.variances(), terms_of(fit, "additive")
+    variances = Table(
+        table.drop(columns=["ess", "r_hat", "disagrees"]),
+        "Each term's σ² with its central 95% interval, its share of one record's variance, and "
+        "REML's estimate and standard error.",
+        "variances.csv",
+        most=70,
+    )
+    best = fit.lines("total").drop(columns="term")
+    lines: list[Block] = [
+        Plot(
+            partial(plot_lines.lines, fit),
+            "Total genetic values, as deviations from the mean of the phenotyped lines. Lines whose "
+            "intervals overlap widely could well change places.",
+        )
+    ]
+    if 1 < len(additive) <= plot_lines.MOST_SUBGENOMES:
+        best = best.assign(**{f"{t} value": fit.lines(t)["mean"] for t in additive})
+        caption = (
+            "Each line's whole additive value against each of its parts. Dotted lines mark the top "
+            "5%. A line that leads in one part and not in the whole may be a useful parent."
+        )
+        lines.append(Plot(partial(plot_lines.subgenome_values, fit), caption))
+    lines.append(_top_lines(best))
+    sections: dict[str, list[Block]] = {
+        "Variances": [
+            Plot(
+                partial(plot_variances.shares, fit),
+                "Where the variance lies. A line much shorter than its grey band shows a share that "
+                "the data have narrowed.",
+            ),
+            Plot(
+                partial(plot_variances.variances, fit),
+                "Each variance's posterior, prior and REML estimate. Near zero the posterior is "
+                "skewed, and REML ± SE can reach negative values.",
+            ),
+            Plot(
+                partial(plot_variances.joint_shares, fit),
+                "The shares, jointly. In a triangle each dot is a draw, nearer to a corner the more "
+                "that part takes; dots that fill it mean that the parts are not told apart.",
+            ),
+            variances,
+            Table(fit.heritability(), "Heritability is that of one record.", "heritability.csv"),
+        ],
+        "Top lines": lines,
+        "Fixed effects": [_fixed_effects(fit.fixed_effects())],
+        "Diagnostics": _diagnostics(fit, table),
+        "Model": [Code(fit.description)],
+    }
+    title = f"{fit.trait}: {fit.options['model']} model"
+    call = {"seed": fit.seed} | {k: fit.sampling[k] for k in ("ess",) if k in fit.sampling}
+    if fit.sampling["sampler"] == "nuts" and "moved_to_nuts" not in fit.sampling:
+        call["sampler"] = "nuts"
+    python = python_calls(fit.model, "sample", call)
+    return Page(title, fit_findings(fit), model_facts(fit.model), sections, [variances], python)
+
+
+def reml_page(reml: Reml) -> Page:
+    model, table = reml.model, reml.variances()
+    kinds = pd.Series([term.kind for term in model.terms])
+    additive, epistatic = (table[kinds == kind] for kind in GENETIC)
+    genetic = table["share"][kinds.isin(GENETIC)].sum()
+    found = {"Heritability": f"REML puts the heritability of one record at {genetic:.2f}."}
+    if len(additive) > 1 and additive["share"].sum():
+        parts = additive.set_index("term")["share"].sort_values(ascending=False)
+        shares = [f"{term} {share:.0%}" for term, share in (parts / parts.sum()).items()]
+        found["Additive terms"] = f"The additive variance divides as {listed(shares)}."
+    if len(epistatic) and genetic:
+        found["Epistasis"] = (
+            f"Interactions take {epistatic['share'].sum() / genetic:.0%} of the genetic variance. "
+            "bayesgp compare tests that."
+        )
+    if len(vague := table["term"][table["reml"] < 2 * table["reml_se"]]):
+        found["Near zero"] = (
+            f"Within two standard errors of zero: {listed(vague)}. There the standard errors do "
+            "not give valid intervals; bayesgp fit does."
+        )
+    caption = f"Restricted log-likelihood {reml.loglik:.3f}; AIC {reml.aic:.2f}."
+    variances = Table(table, caption, "variances.csv", most=70)
+
+    def sections() -> dict[str, list[Block]]:
+        lines = reml.lines()
+        correlations = reml.correlations().reset_index(names="")
+        return {
+            "Variances": [
+                Plot(partial(plot_variances.variances, reml), "Each σ², ± one standard error."),
+                variances,
+                Table(
+                    correlations,
+                    "Sampling correlations. Terms near -1 are hard to tell apart.",
+                    "variance_correlations.csv",
+                ),
+            ],
+            "Top lines": [
+                Plot(
+                    partial(plot_lines.lines, reml),
+                    "BLUPs of total value. The intervals take the variances as known.",
+                ),
+                _top_lines(lines[lines["term"] == "total"].drop(columns="term")),
+            ],
+            "Fixed effects": [_fixed_effects(reml.fixed_effects())],
+            "Model": [Code(str(model).partition("\nPriors:")[0])],
+        }
+
+    title, python = f"{model.trait}: {model.name} model by REML", python_calls(model, "reml", {})
+    return Page(title, found, model_facts(model), sections, [variances], python)
+
+
+def model_page(model: MixedModel) -> Page:
+    title, _, rest = str(model).partition("\n")
+    notes = [f"Note: {note}" for note in model.notes]
+    return Page(title, {}, summary=[Code(rest), *notes])
+
+
+def model_facts(model: MixedModel) -> dict[str, str]:
+    layout, genome = model.layout, model.genome
+    used = genome.genotypes.markers["subgenome"].iloc[genome.coding.columns]
+    counts = used[used != ""].value_counts().sort_index()
+    parts = ", ".join(f"{name} {number:,}" for name, number in counts.items())
+    names = [name for name in layout.environments if name]
+    return {
+        "Records": f"{len(model.records):,}",
+        "Environments": listed(names) if 0 < len(names) <= 4 else f"{len(layout.environments):,}",
+        "Lines with records": f"{len(layout.phenotyped):,}",
+        "Lines genotyped": f"{len(genome.lines):,}",
+        "Markers": f"{len(used):,}" + (f" ({parts})" if parts else ""),
+    }
+
+
+def _top_lines(table: pd.DataFrame) -> Table:
+    caption = (
+        "Lines by total value. Reliability is the squared correlation expected between a line's "
+        "estimate and its true value."
+    )
+    return Table(table.sort_values("mean", ascending=False), caption, "lines.csv", most=15)
+
+
+def _fixed_effects(table: pd.DataFrame) -> Table:
+    """Markers and covariates come before the environments, which may be many."""
+    ordered = table.sort_values(
+        "effect", key=lambda e: e.str.startswith("environment["), kind="stable"
+    )
+    caption = "A marker's effect is per copy of its counted allele."
+    return Table(ordered, caption, "fixed_effects.csv", most=12)
+
+
+def _diagnostics(fit: Fit, variances: pd.DataFrame) -> list[Block]:
+    chains, draws = fit.idata["posterior"]["heritability"].shape
+    rows = {"Chains × draws": f"{chains} × {draws:,}"}
+    for name, label in _SAMPLING.items():
+        if name in fit.sampling:
+            value = fit.sampling[name]
+            rows[label] = figure(value) if isinstance(value, float) else str(value)
+    mixing = variances[["term", "ess", "r_hat"]].dropna().sort_values("ess")
+    return [
+        Plot(
+            partial(plot_lines.residuals, fit),
+            "Left: records, less the effects of environments and covariates. The fit has seen them, "
+            "so this is no measure of accuracy; bayesgp cv gives that. Right: points far from the "
+            "line are records that the normal model does not expect.",
+        ),
+        Plot(
+            partial(plot_variances.chains, fit),
+            "The chains should overlap, with no drift and no long flat stretch.",
+        ),
+        Table(
+            mixing.assign(ess=mixing["ess"].round()),
+            "Bulk effective sample size and R-hat of each variance, the slowest first.",
+            "variances.csv",
+            most=10,
+        ),
+        Table(pd.DataFrame({"sampling": list(rows), "value": list(rows.values())})),
+    ]

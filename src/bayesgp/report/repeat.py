@@ -1,0 +1,58 @@
+"""How to repeat a run, as a command or as Python."""
+
+from __future__ import annotations
+
+import shlex
+from typing import TYPE_CHECKING, Any
+
+from bayesgp.model.spec import Spec
+
+if TYPE_CHECKING:
+    from bayesgp.model.mixed import MixedModel
+
+
+def command_line(argv: list[str] | None) -> str:
+    """A command line, broken before its options."""
+    if not argv:
+        return ""
+    lines = ["bayesgp"]
+    for word in argv:
+        if word.startswith("--") and len(lines[-1]) > 50:
+            lines.append("   ")
+        lines[-1] += f" {shlex.quote(word)}"
+    return " \\\n".join(lines)
+
+
+def python_calls(model: MixedModel, method: str, arguments: dict[str, Any]) -> str:
+    """The calls that make this result. What was not a file stands as a variable of its name."""
+    provenance, usual = model.extras.provenance, vars(Spec()) | {"prior": "default", "kernels": []}
+    files = {role: file["path"] for role, file in provenance.get("inputs", {}).items()}
+    sources = [repr(files[r]) if r in files else r for r in ("genotypes", "phenotypes")]
+    reading = {r: files[r] for r in ("markers", "genes") if r in files}
+    reading |= provenance.get("reading", {})
+    if "markers" not in files and "genotypes" not in files:
+        sources += ["markers"] * bool((model.genome.genotypes.markers["chromosome"] != "").any())
+    options = {k: v for k, v in model.options.items() if v != usual.get(k, ()) and v != []}
+    if provenance.get("environment") is not None:
+        options["environment"] = provenance["environment"]
+    code = {"prior": "prior"} if options.get("prior") == "custom" else {}
+    if options.get("partition") == "partition":
+        code["partition"] = repr(files["partition"]) if "partition" in files else "partition"
+    for option, kind in (("kernels", "additive"), ("epistatic_kernels", "epistatic")):
+        if names := [name for name, own in model.extras.kernels.items() if own[0] == kind]:
+            given = all(name in files for name in names)
+            code[option] = repr({name: files[name] for name in names}) if given else option
+    if "error_covariance" in files:
+        options["error_covariance"] = files["error_covariance"]
+    options.pop("kernels", None)
+    return (
+        "import bayesgp as bgp\n\n"
+        f"data = bgp.Dataset({', '.join(filter(None, [*sources, _arguments(reading)]))})\n"
+        f"model = bgp.Model(data, {_arguments(options, code)})\n"
+        f"result = model.{method}({_arguments(arguments)})"
+    )
+
+
+def _arguments(values: dict[str, Any], code: dict[str, str] | None = None) -> str:
+    written = {name: repr(value) for name, value in values.items()} | (code or {})
+    return ", ".join(f"{name}={text}" for name, text in written.items())

@@ -1,0 +1,51 @@
+"""How a fit divides the variance, before and after the data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from bayesgp.inference.fit import Fit
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """Draws × parts of shares that sum to one. `prior` is None if it cannot be drawn from."""
+
+    kind: str
+    parts: list[str]
+    posterior: np.ndarray
+    prior: np.ndarray | None
+
+    @property
+    def title(self) -> str:
+        return f"{self.kind.capitalize()} variance"
+
+
+def terms_of(fit: Fit, kind: str) -> list[str]:
+    """The names of a fit's additive or epistatic terms."""
+    kinds = fit.idata["constant_data"]["kind"].values
+    return [term for term, own in zip(fit.labels("term"), kinds, strict=True) if own == kind]
+
+
+def splits(fit: Fit) -> list[Split]:
+    """The split of the total, then of the additive and epistatic parts if they have several terms."""
+    terms = fit.labels("term")
+    genetic = {kind: terms_of(fit, kind) for kind in ("additive", "epistatic")}
+    noise = [term for term in terms if not any(term in names for names in genetic.values())]
+    groups = {"total": {k: v for k, v in genetic.items() if v} | {"non-genetic": noise}}
+    groups |= {k: {term: [term] for term in v} for k, v in genetic.items() if len(v) > 1}
+
+    def divide(parts: dict[str, list[str]], group: str) -> np.ndarray:
+        members = np.array([np.isin(terms, names) for names in parts.values()])
+        sums = fit.draws("share", group) @ members.T
+        return sums / np.maximum(sums.sum(axis=1, keepdims=True), np.finfo(float).tiny)
+
+    drawn = "prior" in fit.idata
+    return [
+        Split(kind, [*parts], divide(parts, "posterior"), divide(parts, "prior") if drawn else None)
+        for kind, parts in groups.items()
+    ]
