@@ -67,11 +67,13 @@ class Simulation:
 
     def save(self, folder: str | Path) -> None:
         """Write the three tables, and the truth as `truth_*.csv`."""
-        from bayesgp.data.tables import write_table
+        from bayesgp.data.tables import write_matrix, write_table
 
         details = {"options": self.options, "seed": self.options["seed"]}
         with result_folder(folder, "simulate", details) as stage:
-            for name in ("genotypes", "phenotypes", "markers"):
+            calls = self.genotypes.set_index("line")
+            write_matrix(calls.to_numpy(), calls.index, calls.columns, stage / "genotypes.csv")
+            for name in ("phenotypes", "markers"):
                 write_table(getattr(self, name), stage / f"{name}.csv")
             for field in fields(self.truth):
                 write_table(getattr(self.truth, field.name), stage / f"truth_{field.name}.csv")
