@@ -1,0 +1,16 @@
+# Stage 1 by lme4: lines fixed, the named columns random, one residual variance.
+suppressMessages(library(lme4))
+plots <- input("plots")
+terms <- setdiff(names(plots), c("value", "line"))
+plots[c("line", terms)] <- lapply(plots[c("line", terms)], factor)
+formula <- reformulate(c("0", "line", sprintf("(1 | %s)", terms)), "value")
+control <- lmerControl(calc.derivs = FALSE, check.rankX = "ignore", check.conv.singular = "ignore")
+spent <- system.time({
+  fit <- lmer(formula, plots, control = control)
+  se <- sqrt(diag(chol2inv(getME(fit, "RX")))) * sigma(fit)
+})
+output("seconds", min(spent["elapsed"], spent["user.self"] + spent["sys.self"]))
+output("blue", fixef(fit))
+output("se", se)
+output("criterion", REMLcrit(fit))
+output("variances", as.data.frame(VarCorr(fit))[c("grp", "vcov")])

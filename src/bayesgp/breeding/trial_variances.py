@@ -1,0 +1,111 @@
+"""The REML fits of stage 1, each starting from the last: lines random, lines fixed, and then a
+residual variance for each environment."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from bayesgp.breeding.trial_design import Design, codes_of
+from bayesgp.breeding.trial_likelihood import TrialLikelihood, Trials
+from bayesgp.errors import Note
+from bayesgp.inference.reml import Optimum, maximise
+
+FEWEST_RECORDS = 5  # of lines with other records, for an environment's own residual variance
+_LEAST_RESIDUAL = 1e-4  # of an environment, relative to the common one
+_EXACT = 1e-8  # a residual variance, relative to the records', that means no error at all
+
+
+@dataclass(frozen=True, eq=False)
+class Variances:
+    """The fits, in the trait's unit. Lines and environments are in the order of their names."""
+
+    random: pd.DataFrame
+    random_covariance: np.ndarray
+    fixed: pd.DataFrame
+    residuals: np.ndarray
+    loglik: float
+    blues: np.ndarray
+    factors: np.ndarray
+    notes: tuple[Note, ...]
+
+
+def estimate_variances(design: Design, by_environment: bool) -> Variances:
+    """Fit the design's model."""
+    plots, line = design.plots, design.own["line"]
+    environment = codes_of(plots, "environment")
+    names = np.sort(plots["environment"].unique().astype(object))
+    centre, scale = plots["value"].mean(), plots["value"].std()
+    value = ((plots["value"] - centre) / scale).to_numpy()
+    trials = Trials(value, environment, [*design.shared.values()], [*design.own.values()])
+    terms = [*design.shared, *design.own, *["line_by_environment"] * design.cell_term, "residual"]
+    each = np.eye(1 + len(names))[:, 1 - design.cell_term :]
+    common = np.c_[each[:, : int(design.cell_term)], each[:, int(design.cell_term) :].sum(axis=1)]
+
+    within = np.var(
+        value - (np.bincount(environment, value) / np.bincount(environment))[environment]
+    )
+    shared = len(design.shared)
+    start = np.full(len(terms), max(within, _EXACT) / (len(terms) - shared))
+    start[:shared] = max(1 - within, 0.01) / max(shared, 1)
+    lower = np.append(np.zeros(len(terms) - 1), _EXACT)
+    random = maximise(TrialLikelihood(trials, common, fixed_lines=False), start, lower)
+    random_table = _table(terms, random, scale)
+
+    del terms[shared]
+    held = [term for term, codes in design.shared.items() if _nested(line, codes)]
+    notes = []
+    if held:
+        message = "No line spans two levels of these terms, so their variances take lines as random"
+        notes.append(Note("terms", message, (*held,)))
+    free, lower = ~np.isin(terms, held), lower[1:]
+    likelihood = TrialLikelihood(trials, common, fixed_lines=True)
+    fixed = maximise(likelihood, np.delete(random.theta, shared), lower, free)
+    if by_environment:
+        pooled, thin = fixed.theta[-1], _thin(plots, line, environment)
+        repeats = np.append(np.ones(len(terms) - 1, dtype=int), len(names))
+        free = np.append(free[:-1], ~thin)
+        lower[-1] = _LEAST_RESIDUAL * pooled
+        likelihood = TrialLikelihood(trials, each, fixed_lines=True)
+        fixed = maximise(likelihood, fixed.theta.repeat(repeats), lower.repeat(repeats), free)
+        terms[-1:] = [f"residual[{name}]" for name in names]
+        low = fixed.theta[-len(names) :] <= lower[-1]
+        for which, message in (
+            (thin, "have too few distinct records for their own residual variance, and keep the "
+             "common one"),
+            (low, "have a residual variance of nearly zero, and so weigh heavily (--residuals one "
+             "weighs all plots alike)"),
+        ):  # fmt: skip
+            if which.any():
+                notes.append(Note("residuals", f"These environments {message}", (*names[which],)))
+
+    blues, own, shared_factors = likelihood.estimates(fixed.theta)
+    residuals = fixed.theta[-len(names) :] if by_environment else fixed.theta[-1].repeat(len(names))
+    return Variances(
+        random_table,
+        random.covariance * scale**4,
+        _table(terms, fixed, scale),
+        residuals * scale**2,
+        fixed.loglik - likelihood.df * np.log(scale),
+        centre + scale * blues,
+        np.c_[own * scale**2, shared_factors[:, shared_factors.any(axis=0)] * scale],
+        tuple(notes),
+    )
+
+
+def _table(terms: list[str], optimum: Optimum, scale: float) -> pd.DataFrame:
+    errors = np.sqrt(optimum.covariance.diagonal().clip(0)) * scale**2
+    errors[errors == 0] = np.nan
+    return pd.DataFrame({"term": terms, "reml": optimum.theta * scale**2, "reml_se": errors})
+
+
+def _nested(line: np.ndarray, codes: np.ndarray) -> bool:
+    return bool(pd.Series(codes).groupby(line).nunique().max() == 1)
+
+
+def _thin(plots: pd.DataFrame, line: np.ndarray, environment: np.ndarray) -> np.ndarray:
+    """Environments with hardly a record that can be compared, or whose replicates are copies."""
+    compared = np.bincount(environment, np.bincount(line)[line] > 1)
+    repeats = np.bincount(environment, plots.duplicated(["line", "environment"]))
+    copies = np.bincount(environment, plots.duplicated(["line", "environment", "value"]))
+    return (compared < FEWEST_RECORDS) | ((repeats > 0) & (copies == repeats))
