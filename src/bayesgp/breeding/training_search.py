@@ -1,0 +1,144 @@
+"""The search for the training set that leaves the least prediction error variance.
+
+Lines have features F, so that values have covariance K = FF', and records add noise λ. Given
+records on a set t, the covariance that remains is
+
+    S = K - K_·t B K_t·          B = (K_tt + λI)⁻¹
+
+and the criterion is the sum of S_vv over the targets v. Adding line j lowers it by
+|S_vj|² / (S_jj + λ). Every criterion in `training_methods` is this one with other features.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve, cholesky, solve_triangular
+from scipy.linalg.blas import dger
+
+_GAIN = 1e-6  # the least relative gain for which two lines are exchanged
+_FRESH = 5  # sweeps after which the updated matrices, with their rounding, are made anew
+
+
+@dataclass(frozen=True, eq=False)
+class Criterion:
+    """Candidates' and targets' features, a row for each, and the noise λ."""
+
+    candidates: np.ndarray
+    targets: np.ndarray
+    noise: float
+
+    def explained(self) -> np.ndarray:
+        """How much of each target's variance each candidate explains after those before it."""
+        chosen = self.candidates
+        root = cholesky(self._records(chosen), lower=True, check_finite=False)
+        return solve_triangular(root, chosen @ self.targets.T, lower=True, check_finite=False) ** 2
+
+    def greedy(self, count: int, rank: np.ndarray) -> np.ndarray:
+        """The best line, then the best given that one, and so on; lower `rank`s go first.
+
+        S = K - L'L gains a row of L for each line, as in a pivoted Cholesky factorisation.
+        """
+        features = self.candidates
+        shared = self._fewest_targets() @ features.T
+        own = _squares(features.T) + self.noise
+        rows = np.empty((count, len(features)))
+        order = np.empty(count, dtype=int)
+        barred = np.full(len(features), -np.inf)
+        opens = {int((rank < level).sum()): rank == level for level in np.unique(rank)}
+        for k in range(count):
+            if k in opens:
+                barred[opens[k]] = 0
+            j = order[k] = (_squares(shared) / own + barred).argmax()
+            scale = own[j] ** -0.5
+            row = rows[k] = (features @ features[j] - rows[:k, j] @ rows[:k]) * scale
+            _add_outer(shared, -scale, shared[:, j].copy(), row)
+            own -= row**2
+            own[j], barred[j] = np.inf, -np.inf
+        return order
+
+    def exchange(self, chosen: np.ndarray, kept: int, sweeps: int) -> np.ndarray:
+        """Swap members for better lines until none helps; the first `kept` members stay."""
+        chosen, targets = chosen.copy(), self._fewest_targets()
+        for sweep in range(sweeps if kept < len(chosen) < len(self.candidates) else 0):
+            if sweep % _FRESH == 0:
+                state = _Exchange(self, targets, chosen)
+            least = _GAIN * state.error
+            hopes = state.gains(np.arange(kept, len(chosen))).max(axis=1)
+            hopeful = kept + np.argsort(-hopes)[: (hopes > least).sum()]
+            if not len(hopeful):
+                break
+            for place in hopeful:
+                gains = state.gains(np.array([place]))[0]
+                if gains.max() > least:
+                    state.swap(place, int(gains.argmax()))
+        return chosen
+
+    def _records(self, chosen: np.ndarray) -> np.ndarray:
+        return chosen @ chosen.T + self.noise * np.eye(len(chosen))
+
+    def _fewest_targets(self) -> np.ndarray:
+        """The criterion sees the targets only through F_v'F_v, so QR can shorten a long list."""
+        tall = len(self.targets) > self.targets.shape[1]
+        return np.linalg.qr(self.targets, mode="r") if tall else self.targets
+
+
+class _Exchange:
+    """S and A = B [K_t·, K_tv, I] for a set, kept up to date through swaps.
+
+    Dropping member i adds A_i'A_i / B_ii to S, which prices every swap without a new solve.
+    """
+
+    def __init__(self, criterion: Criterion, targets: np.ndarray, chosen: np.ndarray) -> None:
+        self.chosen, self.noise = chosen, criterion.noise
+        self.features = np.vstack([criterion.candidates, targets])
+        lines, known = len(criterion.candidates), len(self.features)
+        self.lines, self.targets, self.known = slice(lines), slice(lines, known), known
+        members = self.features[chosen]
+        kernel = members @ self.features.T
+        root = cho_factor(criterion._records(members), check_finite=False)
+        sides = np.hstack([kernel, np.eye(len(chosen))])
+        self.weights = np.ascontiguousarray(cho_solve(root, sides, check_finite=False))
+        fitted = self.weights[:, :known]
+        left = _squares(self.features.T) - np.einsum("ij,ij->j", kernel, fitted)
+        self.own, self.error = left[self.lines] + self.noise, left[self.targets].sum()
+        self.own[chosen] = np.inf
+        self.shared = targets @ criterion.candidates.T
+        self.shared -= kernel[:, self.targets].T @ fitted[:, self.lines]
+
+    def gains(self, places: np.ndarray) -> np.ndarray:
+        """What the criterion gains if the member at each place makes way for each line."""
+        rows = self.weights[places] / np.sqrt(self.weights[places, self.known + places])[:, None]
+        lines, targets = rows[:, self.lines], rows[:, self.targets]
+        loss = _squares(targets.T)[:, None]
+        gain = _squares(self.shared) + lines * (2 * targets @ self.shared + lines * loss)
+        return gain / (self.own + lines**2) - loss
+
+    def swap(self, place: int, line: int) -> None:
+        """Put `line` in the place of a member."""
+        row = self.weights[place].copy()
+        leaving, pivot = self.chosen[place], row[self.known + place]
+        self._update(1 / pivot, -self.weights[:, self.known + place], row)
+        self.weights[place] = 0
+        self.own[leaving] = 1 / pivot
+        kernel = self.features @ self.features[line]
+        row = -kernel[self.chosen] @ self.weights
+        row[: self.known] += kernel
+        row[self.known + place] = 1
+        column = self.weights[:, line].copy()
+        column[place] = -1
+        self._update(-1 / self.own[line], column, row)
+        self.chosen[place], self.own[line] = line, np.inf
+
+    def _update(self, scale: float, column: np.ndarray, row: np.ndarray) -> None:
+        _add_outer(self.weights, scale, column, row)
+        _add_outer(self.shared, scale, row[self.targets], row[self.lines])
+        self.own += scale * row[self.lines] ** 2
+
+
+def _squares(matrix: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->j", matrix, matrix)
+
+
+def _add_outer(matrix: np.ndarray, scale: float, column: np.ndarray, row: np.ndarray) -> None:
+    """matrix += scale * outer(column, row), in place; `matrix` must be in C order."""
+    dger(scale, row, column, a=matrix.T, overwrite_a=True)
