@@ -24,6 +24,7 @@ COMMANDS = {
     "blues": "blues",
     "gwas": "gwas",
     "training-set": "training_set",
+    "experiment": "experiment",
     "select": "select",
     "crosses": "crosses",
     "correlations": "correlations",
