@@ -70,7 +70,7 @@ class ColumnOptions:
     line_column: str | None = None
     """The column of line names."""
     environment_column: str | None = None
-    """The column of environments. Default: environment, else trial or study, else year × location."""
+    """The column of environments. Default: environment, else trial, else year × location."""
     year_column: str | None = None
     """The column of years."""
     location_column: str | None = None

@@ -49,6 +49,7 @@ def qc(
     keep_constant: bool = False,
     seed: int = 1,
     out: Path = Path("bayesgp-qc"),
+    no_report: bool = False,
 ) -> None:
     """Filter and impute genotypes, find duplicate lines, and write tables that fit reads.
 
@@ -76,6 +77,8 @@ def qc(
         The seed of the forest and of Beagle.
     out
         The folder to write.
+    no_report
+        Do not write report.html.
     """
     from bayesgp.data import quality
     from bayesgp.results import check_destination
@@ -97,7 +100,7 @@ def qc(
         **asdict(columns or ColumnOptions()),
         **asdict(thresholds or ThresholdOptions()),
     )
-    cleaned.save(out)
+    cleaned.save(out, report=not no_report)
     options = cleaned.details["options"]
     shown = ("preset", *asdict(ThresholdOptions()), "impute", "heterozygotes")
     print("Settings:", ", ".join(f"{name.replace('_', '-')} {options[name]}" for name in shown))

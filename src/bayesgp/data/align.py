@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesgp.data.alleles import compare_alleles, flip, other_strand
+from bayesgp.data.alleles import LETTERS, compare_alleles, flip, other_strand
 from bayesgp.data.cells import Cells, cell_blocks, repeats_names
 from bayesgp.data.genes import add_genes, read_genes
 from bayesgp.data.genotype_tables import Hints, from_cells, markers_in_rows
-from bayesgp.data.genotypes import Genotypes, marker_table
+from bayesgp.data.genotypes import Genotypes
 from bayesgp.data.limits import require_memory
 from bayesgp.data.maps import apply_map, read_map
 from bayesgp.data.names import match_names
@@ -83,10 +83,10 @@ def _blocks(source: Source | Genotypes, hints: Hints, most_cells: float) -> Iter
 
 
 def _decode(tables: Iterator[Cells], hints: Hints) -> Iterator[Genotypes]:
-    """Every block is read in the coding of the first."""
+    """Every block is read in the coding and orientation of the first."""
     for cells in tables:
         block = from_cells(cells, hints)
-        hints = replace(hints, coding=usual_coding(block.markers))
+        hints = replace(hints, coding=usual_coding(block.markers), orientation="lines-in-rows")
         yield block
 
 
@@ -103,7 +103,7 @@ def _arrange(new: Genotypes, markers: pd.DataFrame, required: Sequence[str]) -> 
     places, found = matches.index, matches.found
     claimed = markers.index.isin(new.markers.index)  # an exact match leaves nothing for a loose one
     found &= claimed | ~np.isin(places, places[claimed])
-    own = new.markers.iloc[places] if len(new.markers) else marker_table(markers.index)
+    own = new.markers.iloc[places]
     swapped, clash, turned = _orient(own, markers, found)
     usable = found & ~clash
     if lacking := [name for name in required if not usable[markers.index.get_loc(name)]]:
@@ -117,8 +117,18 @@ def _arrange(new: Genotypes, markers: pd.DataFrame, required: Sequence[str]) -> 
         raise InputError(
             f"Too few markers in common: the new genotypes have {usable[panel].sum():,} of the "
             f"fit's {panel.sum():,}{other}, and {LEAST_IN_COMMON:.0%} are needed. The fit has "
-            f"{some(markers.index, 3)}; they have {some(new.markers.index, 3)}. Give genotypes from "
-            "the same platform, or fit again on the markers in common."
+            f"{some(markers.index, 3)}; they have {some(new.markers.index, 3)}. Give genotypes "
+            "from the same platform, or fit again on the markers in common."
+        )
+    one_sided = _unnamed(own) != _unnamed(markers)
+    arbitrary = [
+        table.reindex(columns=["coding"]).to_numpy()[:, 0] == LETTERS for table in (own, markers)
+    ]
+    if (blind := usable & one_sided & np.any(arbitrary, axis=0)).any():
+        raise InputError(
+            f"Markers such as {some(markers.index[blind], 3)} are nucleotides in one of the fit's "
+            "and the new genotypes, and in the other are numbers that do not say which allele they "
+            "count. Give --markers a map with that allele in a `counted_allele` column."
         )
     require_memory(len(new.lines) * len(markers) * 4, "Aligning the new genotypes")
     same = len(places) == len(new.markers) and (places == np.arange(len(places))).all()
@@ -126,31 +136,35 @@ def _arrange(new: Genotypes, markers: pd.DataFrame, required: Sequence[str]) -> 
     flip(dosage, swapped & usable)
     dosage[:, ~usable] = np.nan
     names = markers.index
-    unnamed = [
-        (table[["counted_allele", "other_allele"]] == "").all(axis=1).to_numpy()
-        for table in (own, markers)
-    ]
     return (
         Genotypes(new.lines, markers, dosage, (*new.notes, *matches.notes("markers")))
         .noting(
-            "absent", "{n} of the fit's markers are absent from the new genotypes", names[~found]
+            "absent",
+            "{n} of the fit's markers [is|are] absent from the new genotypes",
+            names[~found],
         )
         .noting(
             "alleles",
-            "{n} markers counted the other allele, and were recounted",
+            "{n} marker[s] counted the other allele, and [was|were] recounted",
             names[swapped & usable],
         )
-        .noting("alleles", "{n} markers were called on the other strand", names[turned])
+        .noting("alleles", "{n} marker[s] [was|were] called on the other strand", names[turned])
         .noting(
-            "alleles", "{n} markers have alleles that do not fit, and were left out", names[clash]
+            "alleles",
+            "{n} marker[s] [has|have] alleles that do not fit, and [was|were] left out",
+            names[clash],
         )
         .noting(
             "alleles",
-            "{n} markers have named alleles in only one of the two files, and were assumed to "
-            "count the same one",
-            names[usable & (unnamed[0] != unnamed[1])],
+            "{n} marker[s] [has|have] named alleles in only one of the two files, and [was|were] "
+            "assumed to count the same one",
+            names[usable & (one_sided)],
         )
     )
+
+
+def _unnamed(markers: pd.DataFrame) -> np.ndarray:
+    return (markers[["counted_allele", "other_allele"]] == "").all(axis=1).to_numpy()
 
 
 def _orient(own: pd.DataFrame, want: pd.DataFrame, found: np.ndarray) -> tuple[np.ndarray, ...]:

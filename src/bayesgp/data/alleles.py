@@ -11,6 +11,7 @@ from bayesgp.data.vocabulary import WORD
 
 type Pair = tuple[str, ...]
 
+LETTERS = "letters"  # the `coding` of a marker whose counted allele only the alphabet chose
 _ONE_LETTER = {"R": "AG", "Y": "CT", "S": "CG", "W": "AT", "K": "GT", "M": "AC", "H": "AB"}
 _LETTERS = re.compile(r"[ACGTBXYIDN+-]+")
 _PARTNER = {"B": "A", "Y": "X", "X": "Y", "1": "0", "0": "1"}
@@ -105,4 +106,7 @@ def recount(genotypes: Genotypes, want: pd.DataFrame) -> tuple[Genotypes, np.nda
     stated = want[["counted_allele", "other_allele"]].to_numpy(object)
     counted, other = np.where((have == "") & ~clash[:, None], stated, have).T
     markers = genotypes.markers.assign(counted_allele=counted, other_allele=other)
+    if "coding" in markers:
+        chosen = (markers["coding"] == LETTERS) & (stated != "").any(axis=1) & ~clash
+        markers["coding"] = markers["coding"].mask(chosen, "0/1/2")
     return replace(genotypes, markers=markers), clash

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice, takewhile
+from itertools import chain, islice
 
 import numpy as np
 import pandas as pd
@@ -12,29 +12,21 @@ import pyarrow as pa
 from bayesgp.data import text
 from bayesgp.data.limits import require_memory, require_size
 from bayesgp.data.names import (
-    CHROMOSOME_HEADERS,
     LINE_HEADERS,
-    MARKER_HEADERS,
-    PLAIN_HEADERS,
-    POSITION_HEADERS,
     find_header,
     fold,
 )
-from bayesgp.data.tables import WORKBOOKS, Source, as_text, clean, read_rows
+from bayesgp.data.tables import Source, as_text, clean
 from bayesgp.data.vocabulary import WORD, Vocabulary
+from bayesgp.data.wide_rows import (
+    DESCRIPTIVE,
+    NAME_HEADERS,
+    batches,
+    count_lead,
+    part_rows,
+    vcf_calls,
+)
 from bayesgp.errors import InputError
-
-_NAME_HEADERS = (*LINE_HEADERS[:-1], *MARKER_HEADERS, *PLAIN_HEADERS, LINE_HEADERS[-1])
-DESCRIPTIVE = {
-    *(*_NAME_HEADERS, *CHROMOSOME_HEADERS, *POSITION_HEADERS, "subgenome", "alleles", "allele"),
-    *("ref", "alt", "countedallele", "otherallele", "qual", "filter", "info", "format"),
-    *("strand", "assembly", "center", "protlsid", "assaylsid", "panellsid", "panel", "qccode"),
-    *("fid", "pat", "mat", "sex", "phenotype", "family", "pedigree", "population", "nursery"),
-    *("plate", "well", "group", "unnamed0"),
-}
-_CHARACTERS_AT_ONCE = 2**19
-
-type Row = tuple[int, list[str], str]  # its number, its leading cells, and the rest of its text
 
 
 @dataclass(eq=False)
@@ -52,7 +44,7 @@ class Cells:
     def name_header(self) -> str:
         """The header of the column that names the rows."""
         named = [header for header, column in self.lead.items() if (column != "").any()]
-        return find_header(named, _NAME_HEADERS) or self.lead.columns[0]
+        return find_header(named, NAME_HEADERS) or self.lead.columns[0]
 
     @property
     def names(self) -> pd.Series:
@@ -103,8 +95,10 @@ def cell_blocks(
     """A wide table, in blocks of about `most_cells` where it is a text file."""
     if isinstance(source, pd.DataFrame):
         yield _from_frame(source, label, dtype)
-    elif (path := text.existing_file(source)).suffix.lower() in WORKBOOKS:
-        rows = ["\t".join(" ".join(cell.split()) for cell in row) for row in read_rows(path)[0]]
+    elif (path := text.existing_file(source)).suffix.lower() in text.WORKBOOKS:
+        rows = [
+            "\t".join(" ".join(cell.split()) for cell in row) for row in text.read_rows(path)[0]
+        ]
         yield from _from_lines(rows[: text.HEAD_ROWS], rows[text.HEAD_ROWS :], label, dtype)
     else:
         with text.open_text(path) as (stream, share):
@@ -135,98 +129,37 @@ def _from_lines(
     top = [next(text.split_rows([line], delimiter), []) for line in head]
     place = text.header_place(top, label)
     header, below = top[place], [row for row in top[place + 1 :] if any(row)]
-    if (
-        header[-1]
-        and below
-        and {len(r) for r in below} == {len(header) + 1}
-        and any(r[-1] for r in below)
-    ):
-        header = ["", *header]  # R leaves the row names' column out of the header
+    if text.lacks_corner(header, below):
+        header = ["", *header]
     header = [clean(cell) for cell in header[: text.extent(header)]]
-    lead = _count_lead(header, top[place - 1] if place else [])
+    lead = count_lead(header, top[place - 1] if place else [])
     width = len(header) - lead
     if not width or not below:
         raise InputError(f"{label} has no calls. It needs a header, then a name and calls a row.")
     require_size(markers=width)
+    by_line = fold(header[0]) in LINE_HEADERS and most_cells == np.inf
     hapmap = "qccode" in map(fold, header[:lead])
     vocabulary = Vocabulary(dtype, ("-", "--") if hapmap else ())
     lines = enumerate(chain(head[place + 1 :], rest), place + 2)
-    rows = _split(lines, delimiter, lead, width, head[place], label)
-    stack, leads = Stack(width, dtype, label), {}
+    rows = part_rows(lines, delimiter, lead, width, head[place], label)
+    stack = Stack(width, dtype, label)
+    leads: dict[int, list[str]] = {}
 
     def block(partial: bool) -> Cells:
         table = pd.DataFrame(list(leads.values()), list(leads), _unique(header[:lead]), "str")
         return Cells(label, table, header[lead:], stack.done(), list(vocabulary.codes), partial)
 
-    for batch in _batches(rows):
+    for batch in batches(rows):
         if stack.count * width >= most_cells:
             yield block(True)
             stack, leads = Stack(width, dtype, label), {}
-        calls = [row[2] for row in batch]
-        if header[0] == "#CHROM":  # GT comes first in a VCF's cell
-            calls = [re.sub(":[^\t]*", "", row) for row in calls]
+        calls = [vcf_calls(row) if header[0] == "#CHROM" else row[2] for row in batch]
         values = vocabulary.of_rows(calls, delimiter, width)
         done = (stack.count + len(batch)) * width
         stack.add(values, max(share(), min(done / most_cells, 0.9)))
         leads.update((number, [clean(cell) for cell in cells]) for number, cells, _ in batch)
-        require_size(lines=min(stack.count, width), markers=stack.count)
+        require_size(stack.count if by_line else min(stack.count, width), stack.count)
     yield block(False)
-
-
-def _count_lead(header: Sequence[str], above: Sequence[str]) -> int:
-    """How many columns come before the calls. DArT marks its own with stars above them."""
-    if above and above[0] == "*":
-        return len(list(takewhile(lambda cell: cell in ("*", ""), above)))
-    folded = [fold(cell) for cell in header[:60]]
-    if folded[0] in ("alleleid", "cloneid"):
-        ends = [j for j, name in enumerate(folded, 1) if name in ("repavg", "reproducibility")]
-        if ends:
-            return ends[-1]
-    blank = len(list(takewhile(lambda name: not name, header[:60])))
-    start = max(blank, 1)
-    return start + len(list(takewhile(DESCRIPTIVE.__contains__, folded[start:])))
-
-
-def _split(
-    lines: Iterable[tuple[int, str]], delimiter: str, lead: int, width: int, header: str, label: str
-) -> Iterator[Row]:
-    """Part each row's leading cells from the rest, which is left with exactly `width` cells."""
-    quoted_lead = re.compile(f'(?:(?: *"(?:[^"]|"")*" *|[^{delimiter}]*){delimiter}){{{lead}}}')
-    for number, line in lines:
-        if line == header or not line.lstrip(f'{delimiter} \t\n"'):
-            continue
-        line = line.rstrip("\n")
-        if delimiter == " ":
-            line = " ".join(line.split()) if "  " in line or "\t" in line else line.strip()
-        if '"' in line and (found := quoted_lead.match(line)):
-            cells, rest = next(text.split_rows([found[0]], delimiter))[:lead], line[found.end() :]
-            if '"' in rest:
-                calls = next(text.split_rows([rest], delimiter))
-                rest = delimiter.join(call.replace(delimiter, ".") for call in calls)
-        else:
-            *cells, rest = line.split(delimiter, lead)
-        surplus = rest.count(delimiter) + 1 - width
-        if surplus > 0 and rest.endswith(delimiter * surplus):
-            rest, surplus = rest[:-surplus], 0
-        if line[0] == "#" and (len(cells) < lead or not rest.strip(delimiter)):
-            continue
-        if surplus or len(cells) < lead:
-            raise InputError(
-                f"{label}, row {number} has {len(cells) + width + surplus:,} cells, and the header "
-                f"has {lead + width:,}. If the file was cut short, copy it again; else mend the row."
-            )
-        yield number, cells, rest
-
-
-def _batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
-    batch, size = [], 0
-    for row in rows:
-        batch.append(row)
-        if (size := size + len(row[2]) + 1) >= _CHARACTERS_AT_ONCE:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
 
 
 def _unique(header: Sequence[str]) -> list[str]:
@@ -247,9 +180,9 @@ def _from_frame(frame: pd.DataFrame, label: str, dtype: type) -> Cells:
         if names or fold(header[0]) in DESCRIPTIVE:
             places = [0]
     if places == [0]:
-        places = list(range(_count_lead(header, [])))
+        places = list(range(count_lead(header, [])))
     lead = {header[j]: as_text(frame.iloc[:, j]).array for j in places}
-    if not find_header(lead, _NAME_HEADERS) and (not lead or frame.index.dtype.kind == "O"):
+    if not find_header(lead, NAME_HEADERS) and (not lead or frame.index.dtype.kind == "O"):
         lead = {str(frame.index.name or ""): as_text(frame.index).array} | lead
     body = (
         frame.iloc[:, len(places) :] if 0 in places else frame.drop(columns=frame.columns[places])

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayesgp.data.genotypes import Genotypes
-from bayesgp.data.names import Matches, match_names
+from bayesgp.data.names import Matches, match_names, tally
 from bayesgp.data.phenotypes import Phenotypes, read_phenotypes
 from bayesgp.data.read_genotypes import read_genotypes
 from bayesgp.data.records import Records, require_variation
@@ -43,6 +43,7 @@ class Dataset:
             "coding": coding,
             "numbering": numbering,
         }
+        self.error_covariance: pd.DataFrame | None
         table, self.error_covariance = read_stage_one(phenotypes) or (phenotypes, None)
         self.phenotypes = read_phenotypes(table, **phenotype_options)
         names = self.phenotypes.table["line"].unique()
@@ -92,7 +93,9 @@ class Dataset:
             )
         names = typed.unique()
         matches = Matches(list(names), lines.tolist(), self._places[names].to_numpy())
-        fate = f"have no genotypes, so their {np.sum(places < 0):,} records were set aside"
+        fate = tally("[has|have] no genotypes", (~matches.found).sum()) + tally(
+            ", so {n} record[s] [was|were] set aside", np.sum(places < 0)
+        )
         notes = (*records.notes, *matches.notes("phenotyped lines", fate))
         table = records.table.assign(line=lines[places])
         joined = Records(records.trait, table, notes).take(places >= 0)

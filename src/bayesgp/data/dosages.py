@@ -3,15 +3,15 @@
 import numpy as np
 import pandas as pd
 
-from bayesgp.data.alleles import Pair, count_calls, split_call
+from bayesgp.data.alleles import LETTERS, Pair, count_calls, split_call
 from bayesgp.data.cells import Cells
 from bayesgp.data.genotypes import Genotypes, line_index
+from bayesgp.data.numbers import MISSING_CODES
 from bayesgp.data.vocabulary import WORD
 from bayesgp.errors import InputError, some, unknown
 
 CODINGS = {"0/1/2": (0, 2), "0/1": (0, 1), "-1/0/1": (-1, 1)}
 _SLACK = 0.1  # imputed dosages stray a little past their range
-_MISSING_CODES = (-9, -99, -999)
 _CELLS_AT_ONCE = 2**20
 _MOST_ALLELES = 56
 
@@ -19,8 +19,8 @@ _MOST_ALLELES = 56
 def polyploid(where: str, markers: object) -> InputError:
     """The refusal of dosages above 2."""
     return InputError(
-        f"{where} is a polyploid dosage. bayesgp takes at most 2 copies of an allele, as in a crop "
-        f"whose subgenomes are called apart. Call these markers as diploid, or remove them: {markers}. "
+        f"{where} is a polyploid dosage. bayesgp takes at most 2 copies of an allele, as where "
+        f"subgenomes are called apart. Call these markers as diploid, or remove them: {markers}. "
         "If the value is a mark for missing, replace it with NA."
     )
 
@@ -57,7 +57,9 @@ def decode(
         genotypes = _scale(genotypes, cells, ~lettered, coding, usual)
     many = _count(genotypes, _pairs(cells, by_marker), lettered) if lettered.any() else lettered
     genotypes = Genotypes(genotypes.lines, markers, _by_rows(values), genotypes.notes)
-    return genotypes.set_aside(many, "multi-allelic", "{n} multi-allelic markers were set aside")
+    return genotypes.set_aside(
+        many, "multi-allelic", "{n} multi-allelic marker[s] [was|were] set aside"
+    )
 
 
 def _by_rows(values: np.ndarray) -> np.ndarray:
@@ -80,7 +82,7 @@ def _scale(
     low, high = np.fmin.reduce(dosage, axis=None), np.fmax.reduce(dosage, axis=None)
     if np.isnan(low):
         return genotypes
-    if low in _MISSING_CODES:
+    if low in MISSING_CODES:
         for array in (dosage, cells.values):
             array[array == low] = np.nan
         genotypes = genotypes.noting("coding", f"{low:g} was read as a missing call")
@@ -148,7 +150,8 @@ def _count(genotypes: Genotypes, pairs: list[Pair], lettered: np.ndarray) -> np.
     for column in ("counted_allele", "other_allele"):
         named = found[column].mask(found["other_allele"] == "0", "")  # 0/1 names no allele
         genotypes.markers.loc[lettered, column] = named.to_numpy()
-    genotypes.markers.loc[lettered, "coding"] = "0/1/2"
+    by_convention = found["counted_allele"].isin(["B", "Y", "1"])
+    genotypes.markers.loc[lettered, "coding"] = np.where(by_convention, "0/1/2", LETTERS)
     many = np.zeros_like(lettered)
     many[places] = found["alleles"] > 2
     return many

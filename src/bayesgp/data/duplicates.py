@@ -31,7 +31,7 @@ def find_duplicates(genotypes: Genotypes, identity: float = 0.99) -> pd.DataFram
         mismatches = shared - classes[start : start + step] @ classes[start:].T
         expected = shared * np.float32(1 - identity)
         near = np.triu(mismatches <= expected + 5 * np.sqrt(expected) + 3, 1)
-        for i in np.flatnonzero(near.any(axis=1)):
+        for i in np.flatnonzero(near.any(axis=1)).tolist():
             own, others = calls[start + i], start + np.flatnonzero(near[i])
             both = (calls[others] >= 0) & (own >= 0)
             count = both.sum(axis=1)

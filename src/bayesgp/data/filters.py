@@ -69,9 +69,9 @@ def filter_calls(genotypes: Genotypes, limits: Thresholds) -> tuple[Genotypes, l
             kept &= ~out
         if before and not kept.any():
             counts = pd.concat(removed).query("kind == @kind")["reason"].value_counts()
+            causes = "; ".join(f"{why}: {n:,}" for why, n in counts.items())
             raise InputError(
-                f"The filters leave no {kind}: {'; '.join(f'{n:,} have {why}' for why, n in counts.items())}. "
-                "Loosen those thresholds, or use --preset none."
+                f"The filters leave no {kind} ({causes}). Loosen them, or use --preset none."
             )
         return kept.sum() < before
 
@@ -122,6 +122,21 @@ def _rates(
     return 1 - sums[0] / (markers if axis else lines).sum(), sums[1] / calls, sums[2] / calls / 2
 
 
+def call_quality(read: Genotypes, kept: Genotypes) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Each marker's and each line's rates as they were read, and whether it was kept."""
+    lines, panel = np.ones(len(read.lines), bool), ~read.markers["fixed_only"].to_numpy(bool)
+    missing, heterozygous, frequency = _rates(read.dosage, lines, panel, axis=0)
+    by_marker = read.markers[["chromosome", "subgenome"]].assign(
+        maf=np.minimum(frequency, 1 - frequency),
+        missing=missing,
+        heterozygous=heterozygous,
+        kept=read.markers.index.isin(kept.markers.index),
+    )
+    missing, heterozygous, _ = _rates(read.dosage, lines, panel if panel.any() else ~panel, axis=1)
+    by_line = pd.DataFrame({"line": read.lines, "missing": missing, "heterozygous": heterozygous})
+    return by_marker.reset_index(), by_line.assign(kept=read.lines.isin(kept.lines))
+
+
 def find_redundant(genotypes: Genotypes, distance: float) -> pd.DataFrame | None:
     """Markers under `distance` bp after a kept one that gives the same calls, or their opposites.
 
@@ -152,7 +167,7 @@ def _alike(first: np.ndarray, second: np.ndarray) -> bool:
 
 
 def filter_plots(records: Records, limits: Thresholds) -> np.ndarray:
-    """Why each record goes, or "": too far from the grand mean, or its line is in too few trials."""
+    """Why each record goes, or "": too far from the grand mean, or a line in too few trials."""
     table, reasons = records.table, np.full(len(records), "", object)
     if limits.max_plot_sd:
         far = (table["value"] - table["value"].mean()).abs() > limits.max_plot_sd * table[

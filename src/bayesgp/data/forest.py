@@ -30,7 +30,7 @@ def fill(dosage: np.ndarray, seed: int) -> np.ndarray:
             forest = RandomForestClassifier(TREES, random_state=random.integers(2**31))
             with config_context(assume_finite=True, skip_parameter_validation=True):
                 calls[gap, j] = forest.fit(others[~gap], calls[~gap, j]).predict(others[gap])
-        changed = np.count_nonzero(calls != before)
+        changed = int(np.count_nonzero(calls != before))
         if not 0 < changed < changed_before:
             calls = before
             break

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from bayesgp.data.alleles import Pair, split_call
-from bayesgp.data.cells import DESCRIPTIVE
 from bayesgp.data.genotypes import Genotypes, line_index, marker_table
 from bayesgp.data.names import LINE_HEADERS, PLAIN_HEADERS, find_header, fold, match_names
 from bayesgp.data.repeats import merge_repeats
 from bayesgp.data.tables import Source, label_of, read_table
 from bayesgp.data.vocabulary import NO_CALL
+from bayesgp.data.wide_rows import DESCRIPTIVE
 from bayesgp.errors import InputError, some
 
 ABSENT = "absent"
@@ -31,12 +31,13 @@ def read_genes(source: Source, known: pd.DataFrame | None = None) -> Genotypes:
     """
     label, table = label_of(source, "table of genes"), read_table(source)
     header = find_header(table, (*LINE_HEADERS[:-1], *PLAIN_HEADERS)) or table.columns[0]
+    known = known if known is not None and "gene" in known else marker_table([], gene="")
     table = table[table[header] != ""]
     lines, rows, columns, unused, unclear = table.pop(header), [], [], [], []
     for heading, column in table.items():
         gene = re.sub(r" \(\d+\)$", "", heading)
         words = [w for w in column.unique() if w.lower() in _ABSENT or w.lower() not in NO_CALL]
-        earlier = known[known["gene"] == gene] if known is not None and "gene" in known else ()
+        earlier = known[known["gene"] == gene]
         numeric = all(re.fullmatch(r"[\d.]+", word) for word in words)
         if (
             fold(gene) in DESCRIPTIVE
@@ -81,8 +82,14 @@ def read_genes(source: Source, known: pd.DataFrame | None = None) -> Genotypes:
     doubled = markers.index[markers["coding"] == "0/1"]
     return merge_repeats(
         Genotypes(line_index(lines), markers, dosage)
-        .noting("genes", "{n} columns of the gene sheet hold no calls that can be counted", unused)
-        .noting("genes", "{n} gene calls are uncertain or unknown, and became missing", unclear)
+        .noting(
+            "genes",
+            "{n} column[s] of the gene sheet [holds|hold] no calls that can be counted",
+            unused,
+        )
+        .noting(
+            "genes", "{n} gene call[s] [is|are] uncertain or unknown, and became missing", unclear
+        )
         .noting("coding", "Gene calls of 0/1 were doubled, as for inbred lines", doubled)
     )
 
@@ -110,7 +117,7 @@ def add_genes(genotypes: Genotypes, genes: Genotypes) -> Genotypes:
     )
     joined = Genotypes(genotypes.lines, markers, np.hstack([genotypes.dosage, calls]), notes)
     lacking = genotypes.lines.difference(genes.lines, sort=False)
-    return joined.noting("genes", "{n} genotyped lines are not in the gene sheet", lacking)
+    return joined.noting("genes", "{n} genotyped line[s] [is|are] not in the gene sheet", lacking)
 
 
 def _calls(words: list[str]) -> dict[str, Pair]:
@@ -139,10 +146,10 @@ def _calls(words: list[str]) -> dict[str, Pair]:
 
 
 def _targets(
-    gene: str, calls: dict[str, Pair], earlier: pd.DataFrame | tuple
+    gene: str, calls: dict[str, Pair], earlier: pd.DataFrame
 ) -> tuple[dict[str, str], str]:
     """Marker → its counted allele, and the baseline: the allele that no marker counts."""
-    if isinstance(earlier, pd.DataFrame) and len(earlier):
+    if len(earlier):
         return earlier["counted_allele"].to_dict(), earlier["other_allele"].iloc[0]
     alleles = sorted({allele for pair in calls.values() for allele in pair} - {""})
     carried = {pair[0] for pair in calls.values() if not pair[1]}  # the X of X_het
@@ -160,7 +167,7 @@ def _targets(
 
 def _settle(calls: dict[str, Pair], alleles: set[str], baseline: str) -> dict[str, Pair]:
     """Name the unnamed allele of each heterozygote, and leave out calls that stay unclear."""
-    settled = {}
+    settled: dict[str, Pair] = {}
     for word, (first, second) in calls.items():
         if not second and len(alleles - {""}) == 2 and first in alleles | {""}:
             first, second = alleles

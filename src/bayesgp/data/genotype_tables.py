@@ -40,6 +40,7 @@ class Hints:
     usual_coding: str | None = None
     lines: Collection[str] = ()
     markers: Collection[str] = ()
+    frame: bool = False  # a DataFrame has a row per line unless something says otherwise
 
 
 def from_cells(cells: Cells, hints: Hints) -> Genotypes:
@@ -87,7 +88,7 @@ def markers_in_rows(cells: Cells, hints: Hints) -> tuple[bool, bool]:
         return bool(across > down), True
     if fold(cells.name_header) in MARKER_HEADERS:
         return True, True
-    if len(rows) > len(columns):
+    if len(rows) > len(columns) and not hints.frame:
         raise InputError(
             f"{cells.label} does not say whether its {len(rows):,} rows, such as {rows[0]!r}, are "
             "lines or markers. Call the first column 'line' or 'marker', or give --orientation "
@@ -147,7 +148,7 @@ def _plink_raw(cells: Cells) -> Genotypes:
     lines = plink_lines(cells.lead.iloc[:, 0], cells.lead.iloc[:, 1])
     genotypes = decode(cells, lines, markers, False, "0/1/2")
     dominance = (genotypes.markers["counted_allele"] == "HET").to_numpy()
-    return genotypes.set_aside(dominance, "columns", "{n} dominance columns were not used")
+    return genotypes.set_aside(dominance, "columns", "{n} dominance column[s] [was|were] not used")
 
 
 def _dart(cells: Cells) -> Genotypes:

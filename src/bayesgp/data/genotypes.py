@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from bayesgp.data.names import tally
 from bayesgp.errors import Note
 
 type Picks = np.ndarray | slice
@@ -43,11 +44,11 @@ class Genotypes:
         return Genotypes(self.lines[lines], self.markers[markers], dosage[:, markers], self.notes)
 
     def noting(self, topic: str, message: str, items: Iterable[str] | None = None) -> "Genotypes":
-        """These genotypes with one more note, unless `items` is empty. "{n}" is their number."""
+        """These genotypes with one more note, unless `items` is empty. See `tally`."""
         listed = tuple(() if items is None else items)
         if items is not None and not listed:
             return self
-        note = Note(topic, message.replace("{n}", f"{len(listed):,}"), listed)
+        note = Note(topic, message if items is None else tally(message, len(listed)), listed)
         return replace(self, notes=(*self.notes, note))
 
     def set_aside(self, markers: np.ndarray, topic: str, message: str) -> "Genotypes":

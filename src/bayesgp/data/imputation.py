@@ -9,7 +9,7 @@ from bayesgp.cores import stream
 from bayesgp.data import beagle, forest, neighbours
 from bayesgp.data.genotypes import Genotypes
 from bayesgp.data.limits import require_memory
-from bayesgp.data.maps import is_placed
+from bayesgp.data.subgenomes import is_placed
 from bayesgp.errors import unknown
 from bayesgp.progress import progress
 
@@ -44,7 +44,7 @@ def impute(genotypes: Genotypes, method: str = "neighbours", seed: int = 1) -> G
             columns = np.concatenate(chromosomes)
             calls = beagle.fill(dosage, chromosomes, markers["position"].to_numpy(), seed)
             dosage[:, columns] = np.where(np.isnan(own := dosage[:, columns]), calls, own)
-        message = "Beagle needs positions, so {n} markers were imputed by the fast method"
+        message = "Beagle needs positions, so {n} marker[s] [was|were] imputed by the fast method"
         genotypes = genotypes.noting(
             "imputation", message, markers.index[unplaced[gaps[unplaced] > 0]]
         )
@@ -66,7 +66,7 @@ def impute(genotypes: Genotypes, method: str = "neighbours", seed: int = 1) -> G
     message = f"{gaps[used].sum():,} missing calls were imputed ({method})"
     genotypes = replace(genotypes, dosage=dosage).noting("imputation", message)
     empty = markers.index[gaps == len(dosage)]
-    return genotypes.noting("imputation", "{n} markers have no call to impute from", empty)
+    return genotypes.noting("imputation", "{n} marker[s] [has|have] no call to impute from", empty)
 
 
 def chromosome_columns(

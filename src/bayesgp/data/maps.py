@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from bayesgp.data.alleles import recount
+from bayesgp.data.alleles import LETTERS, recount
 from bayesgp.data.genotypes import MARKER_COLUMNS, Genotypes
 from bayesgp.data.names import (
     CHROMOSOME_HEADERS,
@@ -17,7 +17,7 @@ from bayesgp.data.names import (
     match_names,
 )
 from bayesgp.data.numbers import NUMBER, is_missing, numeric_share, to_numbers
-from bayesgp.data.subgenomes import possible_numberings, subgenomes_of, why_no_subgenomes
+from bayesgp.data.subgenomes import is_placed, possible_numberings, subgenomes_of, why_no_subgenomes
 from bayesgp.data.tables import Source, label_of, read_table
 from bayesgp.errors import InputError, some
 
@@ -30,7 +30,6 @@ _HEADERS = {
     "fixed_only": ("fixedonly",),
 }
 _PLINK = ["chromosome", "marker", "cm", "position", "counted_allele", "other_allele"]
-_UNPLACED = r"(chr)?(|0+|u|un|unk|unknown|unmapped|unplaced|[a-z]+nn_random)"
 _ALLELES = ["counted_allele", "other_allele"]
 
 
@@ -109,6 +108,8 @@ def apply_map(genotypes: Genotypes, table: pd.DataFrame) -> Genotypes:
     for name, column in stated.items():
         if pd.api.types.is_string_dtype(column):
             stated[name] = column = column.fillna("")
+        if name == "coding":
+            column = column.mask(column == LETTERS, "")
         if name == "fixed_only":
             markers[name] |= column.eq(True)
         elif name not in markers:
@@ -119,12 +120,12 @@ def apply_map(genotypes: Genotypes, table: pd.DataFrame) -> Genotypes:
     notes = (*genotypes.notes, *matches.notes("markers"))
     genotypes = replace(genotypes, markers=markers, notes=notes)
     genotypes = genotypes.noting(
-        "map", "{n} markers are not in the map", markers.index[lost].tolist()
+        "map", "{n} marker[s] [is|are] not in the map", markers.index[lost].tolist()
     )
     if not set(_ALLELES).isdisjoint(stated):
         want = stated.reindex(columns=_ALLELES, fill_value=MARKER_COLUMNS["counted_allele"])
         genotypes, clash = recount(genotypes, want)
-        message = "{n} markers have other alleles than the map states; their own were kept"
+        message = "{n} marker[s] [has|have] other alleles than the map states; their own were kept"
         genotypes = genotypes.noting("map", message, markers.index[clash])
     return genotypes
 
@@ -139,17 +140,12 @@ def _settle_repeats(genotypes: Genotypes, table: pd.DataFrame) -> tuple[Genotype
     table = table[~table.index.duplicated()].copy()
     for name in table.columns.intersection(["chromosome", "subgenome", *_ALLELES]):
         table.loc[differ[name], name] = ""
-        message = f"The map gives {{n}} markers more than one {name}, so they have none"
+        message = f"The map gives {{n}} marker[s] more than one {name}, and none was kept"
         genotypes = genotypes.noting("map", message, differ.index[differ[name]])
     if "position" in table:
-        message = "The map gives {n} markers more than one position; the first was kept"
+        message = "The map gives {n} marker[s] more than one position; the first was kept"
         genotypes = genotypes.noting("map", message, differ.index[differ["position"]])
     return genotypes, table
-
-
-def is_placed(chromosomes: pd.Series) -> np.ndarray:
-    """Which names are those of real chromosomes."""
-    return ~chromosomes.str.fullmatch(_UNPLACED, case=False).to_numpy(bool)
 
 
 def in_base_pairs(positions: np.ndarray) -> bool:

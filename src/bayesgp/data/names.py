@@ -87,10 +87,10 @@ class Matches:
         """Notes on the loose matches of `what` ("lines") and, given their fate, on the rest."""
         notes = []
         if loose := self.respelled():
-            message = f"{len(loose):,} {what} were matched despite case, spaces or punctuation"
+            message = f"{len(loose):,} of the {what} matched despite case, spaces or punctuation"
             notes.append(Note("names matched", message, loose))
         if unmatched and (lost := self.unmatched()):
-            notes.append(Note("names unmatched", f"{len(lost):,} {what} {unmatched}", lost))
+            notes.append(Note("names unmatched", f"{len(lost):,} of the {what} {unmatched}", lost))
         return tuple(notes)
 
 
@@ -120,6 +120,12 @@ def split_names(names: str | Sequence[str] | None) -> list[str]:
     """An option that holds several names, as a sequence or with commas between them."""
     listed = names.split(",") if isinstance(names, str) else names or ()
     return [str(name).strip() for name in listed if str(name).strip()]
+
+
+def tally(message: str, count: int) -> str:
+    """A message about `count` things: "{n} line[s] [was|were] merged"."""
+    message = re.sub(r"\[(?:(\w+)\|)?(\w+)\]", lambda m: m[1 if count == 1 else 2] or "", message)
+    return message.replace("{n}", f"{count:,}")
 
 
 def _strings(names: Iterable[object]) -> list[str]:

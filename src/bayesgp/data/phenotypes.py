@@ -1,7 +1,6 @@
 """Trial data: a column per trait, a column per environment, or a row per observation."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,41 +8,26 @@ import numpy as np
 import pandas as pd
 
 from bayesgp.data.names import (
-    LINE_HEADERS,
-    PLAIN_HEADERS,
     find_header,
     find_name,
     fold,
     split_names,
+    tally,
 )
-from bayesgp.data.numbers import is_missing, numeric_share, to_numbers
+from bayesgp.data.numbers import MISSING_CODES, numeric_share, to_numbers
 from bayesgp.data.records import RENAMED, Records
 from bayesgp.data.tables import Source, label_of, read_table
+from bayesgp.data.trial_columns import (
+    DESIGN,
+    ROLES,
+    find_roles,
+    find_trait,
+    guess_environments,
+    wide_columns,
+)
 from bayesgp.errors import InputError, Note, some, unknown
 
 type Part = tuple[pd.DataFrame, pd.Series]  # rows, and the column that holds their values
-
-# What a column is for → the headers that say so, folded, best first.
-_ROLES = {
-    "line": (*LINE_HEADERS[:-1], *PLAIN_HEADERS, LINE_HEADERS[-1]),
-    "environment": (
-        *("environment", "env", "environmentname", "trial", "trialname", "study", "studyname"),
-        *("trialcode", "trialid", "studydbid"),
-    ),
-    "year": ("year", "studyyear", "harvestyear", "yr", "season"),
-    "location": ("location", "locationname", "loc", "site"),
-    "rep": ("rep", "replicate", "replication", "repno", "block", "blocknumber"),
-    "trait": ("trait", "traitname", "observationvariablename", "variable"),
-    "value": ("value", "traitvalue", "phenotypevalue", "observation", "phenotype"),
-}
-_DESIGN = re.compile(
-    r"(field)?(plot|row|col|column|range|block|entry|plant)(number|no|id)?|.*dbid|column\d+"
-    r"|plot(width|length)|fieldsize|(planting|harvest)date|family|fold"
-)
-_ENVIRONMENT = re.compile(
-    r"(?i)(e|env|environment|loc|location|site|trial|year)[\W_]*\d+|.*(?<!\d)(19|20)\d\d(?!\d).*"
-    r"|[a-z]{3,}[\W_]?[012]\d|[012]\d[\W_]?[a-z]{3,}"
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,21 +54,20 @@ class Phenotypes:
 
     def records(self, trait: str, environment: str | Sequence[str] | None = None) -> Records:
         """The trait's values that are not missing, in all environments or in those named."""
-        trait, parts, notes = self._select(str(trait))
-        if environment is not None and np.size(environment):
-            chosen = _environments(environment, pd.concat(part["environment"] for part, _ in parts))
+        named = [] if environment is None else [str(name) for name in np.atleast_1d(environment)]
+        trait, parts, notes = self._select(str(trait), named)
+        if named:
+            chosen = _environments(named, pd.concat(part["environment"] for part, _ in parts))
             parts = [(part[part["environment"].isin(chosen)], cells) for part, cells in parts]
         values = np.concatenate(
             [to_numbers(cells[part.index], self.label) for part, cells in parts]
         )
         table = pd.concat(part for part, _ in parts).rename(columns=RENAMED)
         table = table.assign(value=values, row=table.index)
-        table = table[~np.isnan(values)].reset_index(drop=True)
+        table, aside = _without_placeholders(table[~np.isnan(values)].reset_index(drop=True))
         if table.empty:
-            where = "" if environment is None else f" in {some(np.atleast_1d(environment))}"
-            raise InputError(
-                f"{self.label} has no value of {trait!r}{where}. Choose another trait or environment."
-            )
+            where = f" in {some(named)}" if named else ""
+            raise InputError(f"{self.label} has no value of {trait!r}{where}. Choose another.")
         for column in ("line", "environment"):
             blank = table["row"][table[column] == ""]
             if len(blank) and (column == "line" or len(blank) < len(table)):
@@ -94,7 +77,7 @@ class Phenotypes:
                 )
         first = ["line", "environment", "value", "row"]
         table = table[first + [name for name in table if name not in first]]
-        return Records(trait, table, (*self.notes, *notes))
+        return Records(trait, table, (*self.notes, *notes, *aside))
 
     def _numeric_columns(self) -> list[str]:
         return [
@@ -103,45 +86,30 @@ class Phenotypes:
             if name not in self.design and numeric_share(column) >= 0.5
         ]
 
-    def _select(self, trait: str) -> tuple[str, list[Part], tuple[Note, ...]]:
+    def _select(
+        self, trait: str, environments: list[str]
+    ) -> tuple[str, list[Part], tuple[Note, ...]]:
         """The trait's own name, its rows and cells, and what was assumed."""
         table = self.table
         if self.long:
             names, values = self.long
-            if (found := _find_trait(trait, self.traits)) is None:
+            if (found := find_trait(trait, self.traits)) is None:
                 raise unknown("trait", trait, self.traits)
             table = table[table[names] == found]
             return found, [(table.drop(columns=[names, values]), table[values])], ()
         columns = {name: name for name in self.wide}
         if not columns:
-            if found := _find_trait(trait, table.columns.drop(["line", "environment"])):
+            if found := find_trait(trait, table.columns.drop(["line", "environment"])):
                 if f"{found} (2)" in table:
                     raise InputError(f"{self.label} has two columns {found!r}. Rename one.")
                 return found, [(table.drop(columns=found), table[found])], ()
-            columns = self._guess_environments(trait)
+            if (table["environment"] != "").any():
+                raise unknown("trait", trait, self.traits)
+            columns = guess_environments(trait, self.traits, environments)
         rest = table.drop(columns=list(columns))
         parts = [(rest.assign(environment=columns[name]), table[name]) for name in columns]
         note = Note("layout", f"Each of these columns is {trait} in one environment", (*columns,))
         return trait, parts, (note,)
-
-    def _guess_environments(self, trait: str) -> dict[str, str]:
-        """Column → environment, where headers can only be environments: E1, yield_Ithaca2019."""
-        error = unknown("trait", trait, self.traits)
-        if (self.table["environment"] != "").any():
-            raise error
-        affix = re.compile(rf"(?i)^{re.escape(trait)}[\W_]+|[\W_]+{re.escape(trait)}$")
-        own = {name: affix.sub("", name) for name in self.traits if affix.search(name)}
-        columns = own or {name: name for name in self.traits}
-        if len(columns) > 1 and all(map(_ENVIRONMENT.fullmatch, columns.values())):
-            stems = {re.sub(r"[\W_]*(19|20)\d\d$", "", name) for name in columns.values()}
-            if own or not any(map(_TRAIT_WORD.search, stems)):
-                return columns
-        raise InputError(
-            f"{error} If each column is an environment, add --environment-columns all."
-        )
-
-
-_TRAIT_WORD = re.compile(r"(?i)yield|yld|height|weight|protein|date|days|score|trait")
 
 
 def read_phenotypes(
@@ -171,8 +139,8 @@ def read_phenotypes(
     if titles := table.attrs.pop("titles", None):
         notes.append(Note("titles", f"{label}: rows above the header were passed over", (*titles,)))
     named = (line_column, environment_column, year_column, location_column, rep_column)
-    stated = dict(zip(_ROLES, (*named, trait_column, value_column), strict=True))
-    roles = _find_roles(table, stated, label)
+    stated = dict(zip(ROLES, (*named, trait_column, value_column), strict=True))
+    roles = find_roles(table, stated, label)
     long = (roles.pop("trait"), roles.pop("value")) if "trait" in roles else None
     table = table.assign(**{role: table[header] for role, header in roles.items()})
     if "environment" not in roles:
@@ -187,51 +155,29 @@ def read_phenotypes(
         notes.append(Note("columns", "Columns were taken as", tuple(taken)))
     notes += _unify_environments(table)
     design = {"environment", *roles, *roles.values()}
-    design |= {name for name in table if _DESIGN.fullmatch(fold(name))}
-    wide = _wide_columns(environment_columns, table, design, label)
+    design |= {name for name in table if DESIGN.fullmatch(fold(name))}
+    wide = wide_columns(environment_columns, table, design, label)
     return Phenotypes(table, label, tuple(notes), long, wide, frozenset(design))
 
 
-def _find_roles(table: pd.DataFrame, stated: dict[str, str | None], label: str) -> dict[str, str]:
-    roles = {role: _column(name, table) for role, name in stated.items() if name is not None}
-    for role, headers in _ROLES.items():
-        free = [name for name in table if name not in roles.values()]
-        while role not in roles and (header := find_header(free, headers)):
-            free.remove(header)
-            if not is_missing(table[header]).all():
-                roles[role] = header
-    if "line" not in roles:
-        first = table.columns[0]
-        if first in roles.values() or (first != "column 1" and numeric_share(table[first]) == 1):
-            raise InputError(
-                f"{label} has no column of line names among {some(table.columns, 12)}. "
-                "Call it 'line', or name it with --line-column."
-            )
-        roles["line"] = first
-    if not {"trait", "value"} <= roles.keys():
-        if stated["trait"] or stated["value"]:
-            raise InputError("A row per observation needs both --trait-column and --value-column.")
-        roles = {role: header for role, header in roles.items() if role not in ("trait", "value")}
-    return roles
-
-
-def _column(name: str, table: pd.DataFrame) -> str:
-    if (found := find_name(name, table)) is None:
-        raise unknown("column", name, table.columns)
-    return found
-
-
-def _wide_columns(
-    named: str | Sequence[str] | None, table: pd.DataFrame, design: set[str], label: str
-) -> tuple[str, ...]:
-    names = split_names(named)
-    if names and (table["environment"] != "").any():
-        raise InputError(f"{label} names its environments by row. Leave out --environment-columns.")
-    if names == ["all"]:
-        return tuple(
-            name for name in table if name not in design and numeric_share(table[name]) > 0
-        )
-    return tuple(dict.fromkeys(_column(name, table) for name in names))
+def _without_placeholders(table: pd.DataFrame) -> tuple[pd.DataFrame, list[Note]]:
+    """Drop a code such as -999 that is the only negative value, and plants within plots."""
+    aside = {}
+    negative = table["value"] < 0
+    if len(codes := table["value"][negative].unique()) == 1 and codes[0] in MISSING_CODES:
+        aside[f"{codes[0]:g} was read as missing in {{n}} record[s]"] = negative
+    if level := find_header(table, ["observationlevel"]):
+        plots = table[level] == "plot"
+        parts = ~plots & plots.groupby(table["environment"]).transform("any")
+        aside["Set aside {n} record[s] of plants or subplots, in trials with plot values"] = parts
+    notes = [
+        Note("missing", tally(message, mask.sum()), tuple(f"row {r}" for r in table["row"][mask]))
+        for message, mask in aside.items()
+        if mask.any()
+    ]
+    if notes:
+        table = table[~np.any(list(aside.values()), axis=0)].reset_index(drop=True)
+    return table, notes
 
 
 def _unify_environments(table: pd.DataFrame) -> list[Note]:
@@ -248,26 +194,8 @@ def _unify_environments(table: pd.DataFrame) -> list[Note]:
     return [Note("names matched", "Spellings of an environment were joined", changed)]
 
 
-def _find_trait(name: str, traits: Iterable[str]) -> str | None:
-    """The trait so named. "Grain yield - kg/ha|CO_321:0001218" answers to each of its parts."""
-    traits = list(traits)
-    if found := find_name(name, traits):
-        return found
-    hits = [
-        trait
-        for trait in traits
-        if fold(name) in map(fold, (*trait.split("|"), re.split(r" - |\||\s*[(\[]", trait)[0]))
-    ]
-    if len(hits) > 1:
-        raise InputError(
-            f"The trait {name!r} could be any of: {'; '.join(hits)}. Give its full name."
-        )
-    return hits[0] if hits else None
-
-
-def _environments(wanted: str | Sequence[str], column: pd.Series) -> list[str]:
+def _environments(names: list[str], column: pd.Series) -> list[str]:
     known = [name for name in column.unique() if name]
-    names = [str(name) for name in np.atleast_1d(wanted)]
     if len(names) == 1 and find_name(names[0], known) is None:
         names = split_names(names[0]) or names
     for name in names:

@@ -14,20 +14,19 @@ from bayesgp.data.duplicates import find_duplicates
 from bayesgp.data.filters import (
     PRESETS,
     Thresholds,
+    call_quality,
     filter_calls,
-    filter_plots,
     find_redundant,
     removals,
 )
 from bayesgp.data.genotypes import Genotypes
 from bayesgp.data.limits import require_memory
-from bayesgp.data.names import match_names, split_names
+from bayesgp.data.names import split_names
 from bayesgp.data.read_genotypes import read_genotypes
-from bayesgp.data.records import RENAMED
-from bayesgp.data.screen import RULES, fault_note, find_faults
 from bayesgp.data.tables import Source, write_matrix, write_table
+from bayesgp.data.trial_quality import clean_plots
 from bayesgp.errors import InputError, Note, unknown
-from bayesgp.results import result_folder
+from bayesgp.results import notebook_html, result_folder
 
 REMOVED_COLUMNS = ["kind", "name", "reason", "value", "trait", "environment", "row"]
 _READING = ("genes", "orientation", "coding", "numbering")
@@ -35,12 +34,17 @@ _READING = ("genes", "orientation", "coding", "numbering")
 
 @dataclass(frozen=True, eq=False)
 class Cleaned:
-    """What `qc` kept, and a row of `removed` for each marker, line and plot that it did not."""
+    """What `qc` kept, and a row of `removed` for each marker, line and plot that it did not.
+
+    `marker_quality` and `line_quality` describe the calls as they were read.
+    """
 
     genotypes: Genotypes
     phenotypes: pd.DataFrame | None
     removed: pd.DataFrame
     duplicates: pd.DataFrame
+    marker_quality: pd.DataFrame
+    line_quality: pd.DataFrame
     notes: tuple[Note, ...]
     details: dict[str, Any]
 
@@ -58,17 +62,20 @@ class Cleaned:
         counts = self.removed.groupby(["kind", reasons], sort=False).size()
         return counts.reset_index(name="count")
 
-    def save(self, folder: str | Path) -> None:
+    def save(self, folder: str | Path, report: bool = True) -> None:
         """Write the tables that `fit` reads, `removed.csv`, `duplicates.csv` and `run.json`."""
         kept = self.genotypes
         protect_inputs(folder, [file["path"] for file in self.details["inputs"].values()])
-        with result_folder(folder, "qc", self.details, self.notes) as out:
+        with result_folder(folder, "qc", self.details, self.notes, self if report else None) as out:
             write_matrix(kept.dosage, kept.lines, kept.markers.index, out / "genotypes.csv")
             write_table(kept.markers.reset_index(), out / "markers.csv")
             write_table(self.removed, out / "removed.csv")
             write_table(self.duplicates, out / "duplicates.csv")
             if self.phenotypes is not None:
                 write_table(self.phenotypes, out / "phenotypes.csv")
+
+    def _repr_html_(self) -> str:
+        return notebook_html(self)
 
     def __repr__(self) -> str:
         lines, markers = self.genotypes.dosage.shape
@@ -141,12 +148,14 @@ def qc(
         "keep_constant": keep_constant,
     }
     table, plots, notes = (
-        _clean_plots(data, kept.lines, traits, limits, keep) if data else (None, [], [])
+        clean_plots(data, kept.lines, traits, limits, keep) if data else (None, [], [])
     )
     duplicates = find_duplicates(kept, duplicate_identity)
     pairs = (duplicates["line1"] + " = " + duplicates["line2"]).tolist()
     kept = kept.noting(
-        "duplicates", "{n} pairs of lines have duplicate genotypes, and were kept", pairs
+        "duplicates",
+        "{n} pair[s] of lines [has|have] duplicate genotypes, and [was|were] kept",
+        pairs,
     )
     redundant = find_redundant(kept, limits.min_distance) if limits.min_distance else None
     kept = imputation.impute(kept, method, seed)
@@ -173,9 +182,8 @@ def qc(
     record = (
         pd.concat(rows, ignore_index=True).reindex(columns=REMOVED_COLUMNS).astype({"row": "Int64"})
     )
-    return Cleaned(
-        kept, table, record, duplicates, tuple(dict.fromkeys((*kept.notes, *notes))), details
-    )
+    all_notes = tuple(dict.fromkeys((*kept.notes, *notes)))
+    return Cleaned(kept, table, record, duplicates, *call_quality(read, kept), all_notes, details)
 
 
 def _without_heterozygotes(genotypes: Genotypes) -> Genotypes:
@@ -185,54 +193,3 @@ def _without_heterozygotes(genotypes: Genotypes) -> Genotypes:
     mode = np.float32(2) * ((dosage >= 1.5).sum(axis=0) > (dosage <= 0.5).sum(axis=0))
     message = f"{het.sum():,} heterozygous calls were set to the marker's commoner homozygote"
     return replace(genotypes, dosage=np.where(het, mode, dosage)).noting("imputation", message)
-
-
-def _clean_plots(
-    data: Dataset,
-    lines: pd.Index,
-    traits: str | Sequence[str] | None,
-    limits: Thresholds,
-    keep: dict[str, bool],
-) -> tuple[pd.DataFrame, list[pd.DataFrame], list[Note]]:
-    """The phenotypes that pass, those that do not, and notes. Each trait is filtered alone."""
-    kept, removed, notes = {}, [], list[Note]()
-    names = [str(traits)] if traits in data.traits else split_names(traits) or data.traits
-    if not names:
-        raise InputError(f"{data.phenotypes.label} has no column of numbers. Add a trait's values.")
-    for trait in names:
-        records = data.phenotypes.records(trait)
-        table, reasons = records.table, np.full(len(records), "", object)
-        matches = match_names(table["line"], data.genotypes.lines)
-        table["line"] = table["line"].mask(matches.found, data.genotypes.lines[matches.index].array)
-        reasons[~table["line"].isin(lines)] = "line removed"
-        reasons[~matches.found] = "line not genotyped"
-        notes += (*records.notes, *matches.notes("phenotyped lines", "have no genotypes"))
-        if len(left := np.flatnonzero(reasons == "")):
-            for rule, places in find_faults(records.take(left), **keep).items():
-                reasons[left[places]] = RULES[rule][0]
-                notes.append(fault_note(records, rule, left[places]))
-        if len(left := np.flatnonzero(reasons == "")):
-            reasons[left] = filter_plots(records.take(left), limits)
-            if table["environment"].iloc[left].nunique() < limits.min_trials:
-                notes.append(
-                    Note("plots", "Too few trials to apply --min-trials", (records.trait,))
-                )
-        gone = table[reasons != ""]
-        where = {name: gone[name].array for name in ("environment", "row")}
-        why = reasons[reasons != ""]
-        removed.append(
-            removals("plot", gone["line"], why, gone["value"].array, trait=records.trait, **where)
-        )
-        kept[records.trait] = table[reasons == ""]
-    return _side_by_side(kept), removed, notes
-
-
-def _side_by_side(kept: dict[str, pd.DataFrame]) -> pd.DataFrame:
-    """One table with a column per trait, and a row for each of the file's that has a value left."""
-    tables = {t: table.set_index(["row", "environment"], drop=False) for t, table in kept.items()}
-    values = pd.concat({trait: table["value"] for trait, table in tables.items()}, axis=1)
-    rest = pd.concat(tables.values()).drop(columns=["row", "value", *kept], errors="ignore")
-    rest = rest[~rest.index.duplicated()].rename(columns={new: own for own, new in RENAMED.items()})
-    if (rest["environment"] == "").all():
-        rest = rest.drop(columns="environment")
-    return pd.concat([rest, values], axis=1).sort_index().reset_index(drop=True)

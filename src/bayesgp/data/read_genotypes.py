@@ -16,7 +16,7 @@ from bayesgp.data.genotypes import Genotypes
 from bayesgp.data.limits import require_size
 from bayesgp.data.maps import apply_map, assign_subgenomes, read_map
 from bayesgp.data.repeats import merge_repeats
-from bayesgp.data.tables import WORKBOOKS, Source, label_of
+from bayesgp.data.tables import Source, label_of
 from bayesgp.data.variant_files import bed_blocks, read_vcf
 from bayesgp.errors import InputError
 
@@ -40,7 +40,9 @@ def read_genotypes(
     """
     table = None if markers is None else read_map(markers)
     if not isinstance(source, Genotypes):
-        hints = Hints(orientation, coding, lines=known_lines)
+        hints = Hints(
+            orientation, coding, lines=known_lines, frame=isinstance(source, pd.DataFrame)
+        )
         if table is not None:
             hints = replace(hints, usual_coding=usual_coding(table), markers=table.index.tolist())
         genotypes = flag_missing(merge_repeats(read_calls(source, hints)))
@@ -79,7 +81,7 @@ def file_kind(source: Source) -> str:
     ):
         return "bed"
     suffix = text.existing_file(path).suffix.lower()
-    if suffix == ".bcf" or suffix in WORKBOOKS:
+    if suffix == ".bcf" or suffix in text.WORKBOOKS:
         return "vcf" if suffix == ".bcf" else "table"
     with text.open_text(path) as (stream, _):
         return "vcf" if stream.read(16) == "##fileformat=VCF" else "table"
@@ -117,4 +119,6 @@ def flag_missing(genotypes: Genotypes) -> Genotypes:
     missing = np.array([np.count_nonzero(np.isnan(row)) for row in genotypes.dosage])
     share = missing / genotypes.dosage.shape[1]
     poor = [f"{genotypes.lines[i]} ({share[i]:.0%})" for i in np.flatnonzero(share > 0.5)]
-    return genotypes.noting("missing", "{n} lines have over 50% of their calls missing", poor)
+    return genotypes.noting(
+        "missing", "{n} line[s] [has|have] over 50% of their calls missing", poor
+    )

@@ -12,7 +12,7 @@ _AGREE = 0.1  # fractional dosages of one sample differ a little between runs
 
 
 def merge_repeats(genotypes: Genotypes) -> Genotypes:
-    """One row a line and one column a marker. Calls that conflict become missing, and are listed."""
+    """One row a line and one column a marker. Conflicting calls become missing, and are listed."""
     if genotypes.markers.index.has_duplicates:
         genotypes = _merge_markers(genotypes)
     lines = genotypes.lines
@@ -23,13 +23,13 @@ def merge_repeats(genotypes: Genotypes) -> Genotypes:
         genotypes.take(lines=~lines.duplicated())
         .noting(
             "repeats",
-            "{n} lines genotyped twice or more were merged",
+            "{n} line[s] genotyped twice or more [was|were] merged",
             lines[lines.duplicated()].unique(),
         )
         .noting(
             "conflicts",
-            "{n} calls conflict between the repeats of a line, and became missing. If the repeats "
-            "are different lines, rename one",
+            "{n} call[s] [conflicts|conflict] between the repeats of a line, and became missing. "
+            "If the repeats are different lines, rename one",
             conflicts,
         )
     )
@@ -42,7 +42,9 @@ def _merge_markers(genotypes: Genotypes) -> Genotypes:
         places = markers["chromosome"] + ":" + markers["position"].map("{:.10g}".format)
         names = markers.index.where(~apart, markers.index + "@" + places.array).rename("marker")
         genotypes = replace(genotypes, markers=(markers := markers.set_axis(names)))
-        message = "{n} markers share a name but not a position, and were named apart"
+        message = (
+            "{n} marker[s] [shares|share] a name but not a position, and [was|were] named apart"
+        )
         genotypes = genotypes.noting("repeats", message, names[apart].unique())
     names = markers.index
     codes = pd.factorize(names)[0]
@@ -53,15 +55,19 @@ def _merge_markers(genotypes: Genotypes) -> Genotypes:
     conflicts = _merge_rows(genotypes.dosage.T, names.where(~many, None), genotypes.lines)
     return (
         genotypes.take(markers=~names.duplicated() & ~many)
-        .noting("multi-allelic", "{n} multi-allelic markers were set aside", names[many].unique())
+        .noting(
+            "multi-allelic",
+            "{n} multi-allelic marker[s] [was|were] set aside",
+            names[many].unique(),
+        )
         .noting(
             "repeats",
-            "{n} repeated markers were merged",
+            "{n} repeated marker[s] [was|were] merged",
             names[names.duplicated() & ~many].unique(),
         )
         .noting(
             "conflicts",
-            "{n} calls conflict between the repeats of a marker, and became missing",
+            "{n} call[s] [conflicts|conflict] between the repeats of a marker, and became missing",
             conflicts,
         )
     )

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from bayesgp.data.names import tally
 from bayesgp.data.records import Records, require_variation
 from bayesgp.errors import InputError, Note
 
@@ -14,7 +15,7 @@ SEVERAL_LINES = 3
 # Rule → what it sets aside, and the option that keeps it.
 RULES = {
     "zeros": ("zeros that seem to mean 'not measured'", "--keep-zeros"),
-    "outliers": (f"over {OUTLIER_SDS} SD from their environment's mean", "--keep-outliers"),
+    "outliers": (f"over {OUTLIER_SDS} SD from the environment's mean", "--keep-outliers"),
     "constant": ("in an environment where every value is the same", "--keep-constant"),
 }
 
@@ -68,7 +69,8 @@ def find_faults(
 def fault_note(records: Records, rule: str, places: np.ndarray) -> Note:
     """The note that lists what one rule set aside."""
     what, option = RULES[rule]
-    message = f"{len(places):,} records of {records.trait} were set aside, {what}"
+    count = tally("{n} record[s]", len(places))
+    message = f"Set aside {count} of {records.trait}, {what}"
     return Note(rule, f"{message} ({option} keeps them)", describe(records, places))
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 
+import numpy as np
 import pandas as pd
 
 from bayesgp.errors import InputError, some, unknown
@@ -17,6 +18,7 @@ NUMBERINGS = {
     "cotton": "A" * 13 + "D" * 13,
     "peanut": "A" * 10 + "B" * 10,
 }
+_UNPLACED = r"(chr)?(|0+|u|un|unk|unknown|unmapped|unplaced|[a-z]+nn_random)"
 _CHR = r"(?:chromosome|chrom|chr)?[ _.-]?"
 _CEREAL = re.compile(rf"(?i){_CHR}0?[1-7]([ABCDR])[SL]?(?:[_.-]?part\d|[_.-]\d)?")
 _LETTER_FIRST = re.compile(rf"(?i)(?:[a-z]+[_.]|Bna?)?{_CHR}([ABCD])(\d\d?|nn)(?:_random)?")
@@ -52,6 +54,20 @@ def subgenomes_of(chromosomes: Iterable[str], numbering: str | None = None) -> d
     return found
 
 
+def whole_chromosomes(markers: pd.DataFrame) -> pd.Series:
+    """Each marker's chromosome, arms and parts joined (chr1A_part2, 1AL → 1A); "" if unplaced."""
+    names = markers["chromosome"]
+    whole = names.str.replace(rf"(?i)^{_CHR}|[_.-]?part\d$|_random$", "", regex=True)
+    whole = whole.str.replace(r"(?i)^([1-7][A-Z])[SL]$", r"\1", regex=True)
+    whole = whole.mask(whole.str.fullmatch(r"\d[a-z]"), whole.str.upper())
+    return whole.where(is_placed(names) & ~names.str.contains("(?i)scaffold|contig"), "")
+
+
+def is_placed(chromosomes: pd.Series) -> np.ndarray:
+    """Which names are those of real chromosomes."""
+    return ~chromosomes.str.fullmatch(_UNPLACED, case=False).to_numpy(bool)
+
+
 def why_no_subgenomes(markers: pd.DataFrame) -> str:
     """Why a map gives fewer than two subgenomes, and the way out: for a model that needs them."""
     names = [name for name in markers["chromosome"].unique() if name]
@@ -60,7 +76,7 @@ def why_no_subgenomes(markers: pd.DataFrame) -> str:
         return "No marker has a chromosome. Give a map with --markers."
     if choices := possible_numberings(names):
         return (
-            f"Chromosomes that are only numbered ({some(names, 3)}) could mean more than one thing. "
+            f"Chromosomes that are bare numbers ({some(names, 3)}) could mean more than one thing. "
             f"Say how they run with --numbering ({', '.join(choices)}), or {column}. By group is "
             "1A, 1B, 1D, 2A; by genome is 1A, 2A, 3A."
         )

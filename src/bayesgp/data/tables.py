@@ -6,7 +6,6 @@ back without.
 
 import gzip
 import re
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -24,7 +23,6 @@ from bayesgp.errors import InputError, unknown
 
 type Source = str | Path | pd.DataFrame
 
-WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _FORMULA = r"'*[=+\-@\t\r\n ]"
 _GUARDED = re.compile(f"'{_FORMULA}")
 _CELLS_AT_ONCE = 2_000_000
@@ -49,7 +47,7 @@ def read_table(source: Source, sheet: str | None = None, header: bool = True) ->
     """
     if isinstance(source, pd.DataFrame):
         return _from_frame(source)
-    rows, delimiter = read_rows(source, sheet)
+    rows, delimiter = text.read_rows(source, sheet)
     place = text.header_place(rows, str(source))
     titles = [" ".join(row).strip() for row in rows[:place] if text.extent(row)] if header else []
     names, first = (rows[place], place + 1) if header else ([], 0)
@@ -61,13 +59,8 @@ def read_table(source: Source, sheet: str | None = None, header: bool = True) ->
         and not (row[0][:1] == "#" and (text.extent(row) < 2 or not header))
     }
     widths = set(map(len, body.values()))
-    if (
-        header
-        and delimiter in "\t "
-        and widths == {len(names) + 1}
-        and any(r[-1] for r in body.values())
-    ):
-        names = ["", *names]  # R leaves the row names' column out of the header
+    if header and delimiter in "\t " and text.lacks_corner(names, body.values()):
+        names = ["", *names]
     width = len(names) if header else max(widths)
     for number, row in body.items() if widths != {width} else ():
         if text.extent(row) > width:
@@ -91,22 +84,11 @@ def read_table(source: Source, sheet: str | None = None, header: bool = True) ->
     return table
 
 
-def read_rows(source: str | Path, sheet: str | None = None) -> tuple[list[list[str]], str]:
-    """Every row of a file as it stands, and its delimiter ("|" for a workbook)."""
-    path = text.existing_file(source)
-    if path.suffix.lower() in WORKBOOKS:
-        return _read_sheet(path, sheet), "|"
-    with text.open_text(path) as (stream, _):
-        head = text.read_head(stream)
-        delimiter = text.find_delimiter(head)
-        return list(text.split_rows(chain(head, stream), delimiter)), delimiter
-
-
 def read_names(source: Source | Iterable[object]) -> list[str]:
     """Line names, each once: from a list, a table's `line` column, or a file of one name a row."""
     headers = (*LINE_HEADERS, *PLAIN_HEADERS)
     if isinstance(source, str | Path):
-        rows, delimiter = read_rows(source)
+        rows, delimiter = text.read_rows(source)
         if delimiter == " " and fold(next(filter(None, rows))[0]) != "line":
             rows = [[" ".join(row)] for row in rows]  # names with spaces in them
         rows = [[clean(cell) for cell in row] for row in rows if text.extent(row)]
@@ -175,15 +157,13 @@ def _strings(column: pd.Series, widen: bool = True) -> pa.Array:
         numbers = column.astype(float) if widen and column.dtype.kind == "f" else column
         cells = pa.array(numbers, from_pandas=True)
     elif column.dtype == object:
-        cells = pa.array([None if pd.isna(v) is True else _typed(v) for v in column], pa.string())
+        cells = pa.array(
+            [None if pd.isna(v) is True else text.as_typed(v) for v in column], pa.string()
+        )
     else:
         cells = pa.array(column.astype("str"), from_pandas=True)
     cells = cells.cast(pa.string()).fill_null("")
     return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
-
-
-def _typed(value: object) -> str:
-    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
 def _cells(column: pd.Series) -> pa.Array:
@@ -217,29 +197,6 @@ def _from_frame(frame: pd.DataFrame) -> pd.DataFrame:
     names = _distinct(as_text(frame.columns))
     columns = {name: as_text(c).array for name, (_, c) in zip(names, frame.items(), strict=True)}
     return pd.DataFrame(columns, index=pd.RangeIndex(1, len(frame) + 1))
-
-
-def _read_sheet(path: Path, sheet: str | None) -> list[list[str]]:
-    from python_calamine import CalamineError, CalamineWorkbook
-
-    try:
-        with warnings.catch_warnings(action="ignore"), CalamineWorkbook.from_path(path) as book:
-            if sheet is not None and sheet not in book.sheet_names:
-                raise unknown("sheet", sheet, book.sheet_names)
-            sheets = {
-                name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
-                for name in (book.sheet_names if sheet is None else [sheet])
-            }
-    except CalamineError as error:
-        raise InputError(f"{path} is not a readable workbook ({error}). Save it again.") from None
-    tables = {name: rows for name, rows in sheets.items() if len(rows) > 1 and len(rows[0]) > 1}
-    if len(tables) > 1:
-        raise InputError(
-            f"{path} has a table on each of the sheets {', '.join(tables)}. "
-            "Choose one with --sheet, or save it as a file of its own."
-        )
-    rows = next(iter(tables.values()), None) or max(sheets.values(), key=len)
-    return [[_typed(cell) for cell in row] for row in rows]
 
 
 def _use_decimal_points(table: pd.DataFrame) -> None:

@@ -1,22 +1,24 @@
-"""Where the table is in a text file: its delimiter, its header, and what stands above it."""
+"""The rows of a text file or a workbook, and where the table is among them."""
 
 import csv
 import gzip
 import io
 import re
+import warnings
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 from statistics import median_low
 from typing import TextIO
 
 from bayesgp.data.names import LINE_HEADERS, MARKER_HEADERS, fold
-from bayesgp.errors import InputError
+from bayesgp.errors import InputError, unknown
 
 HEAD_ROWS = 60
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _KEYS = {*LINE_HEADERS, *MARKER_HEADERS}
 _QUOTED = re.compile(r'"[^"]*"')
 
@@ -123,3 +125,53 @@ def header_place(rows: Sequence[Sequence[str]], label: str) -> int:
     if keyed[0] < first:  # a header that lacks names for the last columns
         return keyed[0] if 2 * filled[keyed[0]] >= width and first not in keyed else first
     return keyed[0] if filled[keyed[0]] > filled[first] + (not rows[first][0]) else first
+
+
+def lacks_corner(header: Sequence[str], rows: Collection[Sequence[str]]) -> bool:
+    """Whether the header leaves out the column of row names, as R's does."""
+    longer = set(map(len, rows)) == {len(header) + 1}
+    return bool(longer and header[-1] and any(row[-1] for row in rows))
+
+
+def read_rows(source: str | Path, sheet: str | None = None) -> tuple[list[list[str]], str]:
+    """Every row of a file as it stands, and its delimiter ("|" for a workbook)."""
+    path = existing_file(source)
+    if path.suffix.lower() in WORKBOOKS:
+        return _read_sheet(path, sheet), "|"
+    with open_text(path) as (stream, _):
+        head = read_head(stream)
+        delimiter = find_delimiter(head)
+        return list(split_rows(chain(head, stream), delimiter)), delimiter
+
+
+def _read_sheet(path: Path, sheet: str | None) -> list[list[str]]:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        with warnings.catch_warnings(action="ignore"), CalamineWorkbook.from_path(path) as book:
+            if sheet is not None and sheet not in book.sheet_names:
+                raise unknown("sheet", sheet, book.sheet_names)
+            sheets = {
+                name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+                for name in (book.sheet_names if sheet is None else [sheet])
+            }
+    except CalamineError as error:
+        raise InputError(f"{path} is not a readable workbook ({error}). Save it again.") from None
+    tables = {name: rows for name, rows in sheets.items() if len(rows) > 1 and len(rows[0]) > 1}
+    tables = {
+        name: rows
+        for name, rows in tables.items()
+        if any(_KEYS.intersection(map(fold, row[:20])) for row in rows[:20])
+    } or tables
+    if len(tables) > 1:
+        raise InputError(
+            f"{path} has a table on each of the sheets {', '.join(tables)}. "
+            "Save the one to use as a file of its own or, for phenotypes, name it with --sheet."
+        )
+    rows = next(iter(tables.values()), None) or max(sheets.values(), key=len)
+    return [[as_typed(cell) for cell in row] for row in rows]
+
+
+def as_typed(value: object) -> str:
+    """A cell's value as it would be typed: 7.0 is "7"."""
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)

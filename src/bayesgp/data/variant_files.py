@@ -16,7 +16,7 @@ from bayesgp.data.genotypes import Genotypes, line_index, marker_table
 from bayesgp.data.limits import require_memory, require_size
 from bayesgp.errors import InputError
 
-_MULTI = "{n} multi-allelic markers were set aside"
+_MULTI = "{n} multi-allelic marker[s] [was|were] set aside"
 _FROM_TYPE = np.array([0, 1, 2, np.nan], np.float32)  # cyvcf2's gt_types
 _VARIANTS_AT_ONCE = 256
 
