@@ -1,0 +1,107 @@
+"""Defaults, and the input that `Model` refuses."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import bayesgp as bgp
+from tests.cases import TRAIT, population
+
+
+def names(model):
+    return [term.name for term in model.terms]
+
+
+def test_the_default_model_follows_the_map():
+    sim = population()
+    assert names(bgp.Model(sim.dataset(), TRAIT)) == ["A", "B", "D", "residual"]
+    assert names(bgp.Model(bgp.Dataset(sim.genotypes, sim.phenotypes), TRAIT)) == ["G", "residual"]
+    canola = population(subgenomes="AC").dataset()
+    assert names(bgp.Model(canola, TRAIT, "abd×abd")) == ["A", "C", "AxC", "residual"]
+
+
+def test_unplaced_markers_are_counted():
+    sim = population()
+    data = bgp.Dataset(sim.genotypes, sim.phenotypes, sim.markers[20:])
+    (note,) = (note for note in bgp.Model(data, TRAIT).notes if note.topic == "unplaced markers")
+    varying = sim.genotypes[sim.markers["marker"][:20]].var() > 0
+    assert set(note.items) == set(varying.index[varying])
+
+
+def test_copied_rows_are_not_replicates():
+    sim = population()
+    doubled = bgp.Dataset(
+        sim.genotypes, pd.concat([sim.phenotypes] * 2, ignore_index=True), sim.markers
+    )
+    model = bgp.Model(doubled, TRAIT)
+    assert "copied records" in [note.topic for note in model.notes]
+    assert model.reml().loglik == pytest.approx(bgp.Model(sim.dataset(), TRAIT).reml().loglik)
+
+
+def test_confounded_and_incomplete_covariates_are_reported():
+    sim = population("trials")
+    table = sim.phenotypes.assign(rain=lambda t: t["environment"].str[-1].astype(float))
+    table.loc[:2, "stand"] = np.nan
+    model = bgp.Model(bgp.Dataset(sim.genotypes, table), TRAIT, covariates="rain,stand")
+    notes = {note.topic: note.items for note in model.notes}
+    assert notes["confounded effects"] == ("rain",)
+    assert len(notes["incomplete records"]) == len(table) - len(model.records) == 3
+
+
+def test_fixed_effects_are_in_the_covariate_s_units():
+    sim = population("trials")
+    table = sim.phenotypes.assign(grain_yield=lambda t: t[TRAIT] + 3 * t["stand"])
+    model = bgp.Model(bgp.Dataset(sim.genotypes, table), TRAIT, covariates="stand")
+    for result in (model.reml(), model.sample(ess=200)):
+        slope = result.fixed_effects().set_index("effect").loc["stand"]
+        assert abs(slope["mean"] - 3) < 4 * slope["sd"] < 0.2
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"trait": "grain_yeld"}, "Did you mean 'grain_yield'"),
+        ({"model": "ABC"}, "Choose from: G, ABD"),
+        ({"fixed_markers": "Rhtt"}, "Unknown marker 'Rhtt'"),
+        ({"environment": "E9"}, "Unknown environment"),
+        ({"pc": 2}, "Did you mean 'pcs'"),
+        ({"pcs": -1}, "pcs must be"),
+        ({"pcs": 60}, "components"),
+        ({"model": "G", "three_way": True}, "three_way needs"),
+        ({"line_effect": True}, "not identified"),
+        ({"line_by_environment": True}, "no line is replicated"),
+        ({"prior": "flat"}, "Unknown prior"),
+        ({"prior_scale": -1}, "positive"),
+        ({"model": "none"}, "no genetic term"),
+        ({"covariates": TRAIT}, "is the trait"),
+    ],
+)
+def test_bad_options_name_their_cause(options, message):
+    with pytest.raises(bgp.InputError, match=message):
+        bgp.Model(population().dataset(), **{"trait": TRAIT} | options)
+
+
+def test_bad_kernels_are_refused():
+    sim = population()
+    lines = sim.genotypes["line"].to_numpy()
+    matrix = pd.DataFrame(np.eye(50), lines, lines)
+    for bad, message in (
+        (matrix - 0.1, "not positive semi-definite"),
+        (matrix.iloc[1:, 1:], "lacks 1 lines"),
+        (matrix + np.tri(50), "symmetric"),
+    ):
+        with pytest.raises(bgp.InputError, match=message):
+            bgp.Model(sim.dataset(), TRAIT, kernels={"P": bad})
+
+
+def test_replicates_do_not_invent_epistasis():
+    variances = {"additive": 20, "line_by_environment": 25, "residual": 30, "environment": 100}
+    sim = bgp.simulate(400, 2100, environments=6, replicates=3, variances=variances)
+    fit = bgp.Model(sim.dataset(), TRAIT, "ABDxABD").sample(ess=300)
+    assert "line_by_environment" in fit.labels("term")
+    assert fit.draws("epistatic_share").mean() < 0.2
+
+
+def test_pure_noise_has_little_heritability():
+    sim = bgp.simulate(500, 2100, environments=1, heritability=0)
+    assert bgp.Model(sim.dataset(), TRAIT).sample(ess=300).draws("heritability").mean() < 0.08
