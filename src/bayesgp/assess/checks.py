@@ -1,0 +1,101 @@
+"""Posterior predictive checks: could the fitted model have made these records?
+
+Each replicate takes its variances from the posterior and draws every random term afresh, so the
+checks test the kernels as well as the residuals. All statistics are of what least squares on the
+fixed effects leaves, which does not depend on those effects.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+from bayesgp import cores
+from bayesgp.assess.result import require_count
+from bayesgp.inference.fit import Fit
+from bayesgp.inference.summary import COLUMNS, summarise
+from bayesgp.model.generate import draw_records
+from bayesgp.model.mixed import MixedModel
+from bayesgp.model.rows import indicator
+from bayesgp.model.terms import GENETIC
+
+_LEVELS = np.array([0.001, 0.005, *np.arange(1, 100) / 100, 0.995, 0.999])
+_EXTREME = 0.01
+
+
+def predictive_checks(fit: Fit, replicates: int = 400) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Two tables, each with the `observed` value beside `mean, sd, lower, upper` of the replicates.
+
+    The first has a row for each `statistic`, with `p`, the share of replicates that exceed the
+    observed value, and `extreme`. The second has the residuals' quantile at each `level`.
+    """
+    require_count("replicates", replicates, 20, 100_000)
+    model, variances = fit.model, fit.draws("variance")
+    chosen = variances[np.linspace(0, len(variances) - 1, replicates).astype(int)]
+    measure = _statistics(model)
+
+    def replicate(job: tuple[np.ndarray, np.random.Generator]) -> pd.DataFrame:
+        return measure(draw_records(model.layout, *job)[0].T)
+
+    blocks = np.array_split(chosen, -(-replicates // 50))
+    streams = np.random.default_rng([fit.seed, 3]).spawn(len(blocks))
+    copies = pd.concat(cores.spread(replicate, zip(blocks, streams, strict=True)))
+    observed = measure(model.records.table[["value"]].to_numpy(float)).iloc[0]
+    table = pd.DataFrame(dict(zip(COLUMNS, summarise(copies.to_numpy()), strict=True)))
+    table.insert(0, "observed", observed.to_numpy())
+    checks, quantiles = table[: -len(_LEVELS)].copy(), table[-len(_LEVELS) :].reset_index(drop=True)
+    checks.insert(0, "statistic", list(observed.index[: len(checks)]))
+    checks["p"] = (copies >= observed).mean().to_numpy()[: len(checks)]
+    quantiles.insert(0, "level", _LEVELS)
+    return checks.assign(extreme=abs(checks["p"] - 0.5) > 0.5 - _EXTREME), quantiles
+
+
+def _statistics(model: MixedModel) -> Callable[[np.ndarray], pd.DataFrame]:
+    """The function from records × data sets to a row of statistics for each data set."""
+    layout = model.layout
+    line = np.searchsorted(layout.phenotyped, layout.line)
+    counts, sizes = np.bincount(line), np.bincount(layout.environment)
+    by_line = indicator(line, 1 / counts[line], (len(counts), len(line)))
+    by_environment = indicator(
+        layout.environment, 1 / sizes[layout.environment], (len(sizes), len(line))
+    )[sizes >= 10]
+    repeated, relative = counts[line] > 1, _nearest_relatives(model)
+
+    def measure(values: np.ndarray) -> pd.DataFrame:
+        residuals = model.design.least_squares(values)[1]
+        scores, means = _standard(residuals), by_line @ residuals
+        found = {
+            "standard deviation": residuals.std(axis=0),
+            "skewness": (scores**2 * scores).mean(axis=0),
+            "excess kurtosis": np.square(scores**2).mean(axis=0) - 3,
+            "largest standardised residual": abs(scores).max(axis=0),
+            "correlation of nearest relatives": (_standard(means) * _standard(means[relative])).mean(0),
+        }  # fmt: skip
+        if repeated.sum() >= 20:
+            within = (residuals - means[line])[repeated]
+            found["share of variance within lines"] = within.var(axis=0) / residuals.var(axis=0)
+            within /= np.sqrt(1 - 1 / counts[line][repeated])[:, None]
+            found["excess kurtosis within lines"] = np.square(_standard(within) ** 2).mean(0) - 3
+        if by_environment.shape[0] > 1:
+            spread = np.sqrt(by_environment @ residuals**2)
+            found["variation of environments' SDs"] = spread.std(axis=0) / spread.mean(axis=0)
+        quantiles = np.quantile(residuals, _LEVELS, axis=0)
+        return pd.DataFrame(found | dict(zip(map(str, _LEVELS), quantiles, strict=True)))
+
+    return measure
+
+
+def _nearest_relatives(model: MixedModel) -> np.ndarray:
+    """For each phenotyped line, the other one that the genetic kernels put closest to it."""
+    lines = model.layout.phenotyped
+    likeness = np.zeros((len(lines), len(lines)))
+    for term in model.terms:
+        if term.kind in GENETIC and term.kernel:
+            likeness += term.kernel.block(lines) / term.scale
+    likeness -= np.diag(likeness) / 2
+    np.fill_diagonal(likeness, -np.inf)
+    return likeness.argmax(axis=1)
+
+
+def _standard(columns: np.ndarray) -> np.ndarray:
+    return (columns - columns.mean(axis=0)) / columns.std(axis=0)

@@ -1,0 +1,65 @@
+"""What the assessments' results share: tidy tables, notes, and a folder to save them in."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from bayesgp.data.tables import write_table
+from bayesgp.errors import InputError, Note
+from bayesgp.model.mixed import MixedModel
+from bayesgp.results import notebook_html, result_folder
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Result:
+    """Each DataFrame field is saved as a CSV file of its name, and `details` in `run.json`."""
+
+    kind: ClassVar[str]
+    headlines: ClassVar[Mapping[str, str]]
+    """The tables that are printed, with their titles."""
+
+    title: str
+    details: Mapping[str, Any]
+    notes: tuple[Note, ...]
+
+    @property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """The tables that have rows."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {k: v for k, v in values.items() if isinstance(v, pd.DataFrame) and len(v)}
+
+    def shown(self) -> dict[str, pd.DataFrame]:
+        """The headline tables, by title."""
+        tables = self.tables
+        return {title: tables[name] for name, title in self.headlines.items() if name in tables}
+
+    def save(self, folder: str | Path, report: bool = True) -> None:
+        page = self if report else None
+        with result_folder(folder, self.kind, self.details, self.notes, page) as out:
+            for name, table in self.tables.items():
+                write_table(table, out / f"{name}.csv")
+
+    def __repr__(self) -> str:
+        parts = [
+            f"{title}\n{table.to_string(index=False, float_format='{:.4g}'.format, na_rep='')}"
+            for title, table in self.shown().items()
+        ]
+        return "\n\n".join([self.title, *parts])
+
+    def _repr_html_(self) -> str:
+        return notebook_html(self)
+
+
+def run_details(model: MixedModel, seed: int, **options: Any) -> dict[str, Any]:
+    """What `run.json` records of an assessment of a model."""
+    return {"options": model.options | options, "seed": seed, **model.extras.provenance}
+
+
+def require_count(name: str, value: object, least: int, most: int) -> None:
+    """Refuse an option that is not a whole number in its range."""
+    if not isinstance(value, int | np.integer) or not least <= value <= most:
+        raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
