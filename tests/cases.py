@@ -12,7 +12,7 @@ TRAIT = "grain_yield"
 DESIGNS = {
     "means": {"environments": 1},
     "trials": {"environments": 3, "coverage": 0.6},
-    "replicates": {"environments": 2, "replicates": 3, "plots": 130, "line_by_environment": 0.3},
+    "replicates": {"environments": 2, "replicates": 2, "plots": 140, "line_by_environment": 0.3},
 }
 
 

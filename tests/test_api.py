@@ -73,7 +73,7 @@ def test_fixed_effects_are_in_the_covariate_s_units():
         ({"prior": "flat"}, "Unknown prior"),
         ({"prior_scale": -1}, "positive"),
         ({"model": "none"}, "no genetic term"),
-        ({"covariates": TRAIT}, "is the trait"),
+        ({"covariates": TRAIT}, "Unknown column"),
     ],
 )
 def test_bad_options_name_their_cause(options, message):

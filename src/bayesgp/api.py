@@ -1,9 +1,9 @@
 """The public `Model`, which joins a specification to the solvers, and `load`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
 
@@ -12,6 +12,7 @@ from bayesgp.data.genotypes import Genotypes
 from bayesgp.data.limits import require_memory
 from bayesgp.data.matrices import read_matrix
 from bayesgp.data.names import match_names
+from bayesgp.data.records import Records
 from bayesgp.data.tables import Source, read_table
 from bayesgp.errors import InputError, Note, some
 from bayesgp.inference.chains import Settings
@@ -97,6 +98,44 @@ class Model(MixedModel):
         self._build(Inputs(genotypes, records, spec, extras))
         _ = self.prior  # a faulty prior is refused now
 
+    def _build(self, inputs: Inputs) -> None:
+        """The fixed marker "top" stands for the most significant one in these records."""
+        names, self._search = inputs.spec.fixed_markers, None
+        if "top" in names and "top" not in inputs.genotypes.markers.index:
+            from bayesgp.inference.association import top_marker
+
+            self._search = names, inputs.extras.notes
+            spec = replace(
+                inputs.spec, fixed_markers=tuple(name for name in names if name != "top")
+            )
+            found, note = top_marker(
+                inputs.genotypes, inputs.records, spec, inputs.extras.error_covariance
+            )
+            inputs = replace(
+                inputs,
+                spec=replace(spec, fixed_markers=(*spec.fixed_markers, *filter(None, [found]))),
+                extras=replace(inputs.extras, notes=(*inputs.extras.notes, note)),
+            )
+        super()._build(inputs)
+
+    def with_records(self, records: Records) -> Self:
+        """The same model on other records, which alone decide any "top" marker too."""
+        if self._search is None:
+            return super().with_records(records)
+        return self._again(records)
+
+    def with_options(self, **changes: Any) -> Self:
+        if "fixed_markers" in changes:
+            return self._again(self.source, **changes)
+        return super().with_options(**changes)
+
+    def _again(self, records: Records, **changes: Any) -> Self:
+        names, notes = self._search or (self.spec.fixed_markers, self.extras.notes)
+        spec = Spec.of(**asdict(self.spec) | {"fixed_markers": names} | changes)
+        return self.of(
+            Inputs(self.genome.genotypes, records, spec, replace(self.extras, notes=notes))
+        )
+
     def reml(self) -> Reml:
         """The maximum of the restricted likelihood, with BLUPs."""
         return estimate(self)
@@ -147,9 +186,13 @@ class Model(MixedModel):
         return notebook_html(self)
 
 
-def load(folder: str | Path) -> Fit:
-    """Reopen what `Fit.save` or `bayesgp fit` wrote."""
+def load(folder: str | Path) -> Any:
+    """Reopen a `Fit`, or the `MultiTraitFit` that `correlations` wrote."""
     run = read_run(folder)
+    if run["kind"] == "correlations":
+        from bayesgp.multitrait import load_multitrait
+
+        return load_multitrait(folder)
     if run["kind"] != "fit":
         raise InputError(
             f"{folder} holds a {run['kind']!r} result. Give a folder that `fit` wrote."

@@ -11,6 +11,7 @@ import platform
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import asdict
 from importlib import import_module
 from importlib.metadata import version
@@ -24,6 +25,9 @@ from bayesgp.errors import InputError, Note
 FORMAT_VERSION = 1
 _LIBRARIES = ("numpy", "scipy", "pandas", "xarray", "pymc", "pytensor", "arviz")
 _READY = ".ready"
+
+command: ContextVar[list[str] | None] = ContextVar("command", default=None)
+"""The command line being run, for `run.json`."""
 
 
 def read_run(folder: str | Path) -> dict[str, Any]:
@@ -88,6 +92,7 @@ def result_folder(
             "format_version": FORMAT_VERSION,
             "versions": {"bayesgp": __version__, "python": platform.python_version()}
             | {name: version(name) for name in _LIBRARIES},
+            "command": command.get(),
             **details,
             "notes": [asdict(note) for note in notes],
         }

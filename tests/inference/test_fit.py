@@ -108,7 +108,7 @@ def test_a_line_without_calls_gets_the_widest_interval():
 @pytest.mark.parametrize("markers", [30, 210])
 def test_marker_effects_match_ridge_regression(markers):
     model, dense = pair(population(markers=markers), "RRBLUP")
-    theta, rng = model.reml().estimates, np.random.default_rng(0)
+    theta, rng = np.array([0.01, 0.5]), np.random.default_rng(0)
     P, W = dense.projection(theta), dense.Z @ dense.W
     mean = theta[0] * W.T @ P @ dense.y
     covariance = theta[0] * np.eye(len(mean)) - theta[0] ** 2 * W.T @ P @ W

@@ -60,7 +60,7 @@ def test_fewer_markers_than_lines(design, name, monkeypatch):
 def test_random_unbalanced_designs(seed):
     rng = np.random.default_rng(seed)
     sim = bgp.simulate(
-        int(rng.integers(12, 40)), 120, seed=seed, subgenomes="ABCD"[: 2 + seed % 3],
+        int(rng.integers(12, 40)), 120, seed=seed, subgenomes=["AC", "ABD", "ABDR"][seed % 3],
         environments=int(rng.integers(1, 5)), replicates=int(rng.integers(1, 4)),
     )  # fmt: skip
     table = sim.phenotypes.sample(frac=0.8, random_state=seed)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError, Parameter
 
-from bayesgp import __version__
+from bayesgp import __version__, results
 from bayesgp.errors import ConvergenceError, InputError
 
 # Command → its module in this package, which defines a function of the same name.
@@ -49,6 +49,7 @@ def build(wanted: Sequence[str]) -> App:
 def run(argv: Sequence[str]) -> int:
     """Run one command line and return its exit status."""
     wanted = [argv[0]] if argv and argv[0] in COMMANDS else list(COMMANDS)
+    running = results.command.set(list(argv))
     try:
         build(wanted)(list(argv), exit_on_error=False, print_error=False)
     except (CycloptsError, InputError, OSError) as error:
@@ -60,6 +61,8 @@ def run(argv: Sequence[str]) -> int:
     except KeyboardInterrupt:
         print("bayesgp: interrupted.", file=sys.stderr)
         return 130
+    finally:
+        results.command.reset(running)
     return 0
 
 

@@ -33,7 +33,8 @@ class ModelOptions:
     uncorrected_epistasis: bool = False
     """Build the epistatic kernels from markers that keep those components."""
     fixed_markers: str | None = None
-    """Markers or genes (a,b) that leave the kernels and become fixed effects."""
+    """Markers or genes (a,b) that leave the kernels and become fixed effects; 'top' is the most
+    significant marker, if any is."""
     mapped_only: bool = False
     """Use only the markers that have a subgenome, as the subgenome models do."""
     three_way: bool = False

@@ -57,7 +57,10 @@ def sample_model(
         working, dtype = (exact.single, np.float32) if rounding < _ROUNDING else (exact, np.float64)
         complete = completer(model, working, dtype)
         surrogate = partial(Surrogate, exact, within=model.within)
-        chains = sample_chains(model.prior, exact, mode, surrogate, complete, settings, rng, update)
+        chains = sample_chains(
+            model.prior, working, mode, surrogate, complete, settings, rng, update
+        )
+    chains.info["ess"] = settings.ess
     if working is not exact:
         chains.info["rounding_error"] = rounding
     return chains

@@ -121,12 +121,18 @@ class Solution:
     @cached_property
     def dual(self) -> np.ndarray:
         """Z'Py: the conditional mean of term l is θ_l K_l times this."""
-        return self.solve((self.means[-1] - self.beta @ self.means[:-1])[None])[0]
+        return np.append(-self.beta, 1) @ self._solved_means
 
     @cached_property
     def gain(self) -> np.ndarray:
         """H such that Z'PZ = V⁻¹ - H'H."""
-        return self.beta_root @ self.solve(self.means[:-1])
+        return self.beta_root @ self._solved_means[:-1]
+
+    @cached_property
+    def _solved_means(self) -> np.ndarray:
+        if self._likelihood.fixed_units:
+            return np.zeros_like(self.means)
+        return self._packed.whiten(self._factor, self.white_means, back=True)
 
     def inverse(self) -> np.ndarray:
         """V⁻¹, packed."""
@@ -139,17 +145,16 @@ class Solution:
     def derivatives(self) -> Derivatives:
         """Everything follows from Σ⁻¹f = R⁻¹(f - Z f̄) + R⁻¹Z D⁻¹V⁻¹f̄, with f̄ the unit means."""
         rows, stack, packed = self._likelihood.rows, self._likelihood.stack, self._packed
-        members, design = rows.members, rows.design
+        spread, design = rows.spread, rows.design
         precision, loadings = self.precision[rows.kind], rows.loadings[rows.kind]
-        spread = members.T
 
-        def apply_inverse(columns: np.ndarray) -> np.ndarray:
-            weighted = precision[:, None] * columns
-            means = (members @ weighted).T / self.unit_precision
-            between = spread @ (self.solve(means) / self.unit_precision).T
+        def apply_inverse(columns: np.ndarray, solved: np.ndarray | None = None) -> np.ndarray:
+            means = (rows.members @ (precision[:, None] * columns)).T / self.unit_precision
+            solved = self.solve(means) if solved is None else solved
+            between = spread @ (solved / self.unit_precision).T
             return precision[:, None] * (columns - spread @ means.T + between)
 
-        projected = apply_inverse((rows.data @ np.append(-self.beta, 1))[:, None])
+        projected = apply_inverse((rows.response - design @ self.beta)[:, None], self.dual[None])
         kernel_traces, inverse_diagonal = np.zeros(len(stack)), np.zeros(rows.units)
         kernel_moves = np.zeros((rows.units, len(stack)))
         if not self._likelihood.fixed_units:

@@ -49,10 +49,12 @@ def build_design(records: Records, line: np.ndarray, genome: Genome, spec: Spec)
         scales.extend(spread)
 
     if genome.fixed_names:
-        add_numbers(list(genome.fixed_names), genome.fixed_columns()[0][line])
+        columns, uncalled = (part[line] for part in genome.fixed_columns())
+        called = np.where(uncalled > 0, np.nan, columns)  # missing calls alone are no variation
+        add_numbers(
+            list(genome.fixed_names), columns * (np.fmax.reduce(called) > np.fmin.reduce(called))
+        )
     for name in dict.fromkeys((*spec.covariates, *spec.factors)):
-        if name.casefold() == records.trait.casefold():
-            raise InputError(f"{name!r} is the trait, so it cannot be a covariate too.")
         column = records.column(name)
         if name in spec.factors or not pd.api.types.is_numeric_dtype(column):
             if name not in spec.factors and _mostly_numbers(column):

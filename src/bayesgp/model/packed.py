@@ -1,56 +1,15 @@
 """Symmetric matrices in LAPACK's rectangular full packed form, and their Cholesky factors.
 
 The form holds one triangle in a flat array, so that a weighted sum of kernels moves half the
-memory, and still factorises at the speed of a full matrix. SciPy's wrappers hold the GIL, so its
-routines are called through their Cython entry points, which lets threads share the cores.
+memory, and still factorises at the speed of a full matrix.
 
 For order n the array is a column-major rectangle with three blocks: the lower triangle of the
 leading ceil(n/2) rows, the block below it, and the trailing triangle, transposed.
 """
 
-import ctypes
-from collections.abc import Callable
-from functools import cache
-
 import numpy as np
-from scipy.linalg import cython_blas, cython_lapack
 
-_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
-    ("PyCapsule_GetName", ctypes.pythonapi)
-)
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
-
-
-@cache
-def _routine(name: str) -> Callable[..., None]:
-    capsule = (cython_blas.__pyx_capi__ | cython_lapack.__pyx_capi__)[name]
-    return ctypes.CFUNCTYPE(None)(_capsule_pointer(capsule, _capsule_name(capsule)))
-
-
-def _call(name: str, like: np.ndarray, *arguments: bytes | int | float | np.ndarray) -> None:
-    """Call a Fortran routine in the precision of `like`, passing everything by reference."""
-    single = like.dtype == np.float32
-    real = ctypes.c_float if single else ctypes.c_double
-    references: list[object] = []
-    for argument in arguments:
-        if isinstance(argument, np.ndarray):
-            references.append(ctypes.c_void_p(argument.ctypes.data))
-        elif isinstance(argument, bytes):
-            references.append(argument)
-        elif isinstance(argument, float):
-            references.append(ctypes.byref(real(argument)))
-        else:
-            references.append(ctypes.byref(ctypes.c_int(argument)))
-    _routine(("s" if single else "d") + name)(*references)
-
-
-def _checked(name: str, like: np.ndarray, *arguments: bytes | int | np.ndarray) -> None:
-    status = np.zeros(1, np.intc)
-    _call(name, like, *arguments, status)
-    if status[0]:
-        raise np.linalg.LinAlgError("the matrix is not positive definite")
+from bayesgp.model.lapack import call, checked
 
 
 class Packed:
@@ -69,25 +28,25 @@ class Packed:
     def pack(self, matrix: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         out = np.empty(self.size, matrix.dtype) if out is None else out
         full = np.ascontiguousarray(matrix, dtype=out.dtype)
-        _checked("trttf", out, b"N", b"L", self.n, full, self.n, out)
+        checked("trttf", out, b"N", b"L", self.n, full, self.n, out)
         return out
 
     def unpack(self, packed: np.ndarray) -> np.ndarray:
         full = np.zeros((self.n, self.n), packed.dtype)
-        _checked("tfttr", packed, b"N", b"L", self.n, packed, full, self.n)
+        checked("tfttr", packed, b"N", b"L", self.n, packed, full, self.n)
         return full + np.triu(full, 1).T
 
     def factorise(self, packed: np.ndarray) -> float:
         """Overwrite V with its Cholesky factor L, and return log|V|."""
-        _checked("pftrf", packed, b"N", b"L", self.n, packed)
+        checked("pftrf", packed, b"N", b"L", self.n, packed)
         return 2 * float(np.log(packed[self.diagonal], dtype=float).sum())
 
     def whiten(self, factor: np.ndarray, right: np.ndarray, back: bool = False) -> np.ndarray:
         """L⁻¹b for each row b, or L⁻ᵀb going `back`."""
         out = np.array(right, dtype=factor.dtype, order="C")
         if len(out) > 4:
-            turn = b"T" if back else b"N"
-            _call("tfsm", out, b"N", b"L", b"L", turn, b"N", self.n, len(out), 1.0, factor, out, self.n)  # fmt: skip
+            form = b"N", b"L", b"L", b"T" if back else b"N", b"N"
+            call("tfsm", out, *form, self.n, len(out), 1.0, factor, out, self.n)
         else:
             for row in out:  # the blocked routine copies the whole factor first
                 self._substitute(factor, row, back)
@@ -99,13 +58,13 @@ class Packed:
 
     def inverse(self, factor: np.ndarray) -> np.ndarray:
         out = factor.copy()
-        _checked("pftri", out, b"N", b"L", self.n, out)
+        checked("pftri", out, b"N", b"L", self.n, out)
         return out
 
     def subtract_outer(self, packed: np.ndarray, rows: np.ndarray) -> None:
         """Subtract bb' for each row b, in place."""
         rows = np.ascontiguousarray(rows, dtype=packed.dtype)
-        _call("sfrk", rows, b"N", b"L", b"N", self.n, len(rows), -1.0, rows, self.n, 1.0, packed)
+        call("sfrk", rows, b"N", b"L", b"N", self.n, len(rows), -1.0, rows, self.n, 1.0, packed)
 
     def traces(self, stack: np.ndarray, packed: np.ndarray) -> np.ndarray:
         """tr(KM) for each K in the stack."""
@@ -120,10 +79,10 @@ class Packed:
         y = np.zeros_like(x)
         head, tail, stride = self._head, self._tail, self._stride
         first, below, second = self._blocks(packed)
-        _call("symv", x, b"L", head, 1.0, first, stride, x, 1, 0.0, y, 1)
-        _call("symv", x, b"U", tail, 1.0, second, stride, x[head:], 1, 0.0, y[head:], 1)
-        _call("gemv", x, b"N", tail, head, 1.0, below, stride, x, 1, 1.0, y[head:], 1)
-        _call("gemv", x, b"T", tail, head, 1.0, below, stride, x[head:], 1, 1.0, y, 1)
+        call("symv", x, b"L", head, 1.0, first, stride, x, 1, 0.0, y, 1)
+        call("symv", x, b"U", tail, 1.0, second, stride, x[head:], 1, 0.0, y[head:], 1)
+        call("gemv", x, b"N", tail, head, 1.0, below, stride, x, 1, 1.0, y[head:], 1)
+        call("gemv", x, b"T", tail, head, 1.0, below, stride, x[head:], 1, 1.0, y, 1)
         return y
 
     def _blocks(self, packed: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -134,13 +93,13 @@ class Packed:
         first, below, second = self._blocks(factor)
         rest = x[head:]
         if back:
-            _call("trsv", x, b"U", b"N", b"N", tail, second, stride, rest, 1)
-            _call("gemv", x, b"T", tail, head, -1.0, below, stride, rest, 1, 1.0, x, 1)
-            _call("trsv", x, b"L", b"T", b"N", head, first, stride, x, 1)
+            call("trsv", x, b"U", b"N", b"N", tail, second, stride, rest, 1)
+            call("gemv", x, b"T", tail, head, -1.0, below, stride, rest, 1, 1.0, x, 1)
+            call("trsv", x, b"L", b"T", b"N", head, first, stride, x, 1)
         else:
-            _call("trsv", x, b"L", b"N", b"N", head, first, stride, x, 1)
-            _call("gemv", x, b"N", tail, head, -1.0, below, stride, x, 1, 1.0, rest, 1)
-            _call("trsv", x, b"U", b"T", b"N", tail, second, stride, rest, 1)
+            call("trsv", x, b"L", b"N", b"N", head, first, stride, x, 1)
+            call("gemv", x, b"N", tail, head, -1.0, below, stride, x, 1, 1.0, rest, 1)
+            call("trsv", x, b"U", b"T", b"N", tail, second, stride, rest, 1)
 
 
 def square_root(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -151,7 +110,7 @@ def square_root(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     n = len(matrix)
     work = np.array(matrix, dtype=float, order="C")
     try:
-        _checked("potrf", work, b"U", n, work, n)
+        checked("potrf", work, b"U", n, work, n)
         if np.diag(work).min() ** 2 > 1e-8 * np.diag(matrix).max():
             return np.tril(work), np.arange(n)
     except np.linalg.LinAlgError:
@@ -159,7 +118,7 @@ def square_root(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     work[:] = matrix
     order, (rank, status) = np.zeros(n, np.intc), np.zeros((2, 1), np.intc)
     cut = 1e-9 * float(np.diag(matrix).max())
-    _call("pstrf", work, b"U", n, work, n, order, rank, cut, np.zeros(2 * n), status)
+    call("pstrf", work, b"U", n, work, n, order, rank, cut, np.zeros(2 * n), status)
     root = np.empty((n, rank[0]))
     root[order - 1] = np.tril(work)[:, : rank[0]]
     return root, order[: rank[0]] - 1

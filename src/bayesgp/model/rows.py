@@ -12,6 +12,8 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+type Matrix = np.ndarray | sparse.csr_array
+
 
 @dataclass(frozen=True, eq=False)
 class Rows:
@@ -24,13 +26,22 @@ class Rows:
     count: np.ndarray  # the degrees of freedom that each row stands for
     constant: float  # what the reduction leaves out of log|Σ|, less log|X'X|
 
-    @property
+    @cached_property
     def units(self) -> int:
         return int(self.unit.max()) + 1
 
     @cached_property
-    def design(self) -> sparse.csr_array:
-        return self.data[:, :-1]
+    def design(self) -> Matrix:
+        return _quickest(self.data[:, :-1])
+
+    @cached_property
+    def response(self) -> np.ndarray:
+        return self.data[:, -1].toarray()
+
+    @cached_property
+    def spread(self) -> sparse.csr_array:
+        """Rows × units: each row's unit, if it has one."""
+        return self.members.T.tocsr()
 
     @cached_property
     def members(self) -> sparse.csr_array:
@@ -67,7 +78,7 @@ class Rows:
         return np.bincount(self.kind, self.count, len(self.loadings))
 
     @cached_property
-    def _maps(self) -> tuple[sparse.csr_array, sparse.csr_array, sparse.csr_array | None]:
+    def _maps(self) -> tuple[Matrix, Matrix, Matrix | None]:
         """Linear maps from the kinds' precisions, which make `collapse` independent of the
         number of records."""
         (rows, width), kinds, cells = self.data.shape, len(self.loadings), len(self.unit)
@@ -80,11 +91,17 @@ class Rows:
         place = column[cell] * self.units + self.unit[row[cell]], self.kind[row[cell]]
         sums = sparse.csr_array((entry.data[cell], place), shape=(width * self.units, kinds))
         if rows == self.units:
-            return counts, sums, None
+            return _quickest(counts), _quickest(sums), None
         by_kind = sparse.csr_array(
             (entry.data, (self.kind[row] * width + column, row)), shape=(kinds * width, rows)
         )
-        return counts, sums, (by_kind @ self.data).reshape((kinds, width * width)).T.tocsr()
+        products = (by_kind @ self.data).reshape((kinds, width * width)).T.tocsr()
+        return _quickest(counts), _quickest(sums), _quickest(products)
+
+
+def _quickest(matrix: sparse.csr_array) -> Matrix:
+    """Dense, where a sparse product would be mostly overhead."""
+    return matrix.toarray() if np.prod(matrix.shape) < 20_000 + 2 * matrix.nnz else matrix
 
 
 def indicator(group: np.ndarray, weight: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:

@@ -46,7 +46,7 @@ class SpectralLikelihood:
     """θ is the kernel's variance and the residual variance."""
 
     def __init__(self, rows: Rows, spectrum: Spectrum, dtype: type = np.float64) -> None:
-        self.rows, self._spectrum = rows, spectrum
+        self.rows, self.spectrum = rows, spectrum
         self._vectors: np.ndarray = spectrum.vectors.astype(dtype, copy=False)
         precision = 1 / rows.loadings[:, 0]
         weight, means, within = rows.collapse(precision)
@@ -72,7 +72,7 @@ class SpectralLikelihood:
     @cached_property
     def single(self) -> "SpectralLikelihood":
         """The same likelihood, rotating its conditional draws in single precision."""
-        return SpectralLikelihood(self.rows, self._spectrum, np.float32)
+        return SpectralLikelihood(self.rows, self.spectrum, np.float32)
 
     def value(self, theta: np.ndarray) -> float:
         try:
@@ -114,7 +114,7 @@ class SpectralLikelihood:
         if vectors.shape[1] == len(vectors):
             duals = (gap @ vectors * inside.astype(dtype)) @ vectors.T
         else:
-            rest = 1 / (thetas @ [[self._spectrum.rest], [1]])
+            rest = 1 / (thetas @ [[self.spectrum.rest], [1]])
             duals = (gap @ vectors * (inside - rest).astype(dtype)) @ vectors.T + gap * rest
         return -0.5 * (determinant + root[:, -1, -1] ** 2), betas, duals * root_weight
 

@@ -1,0 +1,1 @@
+"""The model of several traits, or of one trait in several environments."""
