@@ -126,6 +126,12 @@ def name_rows(ax: Axes, names: Sequence[object], show: bool = True) -> np.ndarra
     return np.arange(len(names))
 
 
+def rows(names: Sequence[object], each: float = 0.27) -> tuple[Figure, Axes, np.ndarray]:
+    """A figure of one panel with named rows, and room for a key."""
+    canvas, (ax,) = panels(1, 0.25 + each * len(names), left=room(names), top=0.4)
+    return canvas, ax, name_rows(ax, names)
+
+
 def intervals(
     ax: Axes, rows: np.ndarray, middle: object, lower: object, upper: object, tint: object
 ) -> None:

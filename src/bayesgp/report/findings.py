@@ -5,15 +5,16 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
-from bayesgp.report.page import chance, figure, interval, listed
+from bayesgp.assess.summaries import identification
+from bayesgp.report.page import chance, estimate, interval, listed
 from bayesgp.report.splits import Split, splits
 
 if TYPE_CHECKING:
     from bayesgp.inference.fit import Fit
 
 SMALL = 0.1  # a share of the genetic variance below this is called negligible
-_WIDE = 0.75  # not identified: the posterior SD is over this part of the prior's
 _STRENGTHS = ((3, "weak"), (20, "moderate"), (np.inf, "strong"))
 
 
@@ -29,7 +30,7 @@ def fit_findings(fit: Fit) -> dict[str, str]:
     else:
         found["Subgenomes"] = "Not estimated: that needs a map with two or more subgenomes."
     found["Epistasis"] = _epistasis(fit, len(subgenomes) > 1)
-    found["Not identified"] = _unidentified(list(by_kind.values()))
+    found["Not identified"] = unidentified(identification(fit))
     return found | {"Highest line": _best(fit), "Checks": _checks(fit)}
 
 
@@ -98,25 +99,23 @@ def _epistasis(fit: Fit, mapped: bool) -> str:
     )
 
 
-def _unidentified(found: list[Split]) -> str:
+def unidentified(table: pd.DataFrame) -> str:
+    """From `identification`. A term among others of its kind is judged by its share of them."""
+    if table.empty:
+        return "Not assessed, because this prior cannot be drawn from."
     vague = []
-    for split in found:
-        if split.prior is None:
-            return "Not assessed, because this prior cannot be drawn from."
-        wide = split.posterior.std(axis=0) > _WIDE * split.prior.std(axis=0)
-        moved = abs(split.posterior.mean(axis=0) - split.prior.mean(axis=0)) > split.prior.std(
-            axis=0
-        )
-        if parts := [part for part, lost in zip(split.parts, wide & ~moved, strict=True) if lost]:
-            whole = len(parts) == len(split.parts)
-            vague.append(
-                f"how the {split.kind} variance divides among {listed(parts)}"
-                if whole
-                else f"the share of {listed(parts)} in the {split.kind} variance"
-            )
+    for whole, part in table.groupby("of", sort=False):
+        part = part[part["term"] == "genetic"] if whole == "total" else part
+        lost = part["term"][~part["identified"]]
+        if len(lost) == len(part) > 1:
+            vague.append(f"how the {whole} variance divides among {listed(lost)}")
+        elif len(lost) and whole in ("total", "genetic"):
+            vague.append(f"the {listed(lost)} share of the {whole} variance")
+        elif len(lost):
+            vague.append(f"the part of the {whole} variance that is due to {listed(lost)}")
     if not vague:
-        return "Nothing: the data narrowed or moved every share of the variance."
-    return f"The data say little about {'; or about '.join(vague)}. Those figures are mostly prior."
+        return "Nothing: the data moved every split of the variance well away from its prior."
+    return f"The data say little about {'; or about '.join(vague)}. There you see mostly the prior."
 
 
 def _best(fit: Fit) -> str:
@@ -124,10 +123,10 @@ def _best(fit: Fit) -> str:
     table = fit.lines("total")
     place = int(table["mean"].argmax())
     row = table.iloc[place]
+    first = chance(np.mean(draws.argmax(axis=1) == place))
     return (
-        f"{row['line']} has the highest total value: {figure(row['mean'])} above the mean of the "
-        f"phenotyped lines (95% interval {figure(row['lower'])} to {figure(row['upper'])}). The "
-        f"probability that it truly ranks first is {chance(np.mean(draws.argmax(axis=1) == place))}."
+        f"{row['line']} has the highest total value, {estimate(row)} above the mean of the "
+        f"phenotyped lines. The probability that it truly ranks first is {first}."
     )
 
 

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_ERRORS = ("sd", "se", "reml_se")
+_ESTIMATES = (*_ERRORS, "mean", "lower", "upper", "reml", "blue", "usefulness", "difference")
+_EXTREME = re.compile(r"p|p_(holm|paired|corrected|unpaired|anova)|bayes_factor")
 
 
 @dataclass(frozen=True)
@@ -38,7 +43,9 @@ class Table:
     @property
     def rows(self) -> list[tuple[str, ...]]:
         head = self.frame.head(self.most)
-        return list(zip(*(_cells(column) for _, column in head.items()), strict=True))
+        errors = head[head.columns.intersection(_ERRORS)[:1]].to_numpy(float)
+        error = errors[errors > 0].min() if (errors > 0).any() else 0
+        return list(zip(*(_cells(column, error) for _, column in head.items()), strict=True))
 
 
 @dataclass(frozen=True)
@@ -70,14 +77,19 @@ def figure(value: float, digits: int = 3) -> str:
         return "" if np.isnan(value) else str(value)
     if value and not 1e-4 <= abs(value) < 1e9:
         return f"{value:.{digits - 1}e}"
-    places = digits - 1 - int(np.floor(np.log10(abs(value)))) if value else 0
-    return f"{value:,.{max(0, places)}f}"
+    return f"{value:,.{_places(abs(value), digits)}f}"
+
+
+def estimate(row: Any, form: str = "", middle: str = "mean") -> str:
+    """A row's mean with its interval; by default to two figures of its SD."""
+    form = form or f"z,.{_places((row['upper'] - row['lower']) / 4, 2)}f"
+    return f"{row[middle]:{form}} (95% interval {row['lower']:{form}} to {row['upper']:{form}})"
 
 
 def interval(draws: np.ndarray, form: str = ".2f") -> str:
-    """A posterior mean with its central 95% interval."""
-    low, high = np.quantile(draws, [0.025, 0.975])
-    return f"{draws.mean():{form}} (95% interval {low:{form}} to {high:{form}})"
+    """`estimate`, from draws."""
+    lower, upper = np.quantile(draws, [0.025, 0.975])
+    return estimate({"mean": draws.mean(), "lower": lower, "upper": upper}, form)
 
 
 def chance(probability: float) -> str:
@@ -99,17 +111,26 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def _cells(column: pd.Series) -> list[str]:
-    """A column's numbers share their decimals, unless they differ too much in size."""
+def _places(size: float, digits: int) -> int:
+    """The decimals that show a size to so many significant figures."""
+    return max(0, digits - 1 - int(np.floor(np.log10(size)))) if 0 < size < np.inf else 0
+
+
+def _cells(column: pd.Series, error: float) -> list[str]:
+    """Estimates go to two figures of `error`; other numbers to about three of their largest."""
     if column.dtype.kind == "b":
         return ["yes" if cell else "no" for cell in column.fillna(False)]
     if column.dtype.kind != "f":
         return ["" if pd.isna(cell) else str(cell) for cell in column]
-    values = column.to_numpy(float, na_value=np.nan)
-    sizes = abs(values[np.isfinite(values) & (values != 0)])
-    if not len(sizes) or sizes.max() > 300 * sizes.min() or not 1e-3 < sizes.max() < 1e9:
+    values, name = column.to_numpy(float, na_value=np.nan), str(column.name)
+    finite = abs(values[np.isfinite(values)])
+    largest = finite.max(initial=0)
+    if name in _ESTIMATES and error > 0:
+        places = _places(error, 2)
+    elif (finite % 1 == 0).all():
+        places = 0
+    else:
+        places = 3 if 0.1 <= largest < 10 else _places(largest, 3 + (largest >= 10))
+    if places > 7 or largest >= 1e9 or _EXTREME.fullmatch(name):
         return [figure(value) for value in values]
-    whole = (sizes % 1 == 0).all()
-    places = 0 if whole else max(0, 3 - int(np.floor(np.log10(max(sizes.max(), 10 * sizes.min())))))
-    places = min(places, 3) if sizes.max() >= 0.1 else places
-    return ["" if np.isnan(value) else f"{value:,.{places}f}" for value in values]
+    return ["" if np.isnan(value) else f"{value:z,.{places}f}" for value in values]

@@ -33,8 +33,8 @@ def fit_page(fit: Fit) -> Page:
     table, additive = fit.variances(), terms_of(fit, "additive")
     variances = Table(
         table.drop(columns=["ess", "r_hat", "disagrees"]),
-        "Each term's σ² with its central 95% interval, its share of one record's variance, and "
-        "REML's estimate and standard error.",
+        "Each term's σ² with its central 95% interval, its share of one record's variance, "
+        "and REML's estimate and standard error.",
         "variances.csv",
         most=70,
     )
@@ -42,8 +42,8 @@ def fit_page(fit: Fit) -> Page:
     lines: list[Block] = [
         Plot(
             partial(plot_lines.lines, fit),
-            "Total genetic values, as deviations from the mean of the phenotyped lines. Lines whose "
-            "intervals overlap widely could well change places.",
+            "Total genetic values, as deviations from the mean of the phenotyped lines. Lines "
+            "whose intervals overlap widely could well change places.",
         )
     ]
     if 1 < len(additive) <= plot_lines.MOST_SUBGENOMES:
@@ -58,8 +58,8 @@ def fit_page(fit: Fit) -> Page:
         "Variances": [
             Plot(
                 partial(plot_variances.shares, fit),
-                "Where the variance lies. A line much shorter than its grey band shows a share that "
-                "the data have narrowed.",
+                "Where the variance lies. A line much shorter than its grey band shows a share "
+                "that the data have narrowed.",
             ),
             Plot(
                 partial(plot_variances.variances, fit),
@@ -68,8 +68,8 @@ def fit_page(fit: Fit) -> Page:
             ),
             Plot(
                 partial(plot_variances.joint_shares, fit),
-                "The shares, jointly. In a triangle each dot is a draw, nearer to a corner the more "
-                "that part takes; dots that fill it mean that the parts are not told apart.",
+                "The shares, jointly. In a triangle each dot is a draw, nearer to a corner the "
+                "more that part takes; dots that fill it mean that the parts are not told apart.",
             ),
             variances,
             Table(fit.heritability(), "Heritability is that of one record.", "heritability.csv"),
@@ -172,7 +172,7 @@ def _fixed_effects(table: pd.DataFrame) -> Table:
     ordered = table.sort_values(
         "effect", key=lambda e: e.str.startswith("environment["), kind="stable"
     )
-    caption = "A marker's effect is per copy of its counted allele."
+    caption = "Effects in the trait's units; a marker's is per copy of its counted allele."
     return Table(ordered, caption, "fixed_effects.csv", most=12)
 
 
@@ -182,14 +182,14 @@ def _diagnostics(fit: Fit, variances: pd.DataFrame) -> list[Block]:
     for name, label in _SAMPLING.items():
         if name in fit.sampling:
             value = fit.sampling[name]
-            rows[label] = figure(value) if isinstance(value, float) else str(value)
+            rows[label] = f"{value:.3f}" if isinstance(value, float) else str(value)
     mixing = variances[["term", "ess", "r_hat"]].dropna().sort_values("ess")
     return [
         Plot(
             partial(plot_lines.residuals, fit),
-            "Left: records, less the effects of environments and covariates. The fit has seen them, "
-            "so this is no measure of accuracy; bayesgp cv gives that. Right: points far from the "
-            "line are records that the normal model does not expect.",
+            "Left: records, less the effects of environments and covariates. The fit has seen "
+            "them, so this is no measure of accuracy; bayesgp cv gives that. Right: points far "
+            "from the line are records that the normal model does not expect.",
         ),
         Plot(
             partial(plot_variances.chains, fit),

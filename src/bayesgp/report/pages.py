@@ -1,9 +1,11 @@
 """Which page a result gets, and that page as HTML."""
 
+import gc
 import json
 import warnings
 from base64 import b64encode
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from io import BytesIO
@@ -21,12 +23,33 @@ _PAGES = {
     "Fit": "page_fit.fit_page",
     "Reml": "page_fit.reml_page",
     "MixedModel": "page_fit.model_page",
+    "Cleaned": "page_trials.qc_page",
+    "Blues": "page_trials.blues_page",
+    "Associations": "page_trials.gwas_page",
+    "TrainingSet": "page_trials.training_page",
+    "Experiment": "page_trials.experiment_page",
+    "Selection": "page_breeding.selection_page",
+    "Crosses": "page_breeding.crosses_page",
+    "ChromosomeValues": "page_breeding.chromosomes_page",
 }
 # Text stays text in the picture, so that the browser draws any script in its own fonts.
 _DRAWING = {"svg.fonttype": "none", "svg.hashsalt": "bayesgp", "svg.image_inline": True}
 _FONTS = b"<style>text{font-family:system-ui,'Segoe UI',Arial,sans-serif!important}</style></svg>"
 
 
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Collecting garbage while matplotlib loads and draws would add a third to the time."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
+
+
+@_without_collection()
 def report_html(result: object, run: Mapping[str, Any]) -> str:
     """One page that needs no other file, no network and no script. `run` is its `run.json`."""
     settings = {**run.get("options", {}), **run.get("reading", {})}

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from bayesgp.errors import InputError, unknown
-from bayesgp.inference.estimate import Reml
 from bayesgp.report import canvas as c
 from bayesgp.report.splits import terms_of
 
 if TYPE_CHECKING:
+    from bayesgp.inference.estimate import Reml
     from bayesgp.inference.fit import Fit
 
 MOST_SUBGENOMES = 4
@@ -23,8 +23,8 @@ def lines(result: Fit | Reml, term: str = "total", top: int = 20) -> c.Figure:
     table = result.lines()
     if term not in (terms := table["term"].unique()):
         raise unknown("term", term, terms)
-    trait = result.model.trait if isinstance(result, Reml) else result.trait
-    return ranked(table[table["term"] == term], f"{term} value ({trait})", c.colour(term), top)
+    unit = f"{term[0].upper()}{term[1:]} value ({result.model.trait})"
+    return ranked(table[table["term"] == term], unit, c.colour(term), top)
 
 
 def ranked(table: pd.DataFrame, unit: str, tint: str = c.WHOLE, top: int = 20) -> c.Figure:
@@ -98,7 +98,8 @@ def residuals(fit: Fit) -> c.Figure:
     c.name(left, "Records and fitted values", f"Total value ({fit.trait})", "Adjusted record")
     errors = np.sort(records - values)
     normal = ndtri((np.arange(len(errors)) + 0.5) / len(errors))
-    c.cloud(right, normal, errors, c.WHOLE, alpha=0.7)
+    shown = np.unique(np.searchsorted(normal, np.linspace(normal[0], normal[-1], 300)))
+    c.cloud(right, normal[shown], errors[shown], c.WHOLE, alpha=0.8)  # thinned in the middle only
     right.axline((0, 0), slope=errors.std(), color=c.INK, linewidth=1)
     c.name(right, "Residuals", "Normal quantile", f"Residual ({fit.trait})")
     return figure

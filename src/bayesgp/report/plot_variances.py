@@ -6,62 +6,70 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.patches import Polygon
 
 from bayesgp.inference.estimate import Reml
+from bayesgp.model.terms import GENETIC
 from bayesgp.report import canvas as c
 from bayesgp.report.splits import Split, splits
 
 if TYPE_CHECKING:
     from bayesgp.inference.fit import Fit
 
-_MOST_PANELS = 8
 _ENDS = (0.025, 0.975)
 _CORNERS = np.array([[0.5, np.sqrt(0.75)], [0, 0], [1, 0]])
 
 
 def variances(result: Fit | Reml) -> c.Figure:
-    """Each variance's posterior, with its prior and REML ± SE. With more than eight terms, or for
-    a REML result, each term is a row of intervals."""
-    table = result.variances()
-    trait = result.model.trait if isinstance(result, Reml) else result.trait
-    unit = f"σ², in squared units of {trait}"
-    if isinstance(result, Reml):
-        figure, (ax,) = _rows(table["term"].tolist())
-        low, high = table["reml"] - table["reml_se"], table["reml"] + table["reml_se"]
-        tints = [*map(c.colour, table["term"])]
-        c.intervals(ax, np.arange(len(table)), table["reml"], low, high, tints)
-        c.key(figure, {"REML ± SE": c.stroke(marker="o")})
-        c.guide(ax, x=0)
-        c.name(ax, x=unit)
-        return figure
-    if len(table) > _MOST_PANELS:
-        figure = _forest(result, "variance", unit, {"REML ± SE": c.stroke(marker="D")})
-        rows = np.arange(len(table)) + 0.3
-        figure.axes[0].errorbar(table["reml"], rows, xerr=table["reml_se"], fmt="D", c=c.INK, ms=3)
-        return figure
-    figure, axes = c.panels(len(table), 1.25, left=0.3, gap=0.35, top=0.65, below=0.5)
-    draws, prior = result.draws("variance"), _prior(result, "variance")
-    for place, (ax, row) in enumerate(zip(axes, table.to_dict("records"), strict=True)):
-        reach = [row["reml"] - row["reml_se"], row["reml"] + row["reml_se"]]
-        low, high = np.quantile(draws[:, place], [0.001, 0.997])
-        low, high = np.nanmin([low, *reach]), np.nanmax([high, *reach])
-        margin = 0.08 * (high - low) or 0.1 * high
-        grid = np.linspace(max(0, low - margin), high + margin, 120)
-        tint = c.colour(row["term"])
-        peak = _hill(ax, grid, draws[:, place], None if prior is None else prior[:, place], tint)
-        ax.plot(reach, [-0.11 * peak] * 2, color=c.INK, linewidth=1.4)
-        ax.plot(row["reml"], -0.11 * peak, "D", color=c.INK, ms=4.5)
-        ax.set(xlim=(low - margin, high + margin), ylim=(-0.22 * peak, 1.08 * peak))
-        c.name(ax, row["term"], tint=tint)
-    figure.supxlabel(c.plain(unit, 90), y=0.06 / figure.get_figheight(), size=9.5, color=c.INK)
-    c.key(figure, _hill_key(prior) | {"REML ± SE": c.stroke(marker="D")})
+    """Each variance's posterior, with its prior and REML ± SE; for a REML result, the last alone.
+    Terms of one kind share an axis."""
+    fit = None if isinstance(result, Reml) else result
+    model, table = result.model, result.variances()
+    kinds = [term.kind if term.kind in GENETIC else "non-genetic" for term in model.terms]
+    groups = dict(list(table.groupby(np.array(kinds), sort=False)))
+    most = max(map(len, groups.values()))
+    height = max(1.5, most * (0.8 if most < 5 else 0.4)) if fit else 0.3 + 0.27 * most
+    figure, axes = c.panels(len(groups), height, left=0.3, gap=0.4, top=0.65)
+    prior = _prior(fit, "variance") if fit else None
+    for ax, (kind, part) in zip(axes, groups.items(), strict=True):
+        floors, reach = np.arange(len(part))[::-1], (part["reml"] - part["reml_se"]).to_numpy()
+        ends = [reach, (part["reml"] + part["reml_se"]).to_numpy()]
+        if fit:
+            ends += [*np.quantile(fit.draws("variance")[:, part.index], [0.001, 0.997], axis=0)]
+        low, high = np.nanmin(ends), np.nanmax(ends)
+        margin = 0.06 * (high - low)
+        grid = np.linspace(max(0, low - margin), high + margin, 150)
+        for floor, (place, term) in zip(floors, part["term"].items(), strict=True):
+            tint = c.colour(term)
+            if fit and np.ptp(draws := fit.draws("variance")[:, place]):
+                _hill(ax, grid, draws, None if prior is None else prior[:, place], tint, floor)
+            label = {"transform": ax.get_yaxis_transform(), "ha": "right", "va": "center"}
+            ax.text(1, floor + 0.4, c.plain(term, 28), color=tint, weight="bold", size=9, **label)
+        ax.hlines(floors - 0.1, ends[0], ends[1], color=c.INK, linewidth=1.3)
+        ax.plot(part["reml"], floors - 0.1, "D", color=c.INK, ms=4)
+        rows = len(part) if fit and most < 5 else most
+        ax.set(xlim=(low - margin, high + margin), ylim=(-0.1 - 0.12 * rows / height, rows - 0.2))
+        c.no_scale(ax)
+        c.name(ax, f"{kind.capitalize()} terms".removesuffix("s" * (len(part) == 1)))
+    unit = c.plain(f"σ², in squared units of {model.trait}", 90)
+    figure.supxlabel(unit, y=0.08 / figure.get_figheight(), size=9.5, color=c.INK)
+    c.key(figure, (_hill_key(prior) if fit else {}) | {"REML ± SE": c.stroke(marker="D")})
     return figure
 
 
 def shares(fit: Fit) -> c.Figure:
     """Each term's share of the total variance, over the interval that the prior allowed."""
-    figure = _forest(fit, "share", "Share of one record's variance", {})
-    figure.axes[0].set_xlim(0, 1)
+    terms, draws, prior = fit.labels("term"), fit.draws("share"), _prior(fit, "share")
+    figure, ax, rows = c.rows(terms)
+    entries = {"Posterior mean, 95% interval": c.stroke(c.WHOLE, "o")}
+    if prior is not None:
+        ax.hlines(rows, *np.quantile(prior, _ENDS, axis=0), color=c.PALE, linewidth=9, zorder=1)
+        entries["Prior, 95% interval"] = c.swatch(c.PALE)
+    low, high = np.quantile(draws, _ENDS, axis=0)
+    c.intervals(ax, rows, draws.mean(axis=0), low, high, [*map(c.colour, terms)])
+    ax.set_xlim(-0.01, 1)
+    c.name(ax, x="Share of one record's variance")
+    c.key(figure, entries)
     return figure
 
 
@@ -69,36 +77,38 @@ def joint_shares(fit: Fit) -> c.Figure:
     """The joint posterior of the shares: a triangle of draws for each split into three parts, a
     density for each split into two, and the correlations for each larger one."""
     found = splits(fit)
-    figure, axes = c.panels(len(found), 2.25, columns=3, left=0.35, gap=0.45, top=0.65)
+    flat = any(len(split.parts) == 2 for split in found)
+    below = 0.1 if all(len(split.parts) == 3 for split in found) else 0.55
+    figure, axes = c.panels(
+        len(found), 2.3, left=0.35, gap=0.6, top=0.65 if flat else 0.35, below=below
+    )
     for ax, split in zip(axes, found, strict=True):
         if len(split.parts) == 2:
             prior = None if split.prior is None else split.prior[:, 0]
             tint = c.colour(split.parts[0])
-            peak = _hill(ax, np.linspace(0, 1, 200), split.posterior[:, 0], prior, tint, (0, 1))
-            ax.set(xlim=(0, 1), ylim=(0, 1.08 * peak))
-            c.name(ax, split.title, x="{}'s share; the rest is {}".format(*split.parts))
+            _hill(ax, np.linspace(0, 1, 200), split.posterior[:, 0], prior, tint, ends=(0, 1))
+            ax.set(xlim=(0, 1), ylim=(0, 0.75))
+            c.no_scale(ax)
+            c.name(ax, split.title, x="Share of {} (the rest: {})".format(*split.parts))
         elif len(split.parts) == 3:
             _triangle(ax, split)
         else:
             _correlations(ax, split)
-    c.key(figure, _hill_key(found[0].prior))
+    if flat:
+        c.key(figure, _hill_key(found[0].prior))
     return figure
 
 
 def chains(fit: Fit) -> c.Figure:
-    """The draws of the heritability and of the variance that mixed most slowly, chain by chain."""
-    posterior, table = fit.idata["posterior"], fit.variances()
+    """The draws of the variance that mixed most slowly, chain by chain."""
+    table = fit.variances()
     slowest = int(table["ess"].argmin())
-    shown = {
-        "Heritability": posterior["heritability"].values,
-        f"σ² of {table['term'][slowest]}": posterior["variance"].values[:, :, slowest],
-    }
-    figure, axes = c.panels(2, 1.5)
-    for ax, (title, draws) in zip(axes, shown.items(), strict=True):
-        steps = np.arange(0, draws.shape[1], -(-draws.shape[1] // 400))
-        for place, chain in enumerate(draws):
-            ax.plot(steps, chain[steps], color=c.series(place)["color"], lw=0.5, alpha=0.7)
-        c.name(ax, title, x="Draw")
+    draws = fit.idata["posterior"]["variance"].values[:, :, slowest]
+    figure, (ax,) = c.panels(1, 1.3)
+    steps = np.arange(0, draws.shape[1], -(-draws.shape[1] // 400))
+    for place, chain in enumerate(draws):
+        ax.plot(steps, chain[steps], color=c.series(place)["color"], lw=0.6, alpha=0.8)
+    c.name(ax, f"The slowest variance: {table['term'][slowest]}", "Draw", "σ²")
     return figure
 
 
@@ -113,42 +123,22 @@ def _hill(
     draws: np.ndarray,
     prior: np.ndarray | None,
     tint: str,
+    floor: float = 0,
     ends: tuple[float, ...] = (0,),
-) -> float:
-    """A posterior density over its prior's. Gives the posterior's greatest height."""
+) -> None:
+    """A posterior density 0.7 tall, and its prior's on the same scale, cut off at that height."""
     height = c.density(draws, grid, ends)
+    scale = 0.7 / height.max()
     if prior is not None:
-        ax.plot(grid, c.density(prior, grid, ends), "--", color=c.GREY, linewidth=1.2)
-    ax.fill_between(grid, height, color=tint, alpha=0.35, linewidth=0)
-    ax.plot(grid, height, color=tint, linewidth=1.4)
-    c.no_scale(ax)
-    return float(height.max())
+        before = scale * c.density(prior, grid, ends)
+        ax.plot(grid, floor + np.where(before < 0.75, before, np.nan), "--", c=c.GREY, lw=1.2)
+    edge = np.column_stack([np.r_[grid[0], grid, grid[-1]], floor + np.r_[0, scale * height, 0]])
+    ax.add_artist(Polygon(edge, closed=False, facecolor=(tint, 0.35), edgecolor=tint, lw=1.3))
 
 
 def _hill_key(prior: np.ndarray | None) -> dict:
     entries = {"Posterior": c.swatch(c.WHOLE, 0.5)}
     return entries if prior is None else entries | {"Prior": c.stroke(c.GREY, style="--")}
-
-
-def _rows(terms: list[str]) -> tuple[c.Figure, list[Axes]]:
-    figure, axes = c.panels(1, 0.2 + 0.27 * len(terms), left=c.room(terms), top=0.4)
-    c.name_rows(axes[0], terms)
-    return figure, axes
-
-
-def _forest(fit: Fit, name: str, unit: str, more: dict) -> c.Figure:
-    terms, draws, prior = fit.labels("term"), fit.draws(name), _prior(fit, name)
-    figure, (ax,) = _rows(terms)
-    rows, entries = np.arange(len(terms)), {"Posterior mean, 95% interval": c.stroke(c.WHOLE, "o")}
-    low, high = np.quantile(draws, _ENDS, axis=0)
-    if prior is not None:
-        ax.hlines(rows, *np.quantile(prior, _ENDS, axis=0), color=c.PALE, linewidth=9, zorder=1)
-        entries["Prior, 95% interval"] = c.swatch(c.PALE)
-    c.intervals(ax, rows, draws.mean(axis=0), low, high, [*map(c.colour, terms)])
-    ax.set_xlim(-0.04 * high.max(), 1.2 * high.max())
-    c.name(ax, x=unit)
-    c.key(figure, entries | more)
-    return figure
 
 
 def _triangle(ax: Axes, split: Split) -> None:
@@ -159,11 +149,12 @@ def _triangle(ax: Axes, split: Split) -> None:
     halves = (_CORNERS + np.roll(_CORNERS, 1, axis=0)) / 2
     for half in halves:
         ax.plot(*np.transpose([half, _CORNERS.mean(axis=0)]), color=c.PALE, linewidth=1)
-    draws = split.posterior[:: -(-len(split.posterior) // 900)]
+    draws = split.posterior[:: -(-len(split.posterior) // 600)]
     leader = draws.argmax(axis=1)
     for place, (part, (x, y)) in enumerate(zip(split.parts, _CORNERS, strict=True)):
         tint = c.colour(part)
-        c.cloud(ax, *(draws[leader == place] @ _CORNERS).T, tint, size=2.6, alpha=0.45)
+        x_draws, y_draws = (draws[leader == place] @ _CORNERS).T
+        c.cloud(ax, x_draws, y_draws, c.WHOLE if split.kind == "total" else tint)
         side, height = ("center", "left", "right")[place], y + (0.05 if y else -0.07)
         ax.text(x, height, c.plain(part, 16), color=tint, size=9.5, ha=side, va="center")
     c.name(ax, split.title)

@@ -32,7 +32,7 @@ def terms_of(fit: Fit, kind: str) -> list[str]:
 
 
 def splits(fit: Fit) -> list[Split]:
-    """The split of the total, then of the additive and epistatic parts if they have several terms."""
+    """The split of the total, then those of the additive and epistatic parts that have one."""
     terms = fit.labels("term")
     genetic = {kind: terms_of(fit, kind) for kind in ("additive", "epistatic")}
     noise = [term for term in terms if not any(term in names for names in genetic.values())]

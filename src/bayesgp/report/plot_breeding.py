@@ -1,0 +1,180 @@
+"""Plots of trials, training sets, selections, crosses and correlations between traits."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from bayesgp.errors import InputError
+from bayesgp.inference.summary import Z95
+from bayesgp.report import canvas as c
+from bayesgp.report.plot_lines import ranked
+
+if TYPE_CHECKING:
+    from bayesgp.breeding.blues import Blues
+    from bayesgp.breeding.chromosomes import ChromosomeValues
+    from bayesgp.breeding.crosses import Crosses
+    from bayesgp.breeding.experiment import Experiment
+    from bayesgp.breeding.selection import Selection
+    from bayesgp.breeding.training_set import TrainingSet
+    from bayesgp.inference.traits.estimate import MultiTraitReml
+    from bayesgp.inference.traits.fit import MultiTraitFit
+
+
+def blues(result: Blues, top: int = 20) -> c.Figure:
+    """The BLUEs, each with the 95% interval of its deviation from their mean."""
+    table, reach = result.blues, Z95 * result.blues["se_deviation"]
+    mean = table["blue"]
+    table = table.assign(mean=mean, lower=mean - reach, upper=mean + reach)
+    return ranked(table, f"BLUE ({result.trait})", top=top)
+
+
+def environments(result: Blues) -> c.Figure:
+    """Each environment's residual SD against its mean."""
+    table = result.environments
+    figure, (ax,) = c.panels(1, 2.4)
+    sd = np.sqrt(table["residual"])
+    ax.scatter(
+        table["mean"], sd, 12 + 90 * table["records"] / table["records"].max(), c.WHOLE, alpha=0.6
+    )
+    for place in sd.nlargest(3).index if np.ptp(sd) else ():
+        text, where = c.plain(table["environment"][place], 24), (table["mean"][place], sd[place])
+        ax.annotate(text, where, (0, 7), textcoords="offset points", ha="center", size=8)
+    ax.margins(0.1)
+    ax.set_ylim(0, 1.2 * sd.max() or 1)
+    c.name(ax, "Environments", f"Mean ({result.trait})", f"Residual SD ({result.trait})")
+    return figure
+
+
+def training_curve(result: TrainingSet) -> c.Figure:
+    """The targets' expected reliability against the size of the training set."""
+    curve = result.curve
+    figure, (ax,) = c.panels(1, 2.6, top=0.4)
+    entries = {}
+    (entries[result.method],) = ax.plot(curve["size"], curve["reliability"], c=c.WHOLE, lw=2)
+    (entries["Random sets"],) = ax.plot(curve["size"], curve["random"], "--", color=c.GREY)
+    (entries["This set"],) = ax.plot(result.size, result.reliability, "o", color=c.INK)
+    ax.set(xlim=(0, None), ylim=(0, None))
+    c.name(ax, x="Lines in the training set", y="Expected reliability")
+    c.key(figure, entries)
+    return figure
+
+
+def training_methods(result: Experiment) -> c.Figure:
+    """Paper 2's Figure 2: predictive ability ± SE against training size, for each method."""
+    table = result.summary
+    figure, (ax,) = c.panels(1, 2.9, top=0.65)
+    c.key(figure, _abilities(ax, table[table["fixed_markers"] == "none"], "method"))
+    c.name(ax, result.trait, "Lines in the training set", "Predictive ability")
+    return figure
+
+
+def fixed_markers(result: Experiment) -> c.Figure:
+    """Predictive ability ± SE with and without fixed markers, in a panel for each method."""
+    table = result.summary
+    table = table[table.groupby("method")["fixed_markers"].transform("nunique") > 1]
+    if table.empty:
+        raise InputError("This experiment fixed no marker. Give fixed_markers or top_marker.")
+    methods, entries = table["method"].unique(), {}
+    figure, axes = c.panels(len(methods), 2.1, columns=3, gap=0.55, top=0.85)
+    for ax, method in zip(axes, methods, strict=True):
+        entries |= _abilities(ax, table[table["method"] == method], "fixed_markers")
+        ax.set_ylim(*_span(table["mean"] - table["se"], table["mean"] + table["se"]))
+        c.name(ax, method, "Lines in the training set", "Predictive ability" * (ax is axes[0]))
+    c.key(figure, entries)
+    return figure
+
+
+def selection(result: Selection, top: int = 20) -> c.Figure:
+    """The best lines: their values, their chances of the top share, and their ranks."""
+    table = result.table.head(top)
+    figure, axes = c.panels(3, 0.2 + 0.19 * len(table), left=c.room(table["line"]), gap=0.35)
+    for ax in axes:
+        rows = c.name_rows(ax, table["line"].tolist(), show=ax is axes[0])
+    c.intervals(axes[0], rows, table["mean"], table["lower"], table["upper"], c.WHOLE)
+    c.name(axes[0], "Value", "In the trait's units")
+    axes[1].barh(rows, table["p_top"], 0.6, color=c.WHOLE)
+    axes[1].set_xlim(0, 1)
+    c.name(axes[1], f"Truly in the best {result.size:,}", "Probability")
+    c.intervals(axes[2], rows, table["rank"], table["rank_lower"], table["rank_upper"], c.WHOLE)
+    c.name(axes[2], "Rank", f"Among {len(result.table):,} candidates")
+    return figure
+
+
+def crosses(result: Crosses, top: int = 15) -> c.Figure:
+    """The best crosses' usefulness with its interval, and how far their progeny spread in each
+    subgenome."""
+    table = result.table.head(top)
+    names = (table["parent1"] + " × " + table["parent2"]).tolist()
+    split = len(result.complementarity) > 0
+    figure, axes = c.panels(1 + split, 0.2 + 0.24 * len(table), left=c.room(names), top=0.65)
+    for ax in axes:
+        rows = c.name_rows(ax, names, show=ax is axes[0])
+    c.intervals(axes[0], rows, table["usefulness"], table["lower"], table["upper"], c.WHOLE)
+    entries = {"Usefulness, 95% interval": c.stroke(c.WHOLE, "o")}
+    (entries["Progeny mean"],) = axes[0].plot(table["mean"], rows, "|", c=c.INK, ms=8, mew=1.6)
+    c.name(axes[0], "Usefulness", "Additive value, in the trait's units")
+    if split:
+        parts = table[["parent1", "parent2"]].merge(result.complementarity)
+        for place, (name, part) in enumerate(parts.groupby("subgenome")):
+            style = {"color": c.colour(name), "marker": c.series(place)["marker"], "linestyle": ""}
+            (entries[name],) = axes[1].plot(part["sd"], rows, ms=5.5, alpha=0.85, **style)
+        axes[1].set_xlim(left=0)
+        c.name(axes[1], "Spread by subgenome", "Progeny SD, in the trait's units")
+    c.key(figure, entries)
+    return figure
+
+
+def chromosomes(result: ChromosomeValues) -> c.Figure:
+    """The variance of each chromosome's values among the phenotyped lines."""
+    table = result.variances.nlargest(45, "mean").sort_index()
+    figure, ax, rows = c.rows(table["set"].tolist(), 0.2)
+    tints = [*map(c.colour, table["set"])]
+    c.intervals(ax, rows, table["mean"], table["lower"], table["upper"], tints)
+    c.name(ax, x="Variance, in squared units of the trait")
+    c.key(figure, {"Posterior mean, 95% interval": c.stroke(c.WHOLE, "o")})
+    return figure
+
+
+def correlations(result: MultiTraitFit | MultiTraitReml) -> c.Figure:
+    """The genetic and residual correlations between traits, with REML beside the posterior."""
+    tables = {kind: result.correlations(kind) for kind in ("genetic", "residual")}
+    tables = {kind: table for kind, table in tables.items() if len(table)}
+    pairs = tables["genetic"][["trait1", "trait2"]]
+    names = (pairs["trait1"] + " · " + pairs["trait2"]).tolist()
+    height = 0.3 + 0.3 * len(names)
+    figure, axes = c.panels(len(tables), height, left=c.room(names), gap=0.5, top=0.65)
+    entries = {}
+    for ax, (kind, table) in zip(axes, tables.items(), strict=True):
+        rows, table = c.name_rows(ax, names, show=ax is axes[0]), pairs.merge(table, how="left")
+        if "mean" in table:
+            c.intervals(ax, rows - 0.1, table["mean"], table["lower"], table["upper"], c.WHOLE)
+            entries["Posterior mean, 95% interval"] = c.stroke(c.WHOLE, "o")
+        ax.errorbar(table["reml"], rows + 0.2, xerr=table["reml_se"], fmt="D", c=c.INK, ms=3, lw=1)
+        c.guide(ax, x=0)
+        ax.set_xlim(-1.03, 1.03)
+        c.name(ax, kind.capitalize(), "Correlation")
+    c.key(figure, entries | {"REML ± SE": c.stroke(marker="D")})
+    return figure
+
+
+def _abilities(ax: Axes, table: pd.DataFrame, by: str) -> dict:
+    """A line for each level of `by`, set a little apart so that the bars do not hide each other."""
+    levels, sizes, entries = table[by].unique(), table["size"].unique(), {}
+    apart = 0.04 * (np.ptp(sizes) or 1) / len(levels)
+    for place, level in enumerate(levels):
+        part, style = table[table[by] == level], c.series(place)
+        along = part["size"] + apart * (place - (len(levels) - 1) / 2)
+        ax.errorbar(along, part["mean"], part["se"], ms=4.5, lw=1.3, elinewidth=0.9, **style)
+        entries[level] = c.stroke(style["color"], style["marker"])
+    if len(sizes) <= 7:
+        ax.set_xticks(sizes)
+    return entries
+
+
+def _span(low: pd.Series, high: pd.Series) -> tuple[float, float]:
+    margin = 0.05 * (high.max() - low.min()) or 0.05
+    return low.min() - margin, high.max() + margin
