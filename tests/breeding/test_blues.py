@@ -206,6 +206,32 @@ def test_refusals(change, options, message):
         bgp.blues(change(trials()), TRAIT, **options)
 
 
+def test_the_posterior_is_less_sure_of_lines_with_fewer_plots_unless_told_to_ignore_that():
+    sim = bgp.simulate(60, 600, families=60, environments=12, heritability=0.4)
+    sparse = sim.genotypes["line"][::2]
+    plots = sim.phenotypes[
+        ~sim.phenotypes["line"].isin(sparse) | (sim.phenotypes["environment"] == "E1")
+    ]
+    data = bgp.Dataset(sim.genotypes, bgp.blues(plots, TRAIT))
+    ratios = []
+    for ignore in (False, True):
+        fit = bgp.Model(data, TRAIT, "G", ignore_error_covariance=ignore).sample(progress=False)
+        sd = fit.lines("total").set_index("line")["sd"]
+        ratios.append(sd[sparse].mean() / sd.drop(sparse).mean())
+    assert ratios[0] > 1.4 > ratios[1]
+
+
+def test_a_model_of_blues_has_their_error_covariance_in_its_likelihood():
+    sim = bgp.simulate(30, 100, environments=6, coverage=0.4)
+    result = bgp.blues(sim.phenotypes, TRAIT)
+    model = bgp.Model(bgp.Dataset(sim.genotypes, result), TRAIT, "G")
+    reml = model.reml()
+    own = reml.variances().set_index("term")["reml"]
+    kernels = [model.genome.kernels["G"].matrix, np.eye(30), result.error_covariance]
+    theta, y = [own["G"], own["residual"], 1], result.blues["blue"].to_numpy()
+    assert reml.loglik == pytest.approx(dense_fit(theta, kernels, np.ones((30, 1)), y)[0])
+
+
 def test_a_saved_result_reads_back_by_name(tmp_path):
     result = bgp.blues(trials(), TRAIT)
     result.save(tmp_path / "out")

@@ -137,6 +137,14 @@ def test_the_comparisons_equal_scipys():
     assert last["p_corrected"] == pytest.approx(2 * stats.t.sf(abs(paired.statistic) / 2, 11))
 
 
+def test_environments_that_share_no_line_do_not_count_as_ability():
+    sim = nursery(environments=3, plots=120)
+    options = {"selection": "Random", "sizes": [50], "sets": 3, "top_marker": False}
+    before = bgp.experiment(sim.dataset(), TRAIT, **options).abilities
+    sim.phenotypes.loc[sim.phenotypes["environment"] == "E2", TRAIT] += 20
+    pd.testing.assert_frame_equal(bgp.experiment(sim.dataset(), TRAIT, **options).abilities, before)
+
+
 def test_default_sizes_stop_where_the_lines_do():
     result = bgp.experiment(
         nursery(170).dataset(), TRAIT, selection="Random", sets=2, top_marker=False

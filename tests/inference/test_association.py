@@ -105,6 +105,20 @@ def test_the_top_marker_is_none_for_noise_and_never_a_rare_one():
     assert top_marker(data.genotypes, data.records(TRAIT), Spec())[0] is None
 
 
+def test_a_model_fixes_the_top_marker_of_its_own_records_only():
+    sim = bgp.simulate(200, 600, environments=1, major_genes={"Rht": 0.6}, heritability=0.8)
+    decoy = (sim.genotypes.iloc[:, 1:].mean() - 1).abs().idxmin()
+    held = np.arange(200) % 2 == 1
+    sim.phenotypes.loc[held, TRAIT] += 3.0 * (sim.genotypes.loc[held, decoy] - 1)
+    model = bgp.Model(sim.dataset(), TRAIT, "RRBLUP", fixed_markers="top")
+    assert list(model.reml().fixed_effects()["effect"])[1:] == [decoy]
+    fit = model.with_records(model.source.take(~held)).sample(progress=False)
+    effect = fit.fixed_effects().set_index("effect").iloc[1:]
+    truth = sim.truth.qtl.set_index("term").loc["Rht", "effect"]
+    assert list(effect.index) == ["Rht"]
+    assert 0 < effect.loc["Rht", "lower"] < truth < effect.loc["Rht", "upper"]
+
+
 def test_the_errors_of_blues_enter_the_scan():
     sim = bgp.simulate(60, 120, environments=6, coverage=0.4)
     data = bgp.Dataset(sim.genotypes, bgp.blues(sim.phenotypes, TRAIT))

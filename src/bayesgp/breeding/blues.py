@@ -11,7 +11,7 @@ import pandas as pd
 from bayesgp.breeding.trial_design import MODELS, Design, codes_of, connected_sets, find_design
 from bayesgp.breeding.trial_variances import Variances, estimate_variances
 from bayesgp.cores import one_blas_thread
-from bayesgp.data.dataset import checksums
+from bayesgp.data.dataset import Dataset, checksums
 from bayesgp.data.phenotypes import Phenotypes, read_phenotypes
 from bayesgp.data.screen import screen
 from bayesgp.data.stage_one import BLUES, FACTORS, StageOne
@@ -60,7 +60,7 @@ class Blues(StageOne):
 
 
 def blues(
-    phenotypes: Source | Phenotypes,
+    phenotypes: Source | Phenotypes | Dataset,
     trait: str,
     *,
     model: str | None = None,
@@ -84,7 +84,8 @@ def blues(
         "keep_outliers": keep_outliers,
         "keep_constant": keep_constant,
     }
-    records = screen(read_phenotypes(phenotypes, **reading).records(trait, environment), **keep)
+    source = phenotypes.phenotypes if isinstance(phenotypes, Dataset) else phenotypes
+    records = screen(read_phenotypes(source, **reading).records(trait, environment), **keep)
     design = find_design(records, model)
     plots = design.plots
     residuals = residuals or ("by-environment" if MODELS[design.model][1] else "one")

@@ -160,18 +160,23 @@ def experiment(
 
 
 def _line_means(
-    data: Dataset, trait: str, environment: str | Sequence[str] | None, keep: dict[str, bool]
+    data: Dataset, trait: str, environment: str | Sequence[str] | None, keep: dict[str, Any]
 ) -> Records:
     """One record for each genotyped line, in the order of their names."""
     records = screen(data.records(trait, environment), **keep)
     table = records.table
-    if table["line"].duplicated().any() or table["environment"].nunique() > 1:
+    if table["line"].duplicated().any():
         # Lines without genotypes, checks above all, still link the trials.
-        stage_one = blues(data.phenotypes, trait, environment=environment, **keep)  # type: ignore[arg-type]
+        stage_one = blues(data, trait, environment=environment, **keep)
         means = Dataset(data.genotypes, stage_one).records(stage_one.trait)
         table = means.table.drop_duplicates("line")
-        notes = (*stage_one.notes, *means.notes)
-        records = Records(records.trait, table, notes)
+        records = Records(records.trait, table, (*stage_one.notes, *means.notes))
+    elif table["environment"].nunique() > 1:
+        table = table.assign(
+            value=table["value"] - table.groupby("environment")["value"].transform("mean")
+        )
+        note = Note("model", "Each line has one record, taken less its environment's mean")
+        records = Records(records.trait, table.assign(environment=""), (*records.notes, note))
     return records.take(table["line"].argsort())
 
 

@@ -89,8 +89,8 @@ def fit_ridge(
         height = density.max(axis=1)
         near = np.flatnonzero(height > height.max() - 12) if bayesian else height.argmax()[None]
         if not last:
-            ends = logits[np.clip([near[0] - 1, near[-1] + 1], 0, _POINTS - 1)]
-            logits = np.linspace(*ends, _POINTS)
+            low, high = logits[np.clip([near[0] - 1, near[-1] + 1], 0, _POINTS - 1)]
+            logits = np.linspace(low, high, _POINTS)
 
     weights = np.exp(density[near] - height.max())
     weights /= weights.sum()

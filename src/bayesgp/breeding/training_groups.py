@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 
 from bayesgp.breeding.training_methods import Selector
+from bayesgp.breeding.trial_design import respellings
 from bayesgp.data.names import LINE_HEADERS, find_header, find_name, match_names
+from bayesgp.data.numbers import is_missing
 from bayesgp.data.tables import Source, label_of, read_table
 from bayesgp.errors import InputError, Note, some
 
@@ -48,13 +50,15 @@ def _read(groups: Groups, lines: pd.Index) -> tuple[np.ndarray, tuple[Note, ...]
     line = find_header(table, LINE_HEADERS) or table.columns[0]
     others = table.columns.drop(line)
     group = find_header(others, _HEADERS) or (others[0] if len(others) == 1 else None)
-    if group is None:
-        raise InputError(f"{label} needs columns 'line' and 'group'. It has {some(table.columns)}.")
+    if group is None or table.empty or is_missing(table[line]).all():
+        raise InputError(
+            f"{label} needs rows with a 'line' and a 'group'. It has {some(table.columns)}."
+        )
     matches = match_names(table[line], lines)
     if not matches.found.any():
         raise InputError(f"{label} names no genotyped line: {some(matches.unmatched(), 3)}.")
-    known = table[group].set_axis(matches.index)[matches.found & (table[group] != "").to_numpy()]
-    spelling = known.groupby(known.str.casefold()).transform("first")
+    known = table[group].set_axis(matches.index)[matches.found & ~is_missing(table[group])]
+    spelling = known.replace(respellings(known))
     if len(twice := lines[spelling.index[spelling.groupby(level=0).transform("nunique") > 1]]):
         raise InputError(f"{label} puts {some(twice.unique())} in two groups. Keep one row a line.")
     labels = np.full(len(lines), _UNKNOWN, dtype=object)

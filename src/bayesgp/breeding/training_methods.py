@@ -134,6 +134,6 @@ def _shuffle(problem: Problem, stratified: bool, rng: np.random.Generator) -> np
     turn = np.empty(lines)
     for code in np.unique(group):
         members = np.flatnonzero(group == code)
-        turn[members] = (np.arange(len(members)) + 0.5) / max(share[code], 1e-9)
+        turn[members] = (np.arange(len(members)) + 0.5) / (share[code] or 1e-9)
     turn[:forced] = 0
     return order[np.argsort(turn, kind="stable")]

@@ -11,7 +11,7 @@ import pandas as pd
 from bayesgp import cores
 from bayesgp.breeding.training_groups import Groups, find_groups
 from bayesgp.breeding.training_methods import METHODS, Problem, Selector, method_name
-from bayesgp.data.dataset import checksums
+from bayesgp.data.dataset import Dataset, checksums
 from bayesgp.data.genotypes import Genotypes
 from bayesgp.data.names import match_names, split_names
 from bayesgp.data.read_genotypes import read_genotypes
@@ -63,7 +63,7 @@ class TrainingSet:
 
 
 def training_set(
-    genotypes: Source | Genotypes,
+    genotypes: Source | Genotypes | Dataset,
     size: int,
     targets: Lines | None = None,
     *,
@@ -92,7 +92,8 @@ def training_set(
     if seed < 0:
         raise InputError(f"seed is {seed}. Give zero or more.")
     lists = {"targets": targets, "candidates": candidates, "include": include, "exclude": exclude}
-    calls = read_genotypes(genotypes, **reading)
+    source = genotypes.genotypes if isinstance(genotypes, Dataset) else genotypes
+    calls = read_genotypes(source, **reading)
     problem, notes = _pose(calls.lines.sort_values(), size, lists)
     selector = Selector(calls, heritability, components)
     names, labels = selector.genome.lines, None

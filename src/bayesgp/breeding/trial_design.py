@@ -163,8 +163,8 @@ def _tidy(records: Records) -> tuple[pd.DataFrame, list[Note]]:
                 rows = tuple(f"row {row}" for row in records.table["row"][blank])
                 notes.append(Note("model", f"The {name} is not used, as some rows lack it", rows))
     for name in plots.columns.intersection(["line", "year", "location", "rep"]):
-        if respelled := _respellings(plots[name]):
-            plots[name] = plots[name].map(respelled).fillna(plots[name])
+        if respelled := respellings(plots[name]):
+            plots[name] = plots[name].replace(respelled)
             items = tuple(f"{typed} → {kept}" for typed, kept in respelled.items())
             notes.append(Note("names matched", f"Spellings of a {name} were joined", items))
     for name in plots.columns.intersection(["year", "location"]):
@@ -176,7 +176,7 @@ def _tidy(records: Records) -> tuple[pd.DataFrame, list[Note]]:
     return plots, notes
 
 
-def _respellings(names: pd.Series) -> dict[str, str]:
+def respellings(names: pd.Series) -> dict[str, str]:
     """Each name that differs from a commoner one only in case, spaces or punctuation → that one."""
     alike = defaultdict(list)
     for name in names.value_counts().sort_index().sort_values(ascending=False, kind="stable").index:

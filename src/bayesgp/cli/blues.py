@@ -15,7 +15,7 @@ def blues(
     out: Path = Path("bayesgp-blues"),
     model: Literal["full", "means", "merged", "merged-means"] | None = None,
     residuals: Literal["by-environment", "one"] | None = None,
-    environment: str | None = None,
+    environment: list[str] | None = None,
     keep_zeros: bool = False,
     keep_outliers: bool = False,
     keep_constant: bool = False,
@@ -28,7 +28,7 @@ def blues(
         out: Folder for the results.
         model: The stage-1 model. Default: the fullest that the design supports.
         residuals: Residual variances. Default: by environment for plots, one for means.
-        environment: Use only these environments (a,b,c).
+        environment: Use only this environment. Repeat the option for several.
         keep_zeros: Keep zeros that look like "not measured".
         keep_outliers: Keep records over 8 SD from their environment's mean.
         keep_constant: Keep environments in which every value is the same.

@@ -43,12 +43,13 @@ class StageOne:
 def read_stage_one(source: object) -> tuple[pd.DataFrame, pd.DataFrame] | None:
     """The phenotypes and error covariance of a result of `blues`, its folder, or its blues.csv.
 
-    Any other source gives None.
+    Any other source gives None. In blues.csv the trait also answers to its column's name, `blue`.
     """
     if isinstance(source, str | Path):
         path = Path(source).expanduser()
         if path.name == BLUES and (path.parent / FACTORS).exists():
-            path = path.parent
+            saved = _load(path.parent)
+            return saved.phenotypes.assign(blue=saved.blues["blue"]), saved.error_covariance
         source = _load(path) if path.is_dir() else None
     return (source.phenotypes, source.error_covariance) if isinstance(source, StageOne) else None
 
@@ -60,7 +61,7 @@ def _load(folder: Path) -> StageOne:
             f"{folder} holds a {run['kind']!r} result. As phenotypes, give a table, or the folder "
             "that `bayesgp blues` wrote."
         )
-    blues, factors = read_table(folder / BLUES), read_table(folder / FACTORS)
+    blues, factors = (read_table(folder / f).rename(columns=str.lower) for f in (BLUES, FACTORS))
     again = "Run `bayesgp blues` again, or copy the table out of that folder to use it alone."
     if not {"line", "blue"} <= set(blues) or list(factors.columns[:2]) != ["line", "own"]:
         raise InputError(f"{folder}: {BLUES} or {FACTORS} has lost a column. {again}")

@@ -157,7 +157,8 @@ def _test(fit: Reml, coding: Coding, places: np.ndarray, freedom: int) -> np.nda
         left = whole - (projected[1:] ** 2).sum(axis=0)
         return np.stack([projected[0], np.where(left > _CONFOUNDED * whole, left, np.nan)])
 
-    score, information = np.hstack(cores.spread(work, chunks(places)))
+    parts = [part for share in np.array_split(places, cores.available()) for part in chunks(share)]
+    score, information = np.hstack(cores.spread(work, parts))
     effect = score / information
     scale = np.maximum(quadratic - effect * score, 1e-12 * quadratic) / (model.dense.df - 1)
     error = np.sqrt(scale / information)
