@@ -64,13 +64,14 @@ def _statistics(model: MixedModel) -> Callable[[np.ndarray], pd.DataFrame]:
     def measure(values: np.ndarray) -> pd.DataFrame:
         residuals = model.design.least_squares(values)[1]
         scores, means = _standard(residuals), by_line @ residuals
+        alike = _standard(means) * _standard(means[relative])
         found = {
             "standard deviation": residuals.std(axis=0),
             "skewness": (scores**2 * scores).mean(axis=0),
             "excess kurtosis": np.square(scores**2).mean(axis=0) - 3,
             "largest standardised residual": abs(scores).max(axis=0),
-            "correlation of nearest relatives": (_standard(means) * _standard(means[relative])).mean(0),
-        }  # fmt: skip
+            "correlation of nearest relatives": alike.mean(axis=0),
+        }
         if repeated.sum() >= 20:
             within = (residuals - means[line])[repeated]
             found["share of variance within lines"] = within.var(axis=0) / residuals.var(axis=0)

@@ -44,7 +44,8 @@ class Examination(Result):
         wide = ("prior_lower", "prior_upper", "lower", "upper")
         if titles["identification"] in shown:
             shown[titles["identification"]] = self.identification.drop(columns=list(wide))
-        shown[titles["realised"]] = self.realised.drop(columns=["sd", "correlation_lower", "correlation_upper"])  # fmt: skip
+        spare = ["sd", "correlation_lower", "correlation_upper"]
+        shown[titles["realised"]] = self.realised.drop(columns=spare)
         if len(self.sensitivity):
             means = self.sensitivity.pivot_table("mean", "prior", "quantity", sort=False)
             shown[titles["sensitivity"]] = means.rename_axis(columns=None).reset_index()

@@ -10,6 +10,7 @@ import pandas as pd
 
 from bayesgp.data.tables import write_table
 from bayesgp.errors import InputError, Note
+from bayesgp.inference.chains import Chains, Draws
 from bayesgp.model.mixed import MixedModel
 from bayesgp.results import notebook_html, result_folder
 
@@ -57,6 +58,11 @@ class Result:
 def run_details(model: MixedModel, seed: int, **options: Any) -> dict[str, Any]:
     """What `run.json` records of an assessment of a model."""
     return {"options": model.options | options, "seed": seed, **model.extras.provenance}
+
+
+def pooled(chains: Chains) -> Draws:
+    """The draws with their chains end to end."""
+    return {name: own.reshape(-1, *own.shape[2:]) for name, own in chains.draws.items()}
 
 
 def require_count(name: str, value: object, least: int, most: int) -> None:

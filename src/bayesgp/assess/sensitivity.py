@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bayesgp import cores
+from bayesgp.assess.result import pooled
 from bayesgp.inference.chains import Settings
 from bayesgp.inference.estimate import Reml
 from bayesgp.inference.fit import Fit
@@ -38,7 +39,7 @@ def sensitivity(
     draws = {FITTED: fit.draws("variance")}
     for name, other in others.items():
         chains = sample_model(other, settings, np.random.default_rng([fit.seed, 4]), variances_only)
-        draws[name] = np.vstack(list(chains.draws["theta"])) * model.unit
+        draws[name] = pooled(chains)["theta"] * model.unit
     tables = {name: _shares(model, variances) for name, variances in draws.items()}
     blups = {
         name: Reml(model, variances.mean(axis=0), np.cov(variances.T), np.nan, 0).blups()

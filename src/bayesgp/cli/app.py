@@ -19,6 +19,8 @@ COMMANDS = {
     "qc": "qc",
     "cv": "cv",
     "compare": "compare",
+    "examine": "examine",
+    "structure": "structure",
     "calibrate": "calibrate",
     "study": "study",
     "blues": "blues",

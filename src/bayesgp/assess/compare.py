@@ -1,0 +1,242 @@
+"""Comparing models: leave-one-line-out density, Bayes factors, AIC and likelihood-ratio tests."""
+
+import warnings
+from dataclasses import dataclass, replace
+from itertools import combinations, permutations
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesgp import cores
+from bayesgp.assess.evidence import log_evidence, log_mean
+from bayesgp.assess.loo import LeaveOneOut, without_line
+from bayesgp.assess.ratio_tests import ratio_test
+from bayesgp.assess.result import Result, pooled, run_details
+from bayesgp.assess.rivals import Rivals, build_rivals, rival_inputs
+from bayesgp.errors import Note
+from bayesgp.inference.chains import Settings, complete_all
+from bayesgp.inference.estimate import Reml, estimate
+from bayesgp.inference.posterior import Working, generator, sample_model, variances_only
+from bayesgp.model.mixed import Inputs, MixedModel
+from bayesgp.model.rows import independent_columns
+from bayesgp.progress import progress as progress_bar
+
+_MIMIC = (
+    "Additive loci that the markers miss can mimic epistasis, so evidence for an epistatic term is "
+    "not proof of interacting genes"
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Comparison(Result):
+    """`comparison` is in order of `elpd`, which compares any of the models. `log_evidence`,
+    `loglik` and `aic` compare only those that share a `fixed_effects` label, and `bayes_factors`
+    and `tests` hold only such pairs. `idata` has each model's draws, for ArviZ."""
+
+    kind: ClassVar = "compare"
+    headlines: ClassVar = {
+        "comparison": "Models, by leave-one-line-out predictive density (elpd)",
+        "bayes_factors": "Bayes factors, for the model over the baseline",
+        "tests": "Likelihood-ratio tests of nested models",
+    }
+
+    comparison: pd.DataFrame
+    bayes_factors: pd.DataFrame
+    tests: pd.DataFrame
+    pointwise: pd.DataFrame
+    idata: dict[str, xr.DataTree]
+
+
+def compare(
+    model: MixedModel,
+    models: Rivals | None = None,
+    *,
+    no_line_effect: bool = False,
+    refit_above: float | None = None,
+    seed: int = 1,
+    ess: int = 400,
+    sampler: str = "auto",
+    progress: bool = True,
+) -> Comparison:
+    """Compare variants of a model on the same markers, records and prior scale.
+
+    Parameters
+    ----------
+    models
+        As for `cv`. The default is G and GxG, with ABD and ABDxABD if the map has subgenomes.
+    no_line_effect
+        Do not add `line_effect` to the models when epistasis is judged and that term is identified.
+    refit_above
+        The Pareto k above which a line's density comes from a refit. Default: ArviZ's threshold.
+    """
+    settings, rng = Settings(sampler, ess), generator(seed)
+    inputs = rival_inputs(model, _usual_models(model) if models is None else models)
+    inputs, added = _judging_epistasis(model, inputs, no_line_effect)
+    rivals, notes = build_rivals(model, inputs)
+    labels = _fixed_effect_labels(rivals)
+    if len(set(labels.values())) > 1 or len({own.spec.prior_scale for own in rivals.values()}) > 1:
+        scale = next(iter(rivals.values())).prior_scale
+        rivals = {name: own.with_prior(own.extras.prior, scale) for name, own in rivals.items()}
+    if len(set(labels.values())) > 1:
+        message = (
+            "The models' fixed effects differ, so only elpd compares them all. The marginal "
+            "likelihood and AIC compare only models with the same fixed_effects label"
+        )
+        added += (Note("different fixed effects", message),)
+    rows, points, trees = [], [], {}
+    with progress_bar("Comparing", progress) as update:
+        remls = dict(zip(rivals, cores.spread(estimate, rivals.values()), strict=True))
+        for (name, own), stream in zip(rivals.items(), rng.spawn(len(rivals)), strict=True):
+            update(len(rows), len(rivals))
+            row, lines, trees[name] = _assess(own, settings, refit_above, stream)
+            fitted = {"loglik": remls[name].loglik, "aic": remls[name].aic}
+            rows.append({"model": name} | row | {"fixed_effects": labels[name]} | fitted)
+            lines.insert(0, "model", name)
+            points.append(lines)
+    table = pd.DataFrame(rows)
+    best = points[int(table["elpd"].argmax())]["elpd"]
+    table.insert(3, "elpd_diff", [(own["elpd"] - best).sum() for own in points])
+    table.insert(4, "diff_se", [_sum_error(own["elpd"] - best) for own in points])
+    options = {"models": list(rivals), "no_line_effect": no_line_effect, "ess": ess}
+    return Comparison(
+        title=f"Comparison of {len(rivals)} models of {model.trait}, seed {seed}",
+        details=run_details(model, seed, **options, sampler=sampler, refit_above=refit_above),
+        notes=(*notes, *added),
+        comparison=table.sort_values("elpd", ascending=False, ignore_index=True),
+        bayes_factors=_bayes_factors(table),
+        tests=_tests(remls, labels),
+        pointwise=pd.concat(points, ignore_index=True),
+        idata=trees,
+    )
+
+
+def _assess(
+    model: MixedModel, settings: Settings, refit_above: float | None, rng: np.random.Generator
+) -> tuple[dict[str, Any], pd.DataFrame, xr.DataTree]:
+    """A model's row of the comparison, its lines' densities, and its draws."""
+    from arviz_base import from_dict
+    from arviz_stats import loo
+
+    made: list[LeaveOneOut] = []
+
+    def completer(_: MixedModel, likelihood: Working, dtype: type) -> LeaveOneOut:
+        made.append(LeaveOneOut(model, likelihood))
+        return made[0]
+
+    chains = sample_model(model, settings, rng, completer)
+    lines, densities = model.genome.lines[model.layout.phenotyped], chains.draws["pointwise"]
+    tree = from_dict(
+        {
+            "posterior": {"variance": chains.draws["theta"] * model.unit},
+            "log_likelihood": {"y": densities},
+        },
+        coords={"term": [term.name for term in model.terms], "line": lines.to_numpy(object)},
+        dims={"variance": ["term"], "y": ["line"]},
+    )
+    varies = np.ptp(densities, axis=(0, 1)) > 1e-9  # else its fixed effects absorb the line whole
+    elpd, k = densities[0, 0].copy(), np.full(len(lines), np.nan)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Estimated shape parameter")  # those lines are refitted
+        efficiency = min(1, settings.ess / densities[..., 0].size)
+        smoothed = loo(tree.isel(line=varies), pointwise=True, reff=efficiency)
+    elpd[varies], k[varies] = smoothed.elpd_i.values, smoothed.pareto_k.values
+    doubtful = np.flatnonzero(
+        varies & ~(k <= (smoothed.good_k if refit_above is None else refit_above))
+    )
+
+    def refit(job: tuple[int, np.random.Generator]) -> float:
+        place, stream = job
+        thetas = pooled(sample_model(without_line(model, place), settings, stream, variances_only))
+        blocks = complete_all(made[0], thetas["theta"], stream, settings.block)
+        return log_mean(np.concatenate([block["pointwise"][:, place] for block in blocks]))
+
+    jobs = zip(doubtful, rng.spawn(len(doubtful)), strict=True)
+    elpd[doubtful] = cores.spread(refit, jobs) if len(doubtful) > 1 else [*map(refit, jobs)]
+    within = sum(log_mean(own) for own in pooled(chains)["pointwise"].T)
+    row = {"elpd": elpd.sum(), "elpd_se": _sum_error(elpd), "p_loo": within - elpd.sum()}
+    row |= {"pareto_k": np.nanmax(k), "refits": len(doubtful)}
+    row["log_evidence"], row["log_evidence_se"] = log_evidence(
+        model, chains, made[0].likelihood, rng
+    )
+    refitted = np.isin(np.arange(len(lines)), doubtful)
+    return (
+        row,
+        pd.DataFrame({"line": lines, "elpd": elpd, "pareto_k": k, "refitted": refitted}),
+        tree,
+    )
+
+
+def _sum_error(values: np.ndarray | pd.Series) -> float:
+    return float(np.sqrt(len(values) * np.var(values)))
+
+
+def _usual_models(model: MixedModel) -> list[str]:
+    subgenomes = set(model.genome.genotypes.markers["subgenome"]) - {""}
+    usual = ["G", "ABD", "GxG", "ABDxABD"] if len(subgenomes) > 1 else ["G", "GxG"]
+    return list(dict.fromkeys([*usual, model.name]))
+
+
+def _judging_epistasis(
+    model: MixedModel, rivals: dict[str, Inputs], no_line_effect: bool
+) -> tuple[dict[str, Inputs], tuple[Note, ...]]:
+    """The models with `line_effect`, if one is epistatic and lines span environments."""
+    if not any(
+        own.spec.model in ("GxG", "ABDxABD")
+        or own.spec.interactions
+        or any(kind == "epistatic" for kind, _ in own.extras.kernels.values())
+        for own in rivals.values()
+    ):
+        return rivals, ()
+    if model.layout.cell.max() < len(model.layout.phenotyped):
+        message = (
+            f"{_MIMIC}. No line is in two environments, so line_effect cannot guard against it"
+        )
+        return rivals, (Note("epistasis", message),)
+    if no_line_effect:
+        return rivals, (Note("epistasis", _MIMIC),)
+    message = f"{_MIMIC}. To lessen that, every model has line_effect (--no-line-effect omits it)"
+    rivals = {
+        n: replace(own, spec=replace(own.spec, line_effect=True)) for n, own in rivals.items()
+    }
+    return rivals, (Note("epistasis", message),)
+
+
+def _fixed_effect_labels(models: dict[str, MixedModel]) -> dict[str, str]:
+    """X1, X2 and so on: the same for models whose fixed effects span the same space."""
+    spaces: list[Any] = []
+    labels = {}
+    for name, model in models.items():
+        own = model.design.matrix
+        for number, space in enumerate([*spaces, own], 1):
+            cross = (space.T @ own).toarray()
+            gram = np.block(
+                [[(space.T @ space).toarray(), cross], [cross.T, (own.T @ own).toarray()]]
+            )
+            if len(independent_columns(gram, np.diag(gram))) == own.shape[1] == space.shape[1]:
+                labels[name] = f"X{number}"
+                spaces += [own] * (number > len(spaces))
+                break
+    return labels
+
+
+def _bayes_factors(table: pd.DataFrame) -> pd.DataFrame:
+    rows = []
+    for baseline, own in combinations(table.itertuples(), 2):
+        if own.fixed_effects == baseline.fixed_effects:
+            factor = own.log_evidence - baseline.log_evidence
+            error = np.hypot(own.log_evidence_se, baseline.log_evidence_se)
+            odds = np.exp(min(factor, 700))
+            rows.append((own.model, baseline.model, factor, error, odds, own.aic - baseline.aic))
+    columns = ["model", "baseline", "log_bayes_factor", "se", "bayes_factor", "aic_difference"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def _tests(remls: dict[str, Reml], labels: dict[str, str]) -> pd.DataFrame:
+    rows = [
+        (larger, null, *test)
+        for null, larger in permutations(remls, 2)
+        if labels[null] == labels[larger] and (test := ratio_test(remls[null], remls[larger]))
+    ]
+    return pd.DataFrame(rows, columns=["model", "null", "statistic", "df", "boundary", "p"])

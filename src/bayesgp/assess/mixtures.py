@@ -1,0 +1,31 @@
+"""Equal mixtures of normals, given draws × quantities of their means and variances."""
+
+import numpy as np
+from scipy.special import logsumexp, ndtr, ndtri
+
+
+def mixture_summary(means: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """The mean and the central 95% interval of each column's mixture of normals."""
+    mean, sds = means.mean(axis=0), np.sqrt(variances)
+    spread, ends = np.sqrt(variances.mean(axis=0) + means.var(axis=0)), []
+    for level in (0.025, 0.975):
+        end = mean + ndtri(level) * spread
+        for _ in range(20):  # Newton's method, on the normal scale
+            z = (end - means) / sds
+            score = ndtri(ndtr(z).mean(axis=0))
+            slope = (np.exp(0.5 * (score**2 - z * z)) / sds).mean(axis=0)
+            step = np.clip((ndtri(level) - score) / np.maximum(slope, 1e-300), -spread, spread)
+            end = end + step
+            if (abs(step) < 0.01 * spread).all():
+                break
+        ends.append(end)
+    return np.stack([mean, *ends])
+
+
+def mixture_scores(
+    means: np.ndarray, variances: np.ndarray, observed: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each observation's place in its mixture's distribution function, and its log density."""
+    z = (observed - means) / np.sqrt(variances)
+    density = logsumexp(-0.5 * (z * z + np.log(2 * np.pi * variances)), axis=0)
+    return ndtr(z).mean(axis=0), density - np.log(len(means))

@@ -1,0 +1,100 @@
+"""One fold: the model fitted to the other records alone, and what it predicts."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bayesgp.assess.holdout import Holdout
+from bayesgp.assess.mixtures import mixture_scores, mixture_summary
+from bayesgp.assess.result import pooled
+from bayesgp.data.records import Records
+from bayesgp.errors import ConvergenceError, Note
+from bayesgp.inference.chains import Settings
+from bayesgp.inference.estimate import Reml, estimate
+from bayesgp.inference.posterior import Working, sample_model
+from bayesgp.inference.reml import maximise
+from bayesgp.model.mixed import MixedModel
+from bayesgp.model.priors import SplitPrior
+
+type Columns = dict[str, np.ndarray]
+
+_SINGLE_FROM = 300  # lines
+_UNSEEN = Note(
+    "unseen effects",
+    "Records in an environment, or at a level of a factor, that their fold's model had not seen "
+    "are predicted and scored as deviations from the mean of such records",
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Predictions:
+    """A fold's part of the tables of `CrossValidation`."""
+
+    variances: Columns
+    lines: Columns
+    records: Columns = field(default_factory=dict)
+    notes: tuple[Note, ...] = ()
+
+
+def predict_by_reml(model: MixedModel, held: Records) -> Predictions:
+    reml = _quick_reml(model)
+    lines = np.unique(model.genome.lines.get_indexer(held.table["line"]))
+    return Predictions(
+        _variances(model, reml.estimates, np.sqrt(np.diag(reml.covariance))),
+        {"line": lines, "predicted": reml.blups().to_numpy()[lines]},
+    )
+
+
+def predict_by_posterior(
+    model: MixedModel,
+    held: Records,
+    whole: MixedModel,
+    settings: Settings,
+    rng: np.random.Generator,
+) -> Predictions:
+    """`whole` is the model before `held` was taken out."""
+    made: list[Holdout] = []
+
+    def completer(_: MixedModel, likelihood: Working, dtype: type) -> Holdout:
+        made.append(Holdout(model, likelihood, held, whole))
+        return made[0]
+
+    draws, holdout = pooled(sample_model(model, settings, rng, completer)), made[0]
+    count, variances = len(holdout.lines), draws["theta"] * model.unit
+    mean, lower, upper = mixture_summary(draws["mean"], draws["variance"])
+    pit, density = mixture_scores(
+        draws["mean"][:, count:], draws["variance"][:, count:], holdout.observed
+    )
+    lines = {"line": holdout.lines, "predicted": mean[:count]}
+    records = {name: held.table[name].to_numpy() for name in ("line", "environment", "row")}
+    records |= {"observed": holdout.observed, "predicted": mean[count:]}
+    records |= {"record_lower": lower[count:], "record_upper": upper[count:]}
+    records |= {"pit": pit, "log_score": density}
+    return Predictions(
+        _variances(model, variances.mean(axis=0), variances.std(axis=0)),
+        lines | {"value_lower": lower[:count], "value_upper": upper[:count]},
+        {name: values[holdout.scored] for name, values in records.items()},
+        (_UNSEEN,) * holdout.deviations,
+    )
+
+
+def _quick_reml(model: MixedModel) -> Reml:
+    """REML to a few hundredths of a standard error, which single precision reaches at a third of
+    the cost. Small folds, and those with next to no residual, are solved in full."""
+    if len(model.layout.unit_line) >= _SINGLE_FROM:
+        guess = SplitPrior(model.terms, model.unit, model.unit)
+        start, unit = guess(guess.start[None])[1][0], model.unit
+        near = np.array([1e-3 / term.scale * (term.kind == "residual") for term in model.terms])
+        free = np.array([term.held is None for term in model.terms])
+        with suppress(ConvergenceError, np.linalg.LinAlgError):
+            best = maximise(model.dense.single, start, near, free, tolerance=0.01, ahead=True)
+            if (best.theta >= 2 * near).all():
+                loglik = best.loglik + model.loglik_shift
+                return Reml(model, best.theta * unit, best.covariance * unit**2, loglik, 0)
+    return estimate(model)
+
+
+def _variances(model: MixedModel, centre: np.ndarray, sd: np.ndarray) -> Columns:
+    names, kinds = np.array([(term.name, term.kind) for term in model.terms]).T
+    return {"term": names, "kind": kinds, "estimate": centre, "sd": sd}
