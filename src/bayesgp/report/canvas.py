@@ -72,7 +72,7 @@ def panels(
     *,
     columns: int = 4,
     width: float = WIDTH,
-    left: float = 0.75,
+    left: float = 0.8,
     gap: float = 0.75,
     top: float = 0.35,
     below: float = 0.55,
@@ -95,9 +95,9 @@ def panels(
             bins = int(np.clip(inches * 1.5, 4, 7))
             axis.set_major_locator(MaxNLocator(bins, steps=[1, 2, 5, 10]))
             axis.set_major_formatter(formatter := ScalarFormatter(useOffset=False))
-            formatter.set_powerlimits((-3, 5))
+            formatter.set_powerlimits((-5, 6))
         ax.xaxis.set_label_coords(0.5, -0.28 / height)
-        ax.yaxis.set_label_coords(-0.5 / wide, 0.5)
+        ax.yaxis.set_label_coords(-0.55 / wide, 0.5)
         ax.set_title("", y=1)
     return canvas, canvas.axes
 

@@ -15,7 +15,12 @@ if TYPE_CHECKING:
     from bayesgp.inference.fit import Fit
 
 SMALL = 0.1  # a share of the genetic variance below this is called negligible
-_STRENGTHS = ((3, "weak"), (20, "moderate"), (np.inf, "strong"))
+_MIMICS = "Markers that miss additive genes can mimic epistasis."
+
+
+def strength(log_factor: float) -> str:
+    """A Bayes factor in a word: weak up to 3, and strong from 20."""
+    return ("weak", "moderate", "strong")[np.searchsorted(np.log([3, 20]), abs(log_factor))]
 
 
 def fit_findings(fit: Fit) -> dict[str, str]:
@@ -81,22 +86,20 @@ def _epistasis(fit: Fit, mapped: bool) -> str:
     prior = fit.draws("epistatic_share", "prior")
     after, before = ((np.sum(d > SMALL) + 0.5) / (np.sum(d <= SMALL) + 0.5) for d in (draws, prior))
     text += f", from {chance(float(np.mean(prior > SMALL)))} under the prior."
-    factor = after / before
-    strength = next(word for limit, word in _STRENGTHS if max(factor, 1 / factor) < limit)
-    if strength == "weak" or not 0.01 < np.mean(prior > SMALL) < 0.99:
+    word = strength(np.log(after / before))
+    if not 0.01 < np.mean(prior > SMALL) < 0.99:
+        return f"The prior all but decides the matter, so this fit is no test of it. {text}"
+    if word == "weak":
         return f"The data neither show epistasis nor rule it out. {text}"
-    if factor < 1:
-        return f"The evidence against epistasis is {strength}. {text}"
+    if after < before:
+        return f"The evidence against epistasis is {word}. {text}"
     layout = fit.model.layout
     if not fit.options["line_effect"] and layout.cell.max() >= len(layout.phenotyped):
         return (
-            f"The evidence for epistasis looks {strength}, but is not settled. {text} Markers that "
-            "miss additive genes mimic epistasis: bayesgp compare allows for that with line_effect."
+            f"The evidence for epistasis looks {word}, but is not settled. {text} {_MIMICS} "
+            "bayesgp compare allows for that, with line_effect in both models."
         )
-    return (
-        f"The evidence for epistasis is {strength}. {text} Markers that miss additive genes can "
-        "mimic it."
-    )
+    return f"The evidence for epistasis is {word}. {text} {_MIMICS}"
 
 
 def unidentified(table: pd.DataFrame) -> str:

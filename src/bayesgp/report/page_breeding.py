@@ -70,6 +70,7 @@ def crosses_page(result: Crosses) -> Page:
     best = table.iloc[0]
     uses = table[["parent1", "parent2"]].stack().value_counts()
     found = {
+        "Goal": f"The {result.criterion}.",
         "Best cross": (
             f"{best['parent1']} × {best['parent2']} has a usefulness of "
             f"{estimate(best, middle='usefulness')}: its progeny have mean {figure(best['mean'])} "
@@ -97,7 +98,7 @@ def crosses_page(result: Crosses) -> Page:
         ]
     facts = {"Pairs searched": f"{result.pairs:,}", "Crosses listed": f"{len(table):,}"}
     summary: list[Block] = [Table(table, caption, most=8)]
-    return Page(f"Crosses for the {result.criterion}", found, facts, sections, summary)
+    return Page("Crosses by usefulness", found, facts, sections, summary)
 
 
 def chromosomes_page(result: ChromosomeValues) -> Page:

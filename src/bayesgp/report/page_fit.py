@@ -10,9 +10,9 @@ import pandas as pd
 from bayesgp.model.terms import GENETIC
 from bayesgp.report import plot_lines, plot_variances
 from bayesgp.report.findings import fit_findings
-from bayesgp.report.page import Block, Code, Page, Plot, Table, figure, listed
+from bayesgp.report.page import Block, Code, Page, Plot, Sections, Table, listed
 from bayesgp.report.repeat import python_calls
-from bayesgp.report.splits import terms_of
+from bayesgp.report.splits import splits, terms_of
 
 if TYPE_CHECKING:
     from bayesgp.inference.estimate import Reml
@@ -54,7 +54,13 @@ def fit_page(fit: Fit) -> Page:
         )
         lines.append(Plot(partial(plot_lines.subgenome_values, fit), caption))
     lines.append(_top_lines(best))
-    sections: dict[str, list[Block]] = {
+    joint = "The joint posterior of the shares."
+    if any(len(split.parts) == 3 for split in splits(fit)):
+        joint += (
+            " In a triangle each dot is a draw, nearer to a corner the more that part takes. Dots "
+            "that fill it mean that the parts are not told apart."
+        )
+    sections: Sections = {
         "Variances": [
             Plot(
                 partial(plot_variances.shares, fit),
@@ -66,11 +72,7 @@ def fit_page(fit: Fit) -> Page:
                 "Each variance's posterior, prior and REML estimate. Near zero the posterior is "
                 "skewed, and REML ± SE can reach negative values.",
             ),
-            Plot(
-                partial(plot_variances.joint_shares, fit),
-                "The shares, jointly. In a triangle each dot is a draw, nearer to a corner the "
-                "more that part takes; dots that fill it mean that the parts are not told apart.",
-            ),
+            Plot(partial(plot_variances.joint_shares, fit), joint),
             variances,
             Table(fit.heritability(), "Heritability is that of one record.", "heritability.csv"),
         ],
@@ -110,7 +112,7 @@ def reml_page(reml: Reml) -> Page:
     caption = f"Restricted log-likelihood {reml.loglik:.3f}; AIC {reml.aic:.2f}."
     variances = Table(table, caption, "variances.csv", most=70)
 
-    def sections() -> dict[str, list[Block]]:
+    def sections() -> Sections:
         lines = reml.lines()
         correlations = reml.correlations().reset_index(names="")
         return {

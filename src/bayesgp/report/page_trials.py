@@ -25,8 +25,8 @@ def qc_page(result: Cleaned) -> Page:
     reasons, options = result.summary(), result.details["options"]
     found = {"Kept": f"{count(lines, 'line')} and {count(markers, 'marker')}."}
     for kind, part in reasons.groupby("kind", sort=False):
-        why = [f"{row.reason} ({row.count:,})" for row in part.itertuples()]
-        found[f"{str(kind).capitalize()}s removed"] = f"{part['count'].sum():,}: {listed(why)}."
+        why = [f"{row.count:,} for {row.reason}" for row in part.itertuples()]
+        found[f"{str(kind).capitalize()}s removed"] = f"{listed(why)}."
     pairs = len(result.duplicates)
     found["Duplicates"] = (
         f"{count(pairs, 'pair')} of lines with the same genotype. Both of each were kept."
@@ -103,11 +103,7 @@ def gwas_page(result: Associations) -> Page:
     table = result.table.sort_values("p")
     best, hits = table.iloc[0], int(table["significant"].sum())
     where = f" on {best['chromosome']}" if best["chromosome"] else ""
-    verdict = (
-        "so the p-values may be too small"
-        if result.inflation > _INFLATED
-        else "so no sign of inflation"
-    )
+    verdict = "so p may be too small" if result.inflation > _INFLATED else "which is fine"
     found = {
         "Significant": f"{hits:,} of {len(table):,} markers have p below {result.threshold:.2g}.",
         "Top marker": (
@@ -115,7 +111,7 @@ def gwas_page(result: Associations) -> Page:
             f"of the counted allele, p = {best['p']:.2g}. An effect that is picked as the most "
             "significant tends to be overstated."
         ),
-        "Inflation": f"The median test statistic is {result.inflation:.2f} times chance, {verdict}.",
+        "Inflation": f"The median χ² is {result.inflation:.2f} times what chance gives, {verdict}.",
     }
     sections: Sections = {
         "Scan": [
@@ -192,8 +188,8 @@ def experiment_page(result: Experiment) -> Page:
             f"{means[level][s]:+.2f} at {s:,} lines" for s in dict.fromkeys(means.index[[0, -1]])
         ]
         found["Fixed markers"] = (
-            f"The best choice, {level}, changes predictive ability by {listed(changes)}, on average "
-            "over the methods."
+            f"The best choice, {level}, changes predictive ability by {listed(changes)}, on "
+            "average over the methods."
         )
         blocks = sections["Fixed markers"] = [
             Plot(partial(plot_breeding.fixed_markers, result), words)

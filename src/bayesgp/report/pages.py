@@ -31,6 +31,12 @@ _PAGES = {
     "Selection": "page_breeding.selection_page",
     "Crosses": "page_breeding.crosses_page",
     "ChromosomeValues": "page_breeding.chromosomes_page",
+    "CrossValidation": "page_assess.cv_page",
+    "Comparison": "page_assess.comparison_page",
+    "Structure": "page_assess.structure_page",
+    "Examination": "page_checks.examination_page",
+    "Calibration": "page_checks.calibration_page",
+    "Study": "page_assess.study_page",
 }
 # Text stays text in the picture, so that the browser draws any script in its own fonts.
 _DRAWING = {"svg.fonttype": "none", "svg.hashsalt": "bayesgp", "svg.image_inline": True}

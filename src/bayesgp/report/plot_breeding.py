@@ -105,8 +105,8 @@ def selection(result: Selection, top: int = 20) -> c.Figure:
 
 
 def crosses(result: Crosses, top: int = 15) -> c.Figure:
-    """The best crosses' usefulness with its interval, and how far their progeny spread in each
-    subgenome."""
+    """The best crosses' usefulness with its interval, and which parent is the better in each
+    subgenome. Parents complement each other where the points fall on both sides of zero."""
     table = result.table.head(top)
     names = (table["parent1"] + " × " + table["parent2"]).tolist()
     split = len(result.complementarity) > 0
@@ -121,9 +121,9 @@ def crosses(result: Crosses, top: int = 15) -> c.Figure:
         parts = table[["parent1", "parent2"]].merge(result.complementarity)
         for place, (name, part) in enumerate(parts.groupby("subgenome")):
             style = {"color": c.colour(name), "marker": c.series(place)["marker"], "linestyle": ""}
-            (entries[name],) = axes[1].plot(part["sd"], rows, ms=5.5, alpha=0.85, **style)
-        axes[1].set_xlim(left=0)
-        c.name(axes[1], "Spread by subgenome", "Progeny SD, in the trait's units")
+            (entries[name],) = axes[1].plot(part["value1"] - part["value2"], rows, ms=5.5, **style)
+        c.guide(axes[1], x=0)
+        c.name(axes[1], "Complementarity", "First parent's value less the second's")
     c.key(figure, entries)
     return figure
 

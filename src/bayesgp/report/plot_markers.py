@@ -109,7 +109,7 @@ def manhattan(scan: Associations) -> c.Figure:
     chromosome = table["chromosome"].where(table["chromosome"].isin(largest), "")
     names = _in_order(chromosome.unique())
     subgenome = subgenomes_of(names)
-    figure, (ax,) = c.panels(1, 2.5, below=0.75)
+    figure, (ax,) = c.panels(1, 2.5, below=0.7)
     mapped = table["position"].groupby(chromosome).agg(np.ptp).drop("", errors="ignore")
     by_position = len(mapped) > 0 and table["position"][chromosome != ""].notna().all()
     pitch = (by_position and mapped.sum() / (chromosome != "").sum()) or 1

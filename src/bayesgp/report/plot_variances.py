@@ -23,44 +23,56 @@ _CORNERS = np.array([[0.5, np.sqrt(0.75)], [0, 0], [1, 0]])
 def variances(result: Fit | Reml) -> c.Figure:
     """Each variance's posterior, with its prior and REML ± SE; for a REML result, the last alone.
     Terms of one kind share an axis."""
-    fit = None if isinstance(result, Reml) else result
     model, table = result.model, result.variances()
+    unit, entries = f"σ², in squared units of {model.trait}", {"REML ± SE": c.stroke(marker="D")}
+    table = table.assign(
+        low=table["reml"] - table["reml_se"], high=table["reml"] + table["reml_se"]
+    )
+    if isinstance(result, Reml):
+        figure, ax, rows = c.rows(table["term"].tolist())
+        tints = [*map(c.colour, table["term"])]
+        c.intervals(ax, rows, table["reml"], table["low"], table["high"], tints)
+        c.guide(ax, x=0)
+        c.name(ax, x=unit)
+        c.key(figure, {"REML ± SE": c.stroke(marker="o")})
+        return figure
     kinds = [term.kind if term.kind in GENETIC else "non-genetic" for term in model.terms]
     groups = dict(list(table.groupby(np.array(kinds), sort=False)))
     most = max(map(len, groups.values()))
-    height = max(1.5, most * (0.8 if most < 5 else 0.4)) if fit else 0.3 + 0.27 * most
+    height = max(1.5, most * (0.8 if most < 5 else 0.4))
     figure, axes = c.panels(len(groups), height, left=0.3, gap=0.4, top=0.65)
-    prior = _prior(fit, "variance") if fit else None
+    draws, prior = result.draws("variance"), _prior(result, "variance")
     for ax, (kind, part) in zip(axes, groups.items(), strict=True):
-        floors, reach = np.arange(len(part))[::-1], (part["reml"] - part["reml_se"]).to_numpy()
-        ends = [reach, (part["reml"] + part["reml_se"]).to_numpy()]
-        if fit:
-            ends += [*np.quantile(fit.draws("variance")[:, part.index], [0.001, 0.997], axis=0)]
+        floors = np.arange(len(part))[::-1]
+        ends = [
+            part["low"],
+            part["high"],
+            *np.quantile(draws[:, part.index], [0.001, 0.997], axis=0),
+        ]
         low, high = np.nanmin(ends), np.nanmax(ends)
         margin = 0.06 * (high - low)
         grid = np.linspace(max(0, low - margin), high + margin, 150)
         for floor, (place, term) in zip(floors, part["term"].items(), strict=True):
             tint = c.colour(term)
-            if fit and np.ptp(draws := fit.draws("variance")[:, place]):
-                _hill(ax, grid, draws, None if prior is None else prior[:, place], tint, floor)
+            if np.ptp(own := draws[:, place]):
+                _hill(ax, grid, own, None if prior is None else prior[:, place], tint, floor)
             label = {"transform": ax.get_yaxis_transform(), "ha": "right", "va": "center"}
             ax.text(1, floor + 0.4, c.plain(term, 28), color=tint, weight="bold", size=9, **label)
-        ax.hlines(floors - 0.1, ends[0], ends[1], color=c.INK, linewidth=1.3)
+        ax.hlines(floors - 0.1, part["low"], part["high"], color=c.INK, linewidth=1.3)
         ax.plot(part["reml"], floors - 0.1, "D", color=c.INK, ms=4)
-        rows = len(part) if fit and most < 5 else most
-        ax.set(xlim=(low - margin, high + margin), ylim=(-0.1 - 0.12 * rows / height, rows - 0.2))
+        tall = len(part) if most < 5 else max(len(part), most / 4)
+        ax.set(xlim=(low - margin, high + margin), ylim=(-0.1 - 0.12 * tall / height, tall - 0.2))
         c.no_scale(ax)
         c.name(ax, f"{kind.capitalize()} terms".removesuffix("s" * (len(part) == 1)))
-    unit = c.plain(f"σ², in squared units of {model.trait}", 90)
-    figure.supxlabel(unit, y=0.08 / figure.get_figheight(), size=9.5, color=c.INK)
-    c.key(figure, (_hill_key(prior) if fit else {}) | {"REML ± SE": c.stroke(marker="D")})
+    figure.supxlabel(c.plain(unit, 90), y=0.08 / figure.get_figheight(), size=9.5, color=c.INK)
+    c.key(figure, _hill_key(prior) | entries)
     return figure
 
 
 def shares(fit: Fit) -> c.Figure:
     """Each term's share of the total variance, over the interval that the prior allowed."""
     terms, draws, prior = fit.labels("term"), fit.draws("share"), _prior(fit, "share")
-    figure, ax, rows = c.rows(terms)
+    figure, ax, rows = c.rows(terms, 0.27 if len(terms) < 12 else 0.18)
     entries = {"Posterior mean, 95% interval": c.stroke(c.WHOLE, "o")}
     if prior is not None:
         ax.hlines(rows, *np.quantile(prior, _ENDS, axis=0), color=c.PALE, linewidth=9, zorder=1)
