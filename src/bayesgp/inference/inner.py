@@ -6,48 +6,18 @@ whether these chains converged, so they are tested here, and then run on well pa
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
 from bayesgp.inference.diagnostics import nested_r_hat
 from bayesgp.inference.mode import Mode
+from bayesgp.inference.shape import Shape
 
 _GROUPS, _CHAINS = 16, 1024
 
 
 class ProposalError(RuntimeError):
     """The cheap proposals cannot be trusted for this posterior."""
-
-
-@dataclass(frozen=True)
-class _Shape:
-    """Maps z to x = centre + slope·u + bend·(√(u² + 4) - 2), where u = root·z."""
-
-    centre: np.ndarray
-    slope: np.ndarray
-    bend: np.ndarray
-    root: np.ndarray
-
-    @classmethod
-    def fitted(cls, points: np.ndarray) -> "_Shape":
-        low, centre, high = np.quantile(points, [0.0228, 0.5, 0.9772], axis=0)
-        slope = (high - low) / 4
-        bend = np.clip(((high + low) / 2 - centre) / (8**0.5 - 2), -0.8 * slope, 0.8 * slope)
-        u = cls(centre, slope, bend, np.eye(len(centre))).backward(points)
-        return cls(centre, slope, bend, np.linalg.cholesky(u.T @ u / len(u)))
-
-    def forward(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The points, and the log Jacobian up to a constant."""
-        u = z @ self.root.T
-        arm = np.sqrt(u * u + 4)
-        stretch = (1 + self.bend / self.slope * u / arm).prod(axis=1)
-        return self.centre + self.slope * u + self.bend * (arm - 2), np.log(stretch)
-
-    def backward(self, points: np.ndarray) -> np.ndarray:
-        y, gap = points - self.centre + 2 * self.bend, self.slope**2 - self.bend**2
-        u = (self.slope * y - self.bend * np.sqrt(y * y + 4 * gap)) / gap
-        return u @ np.linalg.inv(self.root).T
 
 
 class InnerChains:
@@ -63,7 +33,7 @@ class InnerChains:
         self._log_density, self._rng = log_density, rng
         size = len(mode.point)
         self._freedom, self._stride = max(10, 2 * size), 1.0
-        self._shape = _Shape(mode.point, np.ones(size), np.zeros(size), mode.root)
+        self.shape = Shape.normal(mode)
         self._spare = np.empty((0, size))
         with np.errstate(all="ignore"):
             self._adapt(min(most_steps, 4 + size))
@@ -83,22 +53,22 @@ class InnerChains:
         return taken
 
     def _adapt(self, steps: int) -> None:
-        self._place(1.2 * self._rng.standard_normal((_CHAINS // 2, len(self._shape.centre))))
+        self._place(1.2 * self._rng.standard_normal((_CHAINS // 2, len(self.shape.centre))))
         for _ in range(4):
             seen = []
             for _ in range(steps):
                 self._stride = min(3, self._stride * np.exp(self._advance(1) - 0.3))
                 seen.append(self._points)
             try:
-                self._shape = _Shape.fitted(np.vstack(seen[steps // 2 :: 1 + steps // 12]))
+                self.shape = Shape.fitted(np.vstack(seen[steps // 2 :: 1 + steps // 12]))
             except np.linalg.LinAlgError:
                 raise ProposalError("the inner chains did not move") from None
-            self._place(self._shape.backward(self._points))
+            self._place(self.shape.backward(self._points))
 
     def _converges(self) -> bool:
         """By half length the starts must be forgotten; the second half must have moved every
         coordinate afresh, and left its distribution as it was."""
-        starts = 1.5 * self._rng.standard_normal((_GROUPS, len(self._shape.centre)))
+        starts = 1.5 * self._rng.standard_normal((_GROUPS, len(self.shape.centre)))
         self._place(np.repeat(starts, _CHAINS // _GROUPS, axis=0))
         states = []
         for _ in range(2):
@@ -118,7 +88,7 @@ class InnerChains:
         self._points, self._heights, self._radius, self._weights = self._weigh(z)
 
     def _weigh(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        points, jacobian = self._shape.forward(z)
+        points, jacobian = self.shape.forward(z)
         heights, radius = self._log_density(points), self._freedom + np.einsum("ij,ij->i", z, z)
         weights = heights + jacobian + (self._freedom + z.shape[1]) / 2 * np.log(radius)
         return points, heights, radius, np.where(np.isfinite(weights), weights, -np.inf)

@@ -8,6 +8,8 @@ import numpy as np
 from bayesgp.errors import ConvergenceError
 from bayesgp.model.likelihood import Derivatives, Likelihood
 
+_STEP = 1e-5
+
 
 class Density(Protocol):
     """A prior as the samplers see it."""
@@ -56,12 +58,15 @@ def find_mode(prior: Density, likelihood: Likelihood) -> Mode:
     return Mode(point, theta, root)
 
 
-def slope_at(prior: Density, point: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-    """The log posterior's gradient at a point, given the likelihood's gradient in θ."""
-    steps = 1e-5 * np.eye(len(point))
-    log_prior, thetas = prior(np.vstack([point + steps, point - steps]))
-    up, down = (log_prior + thetas @ gradient).reshape(2, -1)
-    return (up - down) / 2e-5
+def difference_steps(size: int) -> np.ndarray:
+    """Offsets for central differences: none, then each axis up, then each down."""
+    return _STEP * np.vstack([np.zeros(size), np.eye(size), -np.eye(size)])
+
+
+def slope_from(heights: np.ndarray) -> np.ndarray:
+    """The gradient, from a function's values at `difference_steps`."""
+    up, down = heights[1:].reshape(2, -1)
+    return (up - down) / (2 * _STEP)
 
 
 def _evaluate(
@@ -85,4 +90,5 @@ def _expand(
     curvature = (grid[0, :, 1] + grid[1, :, 0] - grid[0, :, 0] - grid[1, :, 1]) / (4 * h * h)
     if not np.isfinite(curvature).all():
         raise ConvergenceError("The prior's density is not finite near the posterior mode.")
-    return slope_at(prior, point, here.gradient), curvature
+    log_prior, thetas = prior(point + difference_steps(size))
+    return slope_from(log_prior + thetas @ here.gradient), curvature

@@ -1,9 +1,10 @@
 """NUTS on the exact likelihood, by nutpie, with nothing to compile.
 
-Value and gradient come from one factorisation, in coordinates that the normal approximation at
-the mode makes round.
+Value and gradient come from one factorisation, in coordinates that make the posterior nearly
+round. Those come from the mode or from the surrogate, and affect only the speed.
 """
 
+import time
 from typing import Any
 
 import numpy as np
@@ -20,14 +21,15 @@ from bayesgp.inference.chains import (
     mixing,
     more_draws,
 )
-from bayesgp.inference.mode import Density, Mode, slope_at
+from bayesgp.inference.mode import Density, difference_steps, slope_from
+from bayesgp.inference.shape import Shape
 from bayesgp.model.likelihood import Likelihood
 from bayesgp.progress import Update
 
 
 def sample_nuts(
     prior: Density,
-    mode: Mode,
+    shapes: list[Shape],
     likelihood: Likelihood,
     complete: Complete,
     settings: Settings,
@@ -35,14 +37,16 @@ def sample_nuts(
     update: Update,
 ) -> Chains:
     """Draw until the chains converge, or raise `ConvergenceError`."""
-    size = len(mode.point)
+    size = len(shapes[0].centre)
+    trial = rng.standard_normal((16, size))
+    shape = max(shapes, key=lambda shape: _closeness(prior, shape, likelihood, trial))
     points, diverging = np.empty((CHAINS, 0, size)), np.empty((CHAINS, 0), bool)
-    wanted, careful = int(1.3 * settings.ess / CHAINS), False
+    wanted, careful = int(1.2 * settings.ess / CHAINS), False
     while wanted:
         if (points.shape[1] + wanted) * CHAINS > settings.limit:
             raise ConvergenceError(_failure(prior, points, settings))
         update(points.shape[1], points.shape[1] + wanted)
-        new, diverged = _run(prior, mode, likelihood, wanted, careful, rng)
+        new, diverged = _run(prior, shape, likelihood, wanted, careful, rng)
         if diverged.mean() > 0.01:
             if careful:
                 raise ConvergenceError(
@@ -62,6 +66,15 @@ def sample_nuts(
     return Chains(draws, info, {"diverging": diverging})
 
 
+def _closeness(prior: Density, shape: Shape, likelihood: Likelihood, z: np.ndarray) -> float:
+    """The evidence lower bound of a standard normal in these coordinates."""
+    points, jacobian = shape.forward(z)
+    with np.errstate(all="ignore"):
+        log_prior, thetas = prior(points)
+    bound = np.mean(log_prior + jacobian + cores.spread(likelihood.value, thetas))
+    return float(np.nan_to_num(bound + shape.log_volume, nan=-np.inf))
+
+
 def _thetas(prior: Density, points: np.ndarray) -> np.ndarray:
     return np.stack([prior(chain)[1] for chain in points])
 
@@ -79,7 +92,7 @@ def _failure(prior: Density, points: np.ndarray, settings: Settings) -> str:
 
 def _run(
     prior: Density,
-    mode: Mode,
+    shape: Shape,
     likelihood: Likelihood,
     draws: int,
     careful: bool,
@@ -88,34 +101,39 @@ def _run(
     import nutpie
     from nutpie.compiled_pyfunc import from_pyfunc
 
-    size = len(mode.point)
+    size = len(shape.centre)
+    steps = difference_steps(size)
 
     def log_density(z: np.ndarray) -> tuple[float, np.ndarray]:
-        point = mode.point + mode.root @ z
         with np.errstate(all="ignore"):
-            (log_prior,), (theta,) = prior(point[None])
+            points, jacobian = shape.forward(z + steps)
+            log_prior, thetas = prior(points)
             try:
-                here = likelihood.derivatives(theta)
+                here = likelihood.derivatives(thetas[0])
             except np.linalg.LinAlgError:
                 return -np.inf, np.zeros(size)
-            return log_prior + here.value, slope_at(prior, point, here.gradient) @ mode.root
+            heights = log_prior + jacobian
+            return heights[0] + here.value, slope_from(heights + thetas @ here.gradient)
 
+    began = time.thread_time()
+    log_density(np.zeros(size))
+    worth_sharing = time.thread_time() - began > 0.004  # else threads only wait for the GIL
     model = from_pyfunc(
         size,
         lambda: log_density,
-        lambda *_: lambda z: {"point": mode.point + mode.root @ z},
+        lambda *_: lambda z: {"z": z.copy()},
         [np.dtype(float)],
         [(size,)],
-        ["point"],
+        ["z"],
         make_initial_point_fn=lambda seed: np.random.default_rng(seed).standard_normal(size),
     )
     with cores.one_blas_thread():
         running: Any = nutpie.sample(
             model,
             draws=draws,
-            tune=300 if careful else 80,
+            tune=300 if careful else 60,
             chains=CHAINS,
-            cores=cores.available(),
+            cores=cores.available() if worth_sharing else 1,
             seed=int(rng.integers(2**63)),
             target_accept=0.95 if careful else 0.8,
             progress_bar=False,
@@ -126,4 +144,5 @@ def _run(
         except BaseException:
             running.cancel()
             raise
-    return trace["posterior"]["point"].values, trace["sample_stats"]["diverging"].values
+    points = np.stack([shape.forward(chain)[0] for chain in trace["posterior"]["z"].values])
+    return points, trace["sample_stats"]["diverging"].values

@@ -57,13 +57,19 @@ def sample_model(
         working, dtype = (exact.single, np.float32) if rounding < _ROUNDING else (exact, np.float64)
         complete = completer(model, working, dtype)
         surrogate = partial(Surrogate, exact, within=model.within)
+        features = partial(_root_shares, model.terms)
         chains = sample_chains(
-            model.prior, working, mode, surrogate, complete, settings, rng, update
+            model.prior, working, mode, surrogate, complete, settings, rng, update, features
         )
     chains.info["ess"] = settings.ess
     if working is not exact:
         chains.info["rounding_error"] = rounding
     return chains
+
+
+def _root_shares(terms: list[Term], thetas: np.ndarray) -> np.ndarray:
+    explained = thetas * [term.scale for term in terms]
+    return np.sqrt(explained / explained.sum(axis=1, keepdims=True))
 
 
 def posterior_mode(model: MixedModel) -> Mode:
@@ -80,12 +86,15 @@ def _rounding_error(model: MixedModel, mode: Mode, rng: np.random.Generator) -> 
         return np.inf
     points = mode.point + 1.5 * rng.standard_normal((6, len(mode.point))) @ mode.root.T
     thetas = model.prior(points)[1]
-    explained = thetas * [term.scale for term in model.terms]
-    noise = explained[:, len(layout.kernel_terms) :].sum(axis=1) / explained.sum(axis=1)
+    noise = (_root_shares(model.terms, thetas)[:, len(layout.kernel_terms) :] ** 2).sum(axis=1)
     if not noise.min() > 1e-3:
         return np.inf
-    single = exact.single
-    errors = cores.spread(lambda theta: single.value(theta) - exact.value(theta), thetas)
+    nothing = np.zeros((len(thetas), len(layout.unit_line)), np.float32)
+    jobs: list[Callable] = [
+        lambda: [exact.value(theta) for theta in thetas],
+        lambda: exact.single.condition(thetas, nothing, rng)[0],
+    ]
+    errors = np.subtract(*cores.spread(lambda job: job(), jobs))
     return float(np.ptp(errors)) if np.isfinite(errors).all() else np.inf
 
 

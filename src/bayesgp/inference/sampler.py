@@ -10,7 +10,9 @@ from bayesgp.inference.chains import Chains, Complete, Settings
 from bayesgp.inference.inner import ProposalError
 from bayesgp.inference.mode import Density, Mode
 from bayesgp.inference.nuts import sample_nuts
-from bayesgp.inference.tuned import Approximation, sample_tuned
+from bayesgp.inference.shape import Shape
+from bayesgp.inference.thinning import Features
+from bayesgp.inference.tuned import Approximation, Proposals, sample_tuned
 from bayesgp.model.likelihood import Likelihood
 from bayesgp.progress import Update
 
@@ -24,23 +26,26 @@ def sample_chains(
     settings: Settings,
     rng: np.random.Generator,
     update: Update = lambda done, total: None,
+    features: Features | None = None,
 ) -> Chains:
     """Converged chains, or `ConvergenceError`.
 
     `surrogate_at(θ)` gives a cheap log-likelihood for rows of θ, good around the mode's θ.
     """
-    reason = {}
-    if settings.sampler != "nuts":
+    reason, shapes = {}, [Shape.normal(mode)]
+    with cores.one_blas_thread():
         try:
-            with cores.one_blas_thread():
-                surrogate = surrogate_at(mode.theta)
-                return sample_tuned(prior, mode, surrogate, complete, settings, rng, update)
+            proposals = Proposals(prior, mode, surrogate_at(mode.theta), settings, rng)
+            shapes.append(proposals.inner.shape)
+            if settings.sampler != "nuts":
+                return sample_tuned(proposals, complete, settings, rng, update, features)
         except ProposalError as error:
             if settings.sampler == "tuned":
                 raise ConvergenceError(
                     f"The tuned sampler has no result: {error}. Use the sampler 'auto' or 'nuts'."
                 ) from None
-            reason = {"moved_to_nuts": str(error)}
-    chains = sample_nuts(prior, mode, likelihood, complete, settings, rng, update)
+            if settings.sampler == "auto":
+                reason = {"moved_to_nuts": str(error)}
+        chains = sample_nuts(prior, shapes, likelihood, complete, settings, rng, update)
     chains.info |= reason
     return chains

@@ -24,8 +24,7 @@ _MISSING = 255
 
 
 def write_fit(folder: Path, idata: xr.DataTree, inputs: Inputs) -> None:
-    # HDF5 works in memory and Python writes the bytes, so that a full disk is a plain OSError.
-    (folder / "posterior.nc").write_bytes(idata.to_netcdf(engine="h5netcdf"))
+    (folder / "posterior.nc").write_bytes(_netcdf(idata))
     genotypes, extras = inputs.genotypes, inputs.extras
     header = {
         "trait": inputs.records.trait,
@@ -63,6 +62,31 @@ def read_fit(folder: Path) -> tuple[xr.DataTree, Inputs]:
 
 def read_notes(listed: Iterable[dict[str, Any]]) -> tuple[Note, ...]:
     return tuple(Note(note["topic"], note["message"], tuple(note["items"])) for note in listed)
+
+
+def _netcdf(tree: xr.DataTree) -> memoryview:
+    """What `to_netcdf` writes, without the second that it spends importing Dask where that is
+    installed. HDF5 works in memory, so that a full disk is a plain OSError for the caller."""
+    import h5netcdf
+    import h5py
+
+    buffer = io.BytesIO()
+    with h5netcdf.File(buffer, "w") as file:
+        for node in tree.subtree:
+            group = file if node.is_root else file.create_group(node.path)
+            dataset = node.to_dataset(inherit=False)
+            group.attrs.update(dataset.attrs)
+            group.dimensions = dict(dataset.sizes)
+            for name, variable in dataset.variables.items():
+                values, kind = np.asarray(variable.data), variable.dtype.kind
+                stored = (
+                    h5py.string_dtype() if kind in "OUT" else "i1" if kind == "b" else values.dtype
+                )
+                written = group.create_variable(
+                    name, variable.dims, stored, data=values.astype(stored, copy=False)
+                )
+                written.attrs.update(variable.attrs | ({"dtype": "bool"} if kind == "b" else {}))
+    return buffer.getbuffer()
 
 
 def _inputs(arrays: Any) -> Inputs:

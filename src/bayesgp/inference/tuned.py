@@ -22,6 +22,7 @@ from bayesgp.inference.chains import (
 from bayesgp.inference.diagnostics import pareto_k
 from bayesgp.inference.inner import InnerChains, ProposalError
 from bayesgp.inference.mode import Density, Mode
+from bayesgp.inference.thinning import Features, Thinning
 from bayesgp.progress import Update
 
 type Approximation = Callable[[np.ndarray], np.ndarray]
@@ -30,54 +31,111 @@ _LEAST_ACCEPTANCE = 0.2
 
 
 def sample_tuned(
-    prior: Density,
-    mode: Mode,
-    surrogate: Approximation,
+    proposals: "Proposals",
     complete: Complete,
     settings: Settings,
     rng: np.random.Generator,
     update: Update,
+    features: Features | None = None,
 ) -> Chains:
-    """Draw until the chains converge, or raise `ProposalError`."""
-    widened = _widen(prior, mode, surrogate)
-    inner = InnerChains(
-        lambda points: np.add(*widened(points)[:2]), mode, rng, settings.most_inner_steps
-    )
-    blocks: list[Draws] = []
-    points, weights, slack = np.empty((0, len(mode.point))), np.empty(0), np.empty(0)
-    wanted = max(32, settings.ess // 32)  # for each chain; a pilot comes first
+    """Draw until the chains converge, or raise `ProposalError`.
+
+    With `features` of θ in which the surrogate's error is smooth, a pilot that shows enough error
+    is spent on learning it, and is no part of the chains.
+    """
+    run = _Run(proposals, complete, settings, rng, update)
+    acceptance = run.extend(max(32, settings.ess // 32))
+    if features and settings.ess >= 500 and acceptance < 0.92:
+        errors = run.weights + proposals.widened(run.points)[1] - proposals.surrogate(run.thetas)
+        proposals.thinning = Thinning(features, run.thetas[:512], errors[:512])
+        run = _Run(proposals, complete, settings, rng, update)
+    wanted = -(-(settings.ess - len(run.weights)) // CHAINS) + 8
     while wanted:
-        if len(weights) + wanted * CHAINS > settings.limit:
-            raise ProposalError(f"the chains would not converge in {settings.limit:,} draws")
-        fresh = inner.take(wanted * CHAINS)
-        _, approximate, thetas = widened(fresh)
-        expected = max(len(weights) + len(fresh), 1.3 * settings.ess)
-
-        def report(done: float, _: float, past: int = len(weights), end: float = expected) -> None:
-            update(past + done, end)
-
-        new = complete_all(complete, thetas, rng, settings.block, report)
-        blocks += new
-        points = np.vstack([points, fresh])
-        weights = np.append(weights, np.concatenate([b["loglik"] for b in new]) - approximate)
-        slack = np.append(slack, rng.standard_exponential(len(fresh)))
-        index, accepted = _metropolis(weights, slack)
-        if accepted.mean() < _LEAST_ACCEPTANCE:
-            raise ProposalError(f"only {accepted.mean():.0%} of the proposals were accepted")
-        if len(weights) < settings.ess:
-            wanted = -(-(settings.ess - len(weights)) // CHAINS) + 8
-        else:
-            wanted = more_draws(prior(points)[1][index], settings)
-    k = _tail(weights)
-    draws = gather(blocks, index) | {"point": points[index], "theta": prior(points)[1][index]}
+        acceptance = run.extend(max(wanted, 8))
+        wanted = min(more_draws(run.thetas[run.index], settings), run.index.shape[1] // 4 + 8)
     info = {
         "sampler": "tuned",
-        "acceptance": float(accepted.mean()),
-        "pareto_k": k,
-        "inner_steps": inner.steps,
-        "inner_r_hat": inner.r_hat,
+        "acceptance": acceptance,
+        "pareto_k": _tail(run.weights),
+        "inner_steps": proposals.inner.steps,
+        "inner_r_hat": proposals.inner.r_hat,
     }
-    return Chains(draws, info, {"accepted": accepted})
+    draws = gather(run.blocks, run.index)
+    draws |= {"point": run.points[run.index], "theta": run.thetas[run.index]}
+    return Chains(draws, info, {"accepted": run.accepted})
+
+
+class Proposals:
+    """Independent draws from prior × surrogate, thinned once there is a `thinning`."""
+
+    def __init__(
+        self,
+        prior: Density,
+        mode: Mode,
+        surrogate: Approximation,
+        settings: Settings,
+        rng: np.random.Generator,
+    ) -> None:
+        self.surrogate, self.widened, self._rng = surrogate, _widen(prior, mode, surrogate), rng
+        self.inner = InnerChains(
+            lambda points: np.add(*self.widened(points)[:2]), mode, rng, settings.most_inner_steps
+        )
+        self.thinning: Thinning | None = None
+
+    def take(self, count: int) -> list[np.ndarray]:
+        """Points, their θ, and the log of the density that stood in for the likelihood."""
+        found = []
+        while count:
+            points = self.inner.take(count)
+            _, stand_in, thetas = self.widened(points)
+            keep = self.thinning(thetas) if self.thinning else np.zeros(count)
+            kept = keep + self._rng.standard_exponential(count) > 0
+            found.append((points[kept], thetas[kept], (stand_in + keep)[kept]))
+            count -= int(kept.sum())
+        return [np.concatenate(part) for part in zip(*found, strict=True)]
+
+
+class _Run:
+    """All proposals so far, with their exact weights, and the chains that they make."""
+
+    def __init__(
+        self,
+        proposals: Proposals,
+        complete: Complete,
+        settings: Settings,
+        rng: np.random.Generator,
+        update: Update,
+    ) -> None:
+        self._proposals, self._complete, self._settings = proposals, complete, settings
+        self._rng, self._update = rng, update
+        self.blocks: list[Draws] = []
+        self._batches: list[tuple[np.ndarray, ...]] = []
+        self.weights = np.empty(0)
+
+    def extend(self, steps: int) -> float:
+        """Lengthen each chain, and return the acceptance rate so far."""
+        settings, past, count = self._settings, len(self.weights), steps * CHAINS
+        if past + count > settings.limit:
+            raise ProposalError(f"the chains would not converge in {settings.limit:,} draws")
+        points, thetas, stand_in = self._proposals.take(count)
+        end = max(past + count, 1.3 * settings.ess)
+        blocks = complete_all(
+            self._complete,
+            thetas,
+            self._rng,
+            settings.block,
+            lambda done, _: self._update(past + done, end),
+        )
+        self.blocks += blocks
+        weights = np.concatenate([block["loglik"] for block in blocks]) - stand_in
+        self._batches.append((points, thetas, weights, self._rng.standard_exponential(count)))
+        self.points, self.thetas, self.weights, slack = map(
+            np.concatenate, zip(*self._batches, strict=True)
+        )
+        self.index, self.accepted = _metropolis(self.weights, slack)
+        if (acceptance := float(self.accepted.mean())) < _LEAST_ACCEPTANCE:
+            raise ProposalError(f"only {acceptance:.0%} of the proposals were accepted")
+        return acceptance
 
 
 def _widen(

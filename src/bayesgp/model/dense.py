@@ -13,6 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
+from bayesgp.model.bordered import Bordered
 from bayesgp.model.likelihood import Derivatives
 from bayesgp.model.packed import Packed
 from bayesgp.model.rows import Rows
@@ -55,20 +56,12 @@ class DenseLikelihood:
 
         `simulated` holds a prior draw of the sum of the kernel terms for each θ.
         """
-        values = np.full(len(thetas), -np.inf)
-        betas = rng.standard_normal((len(thetas), self.rows.data.shape[1] - 1))
-        duals = rng.standard_normal(simulated.shape)
-        for i, theta in enumerate(thetas):
-            try:
-                at = self.solve(theta)
-            except np.linalg.LinAlgError:
-                continue
-            values[i] = at.value
-            betas[i] = at.beta + betas[i] @ at.beta_root
-            noise = duals[i] / np.sqrt(at.unit_precision)
-            gap = at.means[-1] - betas[i] @ at.means[:-1] - simulated[i] - noise
-            duals[i] = at.solve(gap[None])[0]
-        return values, betas, duals
+        deviances, betas, duals = self.bordered.condition(thetas, simulated, rng)
+        return -0.5 * (deviances + self.df * _LOG_2PI), betas, duals
+
+    @cached_property
+    def bordered(self) -> Bordered:
+        return Bordered(self.rows, self.stack)
 
 
 def within_units(rows: Rows, kernels: int) -> DenseLikelihood | None:

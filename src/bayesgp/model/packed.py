@@ -22,8 +22,12 @@ class Packed:
         self.n, self.size = n, n * (n + 1) // 2
         self._head, self._tail = (n + 1) // 2, n // 2
         self._stride, self._first, self._second = (n, 0, n) if n % 2 else (n + 1, 1, 0)
-        steps = np.arange(self._head) * (self._stride + 1)
-        self.diagonal = np.concatenate([self._first + steps, self._second + steps[: self._tail]])
+        self.diagonal = self.place(np.arange(n), np.arange(n))
+
+    def place(self, row: np.ndarray, column: np.ndarray) -> np.ndarray:
+        """Where entries of the lower triangle are kept."""
+        trailing = self._second + (row - self._head) * self._stride + column - self._head
+        return np.where(column < self._head, self._first + column * self._stride + row, trailing)
 
     def pack(self, matrix: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         out = np.empty(self.size, matrix.dtype) if out is None else out
@@ -34,12 +38,21 @@ class Packed:
     def unpack(self, packed: np.ndarray) -> np.ndarray:
         full = np.zeros((self.n, self.n), packed.dtype)
         checked("tfttr", packed, b"N", b"L", self.n, packed, full, self.n)
-        return full + np.triu(full, 1).T
+        full = full + full.T
+        np.fill_diagonal(full, packed[self.diagonal])
+        return full
 
     def factorise(self, packed: np.ndarray) -> float:
         """Overwrite V with its Cholesky factor L, and return log|V|."""
-        checked("pftrf", packed, b"N", b"L", self.n, packed)
+        if not self.try_factorise(packed):
+            raise np.linalg.LinAlgError("the matrix is not positive definite")
         return 2 * float(np.log(packed[self.diagonal], dtype=float).sum())
+
+    def try_factorise(self, packed: np.ndarray) -> bool:
+        """Overwrite V with L, and say whether that worked."""
+        status = np.zeros(1, np.intc)
+        call("pftrf", packed, b"N", b"L", self.n, packed, status)
+        return not status[0]
 
     def whiten(self, factor: np.ndarray, right: np.ndarray, back: bool = False) -> np.ndarray:
         """L⁻¹b for each row b, or L⁻ᵀb going `back`."""
@@ -49,7 +62,7 @@ class Packed:
             call("tfsm", out, *form, self.n, len(out), 1.0, factor, out, self.n)
         else:
             for row in out:  # the blocked routine copies the whole factor first
-                self._substitute(factor, row, back)
+                self.substitute(factor, row, back)
         return out.astype(float, copy=False)
 
     def solve(self, factor: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -88,7 +101,8 @@ class Packed:
     def _blocks(self, packed: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return packed[self._first :], packed[self._first + self._head :], packed[self._second :]
 
-    def _substitute(self, factor: np.ndarray, x: np.ndarray, back: bool) -> None:
+    def substitute(self, factor: np.ndarray, x: np.ndarray, back: bool) -> None:
+        """`whiten` for one contiguous vector, in place."""
         head, tail, stride = self._head, self._tail, self._stride
         first, below, second = self._blocks(factor)
         rest = x[head:]

@@ -50,21 +50,20 @@ class Rows:
 
     def collapse(self, precision: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Given each kind's precision: each unit's precision, its weighted mean of [X y] (a row
-        for each column), and the weighted cross-products of what lies within units."""
+        for each column), and the weighted cross-products of what lies within units. Rows of
+        precisions give a stack of each."""
         counts, sums, products = self._maps
-        unit_precision = counts @ precision
-        totals = (sums @ precision).reshape(-1, self.units)
-        means = totals / unit_precision
+        batch, width = precision.shape[:-1], self.data.shape[1]
+        unit_precision = (counts @ precision.T).T
+        totals = (sums @ precision.T).T.reshape(*batch, width, self.units)
+        means = totals / unit_precision[..., None, :]
         if products is None:
-            return unit_precision, means, np.zeros((len(means), len(means)))
-        return (
-            unit_precision,
-            means,
-            (products @ precision).reshape(len(means), -1) - totals @ means.T,
-        )
+            return unit_precision, means, np.zeros((*batch, width, width))
+        whole = (products @ precision.T).T.reshape(*batch, width, width)
+        return unit_precision, means, whole - totals @ means.mT
 
-    def log_determinant(self, precision: np.ndarray) -> float:
-        return self.constant - float(self._kind_count @ np.log(precision))
+    def log_determinant(self, precision: np.ndarray) -> np.ndarray:
+        return self.constant - np.log(precision) @ self._kind_count
 
     def within_units(self) -> "Rows":
         """The rows with only those fixed effects that can be estimated within units."""
@@ -102,6 +101,14 @@ class Rows:
 def _quickest(matrix: sparse.csr_array) -> Matrix:
     """Dense, where a sparse product would be mostly overhead."""
     return matrix.toarray() if np.prod(matrix.shape) < 20_000 + 2 * matrix.nnz else matrix
+
+
+def draw_fixed(roots: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """For each Cholesky factor of [X y]'Σ⁻¹[X y]: log|X'Σ⁻¹X| + y'Py, and a draw of β."""
+    pivots = np.diagonal(roots, axis1=1, axis2=2)
+    shifted = roots[:, -1, :-1] + rng.standard_normal(pivots[:, :-1].shape)
+    betas = np.linalg.solve(roots[:, :-1, :-1].mT, shifted[:, :, None])[:, :, 0]
+    return 2 * np.log(pivots[:, :-1]).sum(axis=1) + pivots[:, -1] ** 2, betas
 
 
 def indicator(group: np.ndarray, weight: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:

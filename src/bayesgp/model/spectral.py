@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from bayesgp.model.likelihood import Derivatives
-from bayesgp.model.rows import Rows, root_rows
+from bayesgp.model.rows import Rows, draw_fixed, root_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,10 +76,9 @@ class SpectralLikelihood:
 
     def value(self, theta: np.ndarray) -> float:
         try:
-            _, root, determinant = self._factorise(np.asarray(theta)[None])
+            return self.derivatives(theta).value
         except np.linalg.LinAlgError:
             return -np.inf
-        return float(-0.5 * (determinant[0] + root[0, -1, -1] ** 2))
 
     def derivatives(self, theta: np.ndarray) -> Derivatives:
         (precision,), (root,), (determinant,) = self._factorise(np.asarray(theta)[None])
@@ -88,7 +87,7 @@ class SpectralLikelihood:
         moves = self._loadings * projected
         explained = moves @ gain.T
         return Derivatives(
-            float(determinant),
+            float(determinant + 2 * np.log(np.diag(root)[:-1]).sum()),
             float(root[-1, -1] ** 2),
             self._loadings @ (self._count * precision - (gain**2).sum(axis=0)),
             moves @ projected,
@@ -100,8 +99,7 @@ class SpectralLikelihood:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """As `DenseLikelihood.condition`, for all θ at once."""
         precision, root, determinant = self._factorise(thetas)
-        shifted = root[:, -1, :-1] + rng.standard_normal(root[:, -1, :-1].shape)
-        betas = np.linalg.solve(root[:, :-1, :-1].mT, shifted[:, :, None])[:, :, 0]
+        fixed_part, betas = draw_fixed(root, rng)
         vectors, dtype = self._vectors, self._vectors.dtype
         root_weight = self._root_weight.astype(dtype)
         gap = rng.standard_normal(simulated.shape, dtype=dtype)
@@ -116,7 +114,7 @@ class SpectralLikelihood:
         else:
             rest = 1 / (thetas @ [[self.spectrum.rest], [1]])
             duals = (gap @ vectors * (inside - rest).astype(dtype)) @ vectors.T + gap * rest
-        return -0.5 * (determinant + root[:, -1, -1] ** 2), betas, duals * root_weight
+        return -0.5 * (determinant + fixed_part), betas, duals * root_weight
 
     def _factorise(self, thetas: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         variance = thetas @ self._loadings
@@ -124,6 +122,4 @@ class SpectralLikelihood:
             raise np.linalg.LinAlgError("a variance is not positive")
         precision = 1 / variance
         root = np.linalg.cholesky((precision[:, None, :] * self._data.T) @ self._data)
-        pivots = np.diagonal(root, axis1=1, axis2=2)[:, :-1]
-        determinant = np.log(variance) @ self._count + 2 * np.log(pivots).sum(axis=1)
-        return precision, root, determinant + self._constant
+        return precision, root, np.log(variance) @ self._count + self._constant

@@ -11,8 +11,11 @@ import pytensor
 import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.printing import str_for_dist
+from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.mode import Mode
-from pytensor.graph import vectorize_graph
+from pytensor.compile.rewriting import inline_ofg_node
+from pytensor.graph import Apply, FunctionGraph, node_rewriter, vectorize_graph
+from pytensor.graph.rewriting.basic import MergeOptimizer, dfs_rewriter
 
 from bayesgp.errors import InputError, unknown
 from bayesgp.model.priors import Prior, SplitPrior, variable_name
@@ -26,6 +29,12 @@ _lock = threading.RLock()  # PyTensor's flags and compiled functions are not thr
 def _interpreted() -> Iterator[None]:
     with _lock, pytensor.config.change_flags(cxx="", mode="FAST_COMPILE"):
         yield
+
+
+@node_rewriter([OpFromGraph])
+def _inline(_: FunctionGraph, node: Apply) -> list[Any]:
+    """An inner graph, such as log-sum-exp, would be looped over the batch in Python."""
+    return inline_ofg_node(node)
 
 
 class UserPrior(Prior):
@@ -50,8 +59,11 @@ class UserPrior(Prior):
             self._shapes = [np.shape(first[value.name]) for value in values]
             self._start = np.concatenate([np.ravel(first[value.name]) for value in values])
             outputs = [self._model.logp(), *self._model.replace_rvs_by_values([self._variances])]
+            graph = FunctionGraph(values, outputs)
+            dfs_rewriter(_inline, ignore_newtrees=False).rewrite(graph)
+            MergeOptimizer().rewrite(graph)
             batches = [pt.tensor(dtype=v.dtype, shape=(None, *v.type.shape)) for v in values]
-            outputs = vectorize_graph(outputs, dict(zip(values, batches, strict=True)))
+            outputs = vectorize_graph(graph.outputs, dict(zip(graph.inputs, batches, strict=True)))
             self._function = pytensor.function(batches, outputs, mode=_INTERPRETED)
 
     @property
