@@ -3,7 +3,8 @@
 Each way is a class that is set up once, and whose call gives a `Factor` at one θ.
 """
 
-from collections.abc import Callable, Sequence
+import copy
+from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -28,6 +29,11 @@ class Factor(Protocol):
 type Between = Callable[[np.ndarray, Noise], Factor]
 
 
+def pieces(size: int) -> Iterator[slice]:
+    """Parts of a long array that are small enough to stay in the cache."""
+    return (slice(start, start + 2**14) for start in range(0, size, 2**14))
+
+
 class Independent:
     """Unrelated lines: V is block diagonal."""
 
@@ -49,7 +55,7 @@ class Independent:
 class Dense:
     """Any kernels: one Cholesky factorisation, of the pairs of line and trait that have records."""
 
-    def __init__(self, patterns: Patterns, kernels: Sequence[np.ndarray], dtype: type) -> None:
+    def __init__(self, patterns: Patterns, kernels: Sequence[np.ndarray]) -> None:
         self.trait, self.line = np.nonzero(patterns.observed.T)
         size, traits = len(self.line), patterns.traits
         require_memory(
@@ -59,13 +65,19 @@ class Dense:
         )
         self.packed = packed = Packed(size)
         among = np.ix_(self.line, self.line)
-        self.stack = np.array([packed.pack(kernel.astype(dtype)[among]) for kernel in kernels])
+        self.stack = np.array([packed.pack(kernel[among]) for kernel in kernels])
         self.pair = packed.pack(np.add.outer(self.trait * traits, self.trait, dtype="f4")).astype(
             int
         )
         lines = np.broadcast_to(self.line.astype("f4"), (size, size))
         self.own = np.flatnonzero(packed.pack(np.equal(lines, lines.T).astype("f4")))
         self.own_entry = packed.pack(lines)[self.own].astype(int) * traits**2 + self.pair[self.own]
+
+    def single(self) -> "Dense":
+        """The same, with its factorisations in single precision."""
+        other = copy.copy(self)
+        other.stack = self.stack.astype(np.float32)
+        return other
 
     def __call__(self, genetic: np.ndarray, noise: Noise) -> Factor:
         return _DenseFactor(self, genetic, noise)
@@ -76,8 +88,7 @@ class _DenseFactor:
         self._dense, self._shape = dense, noise.variance.shape
         self._factor = factor = np.empty_like(dense.stack[0])
         entries = genetic.reshape(len(genetic), -1).astype(factor.dtype)
-        for start in range(0, len(factor), 2**15):  # a piece at a time stays in the cache
-            part = slice(start, start + 2**15)
+        for part in pieces(len(factor)):
             weights = entries.take(dense.pair[part], axis=1)
             np.einsum("lk,lk->k", weights, dense.stack[:, part], out=factor[part])
         factor[dense.own] += noise.variance.ravel()[dense.own_entry]

@@ -35,6 +35,13 @@ class JointLikelihood:
         gram = (design.T @ design).toarray()
         self.constant = self.df * np.log(2 * np.pi) - np.linalg.slogdet(gram)[1]
 
+    @property
+    def single(self) -> "JointLikelihood":
+        """With its factorisations in single precision, where they are what a θ costs."""
+        if not isinstance(self.between, Dense) or len(self.between.line) < 400:
+            return self
+        return JointLikelihood(self.patterns, self.kernels, self.covariances, self.between.single())
+
     def value(self, theta: np.ndarray) -> float:
         try:
             return self.solve(theta).value
@@ -61,16 +68,16 @@ class JointLikelihood:
 
 
 def _quickest(patterns: Patterns, kernels: Sequence[np.ndarray | None]) -> Between:
-    """By the count of operations for one θ; moving a number costs about 30."""
+    """By the cost of one θ, in floating-point operations or their worth in moving numbers."""
     if len(kernels) == 1:
         if kernels[0] is None:
             return partial(Independent, patterns)
         short, rank = float(np.count_nonzero(patterns.rank)), float(patterns.rank.sum())
-        cost = patterns.traits * (short**2 * patterns.lines + 120 * rank**2) + rank**3 / 3
-        if cost < float(patterns.observed.sum()) ** 3 / 3:
+        size = float(patterns.observed.sum())
+        if rank**3 / 3 + 100 * patterns.traits * rank**2 + 600 * short**2 < size**3 / 4:
             return Spectral(patterns, kernels[0])
     matrices = [np.eye(patterns.lines) if kernel is None else kernel for kernel in kernels]
-    return Dense(patterns, matrices, np.float64)
+    return Dense(patterns, matrices)
 
 
 class JointSolution:

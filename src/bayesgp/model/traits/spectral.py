@@ -8,13 +8,18 @@ A line that lacks records has less. In the rotated traits D/w has eigenvalues μ
 and each μ < 1 adds (1/μ - 1) vv' to its noise; μ = 0 is a trait with no record at all. Let M have a
 row √(1 - μ) v ⊗ U_i for each, whitened by V⁰, and S = diag(μ) + MM'. By Woodbury's identity the
 whitened V⁻¹ is I - M'S⁻¹M, and log|V| + log|D| = Σ log(γλ + 1) + log|S|.
+
+MM' needs U diag(1/(γ_k λ + 1)) U' among those lines, for each k. As functions of λ, all such
+diagonals lie within rounding error of a space of some 25 dimensions, whatever γ is. The products
+are therefore formed once, for a basis of that space, and each θ only takes their weighted sums.
 """
 
 import numpy as np
 
+from bayesgp.data.limits import require_memory
 from bayesgp.model.packed import Packed
 from bayesgp.model.spectral import Spectrum
-from bayesgp.model.traits.between import Factor
+from bayesgp.model.traits.between import Factor, pieces
 from bayesgp.model.traits.noise import Noise, Patterns
 
 
@@ -36,12 +41,36 @@ class Spectral:
         )
         self.kind_weight = self.weight[self.short[example], None, None]
         self.packed = Packed(len(self.of))
+        self.code = self.kind[self.of] * patterns.traits + self.order
+        if len(self.short):
+            self._prepare_corrections(len(self.kinds) * patterns.traits)
         # The means of most lines are the same at every θ, and are rotated once.
         self.moving = self.short[patterns.mixes[self.short]]
         identity = np.eye(patterns.traits)
         means = patterns.solve(identity * patterns.cell_term, identity).means
         means[self.moving] = 0
         self.still = np.tensordot(self.rotation.T, means, 1)
+
+    def _prepare_corrections(self, codes: int) -> None:
+        """For each packed entry of S, `place` finds its pair of lines in `blocks`, and `pair` its
+        two codes: corrections of one code share their μ and v."""
+        require_memory(
+            150 * len(self.short) ** 2 + 60 * len(self.of) ** 2,
+            f"correcting for what {len(self.short):,} lines lack",
+            "Use fewer traits or lines.",
+        )
+        ratios = np.append(0, np.logspace(-4, 12, 160) / self.values.max())
+        family = 1 / (np.outer(ratios, self.values) + 1)
+        _, sizes, basis = np.linalg.svd(family / family[:, :1], full_matrices=False)
+        self.basis, among = basis[sizes > 1e-11 * sizes[0]], Packed(len(self.short))
+        self.blocks = np.empty((len(self.basis), among.size))
+        for row, block in zip(self.basis, self.blocks, strict=True):
+            among.pack(self.vectors * row @ self.vectors.T, block)
+        places = among.unpack(np.arange(among.size, dtype=float))[np.ix_(self.of, self.of)]
+        self.place = self.packed.pack(places).astype(int)
+        self.pair = self.packed.pack(
+            np.add.outer(self.code * codes, self.code, dtype=float)
+        ).astype(int)
 
     def __call__(self, genetic: np.ndarray, noise: Noise) -> Factor:
         return _SpectralFactor(self, genetic[0], noise)
@@ -54,9 +83,9 @@ class _SpectralFactor:
         whitener = np.linalg.inv(root)
         sizes, axes = np.linalg.eigh(whitener @ genetic @ whitener.T)
         self._turn = whitener.T @ axes
-        variances = np.outer(spectral.values, sizes) + 1
-        if not variances.min() > 0:
-            raise np.linalg.LinAlgError("the covariance is not positive definite")
+        if not sizes[0] > -1e-9 * max(sizes[-1], 1):
+            raise np.linalg.LinAlgError("the genetic covariance is not valid")
+        variances = np.outer(spectral.values, np.maximum(sizes, 0)) + 1
         self._inverse = 1 / variances
         self.determinant = float(np.log(variances).sum())
         means, moving = spectral.still, spectral.moving
@@ -73,19 +102,16 @@ class _SpectralFactor:
     def _correct(self, back: np.ndarray, precision: np.ndarray) -> None:
         spectral = self._spectral
         kept, axes = np.linalg.eigh(back.T @ precision @ back)
-        kind, of = spectral.kind[spectral.of], spectral.of
-        kept = np.clip(kept[kind, spectral.order], 0, 1)
-        self._loss = axes[kind, :, spectral.order] * np.sqrt(1 - kept)[:, None]
-        capacitance = np.diag(kept)
-        for inverse, loss in zip(self._inverse.T, self._loss.T, strict=True):
-            scaled = spectral.vectors * np.sqrt(inverse)
-            block = scaled @ scaled.T
-            if len(of) > len(block):
-                block = block.take(of, axis=1).take(of, axis=0)
-            block *= loss
-            block *= loss[:, None]
-            capacitance += block
-        self._factor = spectral.packed.pack(capacitance)
+        kept = np.clip(kept, 0, 1)
+        loss = np.vstack(axes.mT * np.sqrt(1 - kept)[..., None])
+        self._loss, losses = loss[spectral.code], (loss[:, None] * loss).reshape(-1, len(back))
+        blocks = spectral.blocks.T @ (spectral.basis @ self._inverse)
+        self._factor, ones = np.empty(spectral.packed.size), np.ones(len(back))
+        for part in pieces(spectral.packed.size):
+            each = blocks.take(spectral.place[part], axis=0)
+            each *= losses.take(spectral.pair[part], axis=0)
+            self._factor[part] = each @ ones
+        self._factor[spectral.packed.diagonal] += kept.ravel()[spectral.code]
         self.determinant += spectral.packed.factorise(self._factor)
 
     def _project(self, scaled: np.ndarray) -> np.ndarray:

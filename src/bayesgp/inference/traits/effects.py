@@ -1,0 +1,133 @@
+"""Draws of every trait's fixed effects and line values, given the covariance matrices.
+
+As for one trait, β comes first and the terms follow by Matheron's rule: a prior draw, plus
+(G_l ⊗ K_l) V⁻¹(data - simulated data). This is how a trait borrows from the others.
+"""
+
+import numpy as np
+
+from bayesgp.inference.chains import Draws
+from bayesgp.inference.effects import LineTerms
+from bayesgp.model.generate import draw_term
+from bayesgp.model.traits.covariances import matrix_power
+from bayesgp.model.traits.joint import JointModel
+from bayesgp.model.traits.likelihood import JointLikelihood, JointSolution
+
+
+class JointConditional:
+    """Completes rows of θ with the arrays of `effects.Conditional`, and a trait axis in each.
+    `fixed` has the traits' coefficients end to end."""
+
+    def __init__(self, model: JointModel, likelihood: JointLikelihood) -> None:
+        self._model, self._likelihood = model, likelihood
+        self._carriers = [model.carrier(place) for place in range(len(model.traits))]
+        self._terms = [LineTerms(carrier) for carrier in self._carriers]
+        self._columns, self._fixed_uncalled = model.genome.fixed_columns()
+        self._uncalled = model.genome.uncalled
+        self._sizes = np.sqrt(model.units)[:, None].astype(np.float32)
+        self._ends = np.cumsum([len(part.offsets) for part in model.parts])
+        for term in model.layout.kernel_terms:
+            assert term.kernel is not None
+            term.kernel.root(np.float32)  # built once, before threads share it
+
+    def __call__(self, thetas: np.ndarray, rng: np.random.Generator) -> Draws:
+        model, layout, count = self._model, self._model.layout, len(thetas)
+        matrices = model.covariances.matrices(thetas).swapaxes(0, 1)
+        roots, shape = (
+            matrix_power(matrices, 0.5).astype(np.float32),
+            (count, len(model.traits), -1),
+        )
+        drawn = [
+            root
+            @ draw_term(layout, term, np.ones(count * shape[1]), rng, np.float32).reshape(shape)
+            for term, root in zip(layout.kernel_terms, roots, strict=False)
+        ]
+        simulated = np.sum(drawn, axis=0)[:, :, layout.unit_line].mT
+        loglik, betas = np.full(count, -np.inf), np.zeros((count, self._ends[-1]))
+        duals, own = np.zeros((2, *drawn[0].shape), np.float32)
+        for i, theta in enumerate(thetas):
+            try:
+                at = self._likelihood.solve(theta)
+            except np.linalg.LinAlgError:
+                continue
+            loglik[i] = at.value
+            betas[i] = at.beta + rng.standard_normal(len(at.beta)) @ at.beta_root
+            precision, kind = at.noise.precision, self._likelihood.patterns.kind
+            pull = np.matvec(
+                matrix_power(precision, 0.5)[kind], rng.standard_normal(simulated[i].shape)
+            )
+            gap = at.noise.means @ np.append(-betas[i], 1) - np.matvec(at.noise.variance, pull)
+            dual = at.factor.solve((gap - simulated[i])[:, :, None])[:, :, 0]
+            duals[i][:, layout.unit_line] = dual.T
+            if model.by_environment:
+                own[i] = self._own_part(at, pull + dual, rng).T
+        for term, values, matrix in zip(layout.kernel_terms, drawn, matrices, strict=False):
+            assert term.kernel is not None
+            moved = (matrix.astype(np.float32) @ duals).reshape(-1, duals.shape[2])
+            values += term.kernel.times(moved).reshape(shape)
+        draws = self._line_values(drawn, roots, betas, rng)
+        if model.by_environment:
+            draws["record"] = self._records(draws, own * self._sizes)
+        return draws | {"loglik": loglik}
+
+    def _own_part(
+        self, at: JointSolution, pull: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Lines × environments: what a new record adds to a line's marker terms. It shares O with
+        the line's noise elsewhere, so its mean is O·D·noise (`pull` is D·noise), and ODO is known."""
+        model, patterns = self._model, self._likelihood.patterns
+        noise = at.matrices[len(model.layout.kernel_terms) :]
+        shared, whole = noise[0], np.diag(noise.sum(axis=0))
+        mean = np.zeros((len(model.genome.lines), len(whole)))
+        variance = mean + whole
+        known = np.diagonal(shared @ at.noise.precision @ shared, axis1=1, axis2=2)
+        mean[model.layout.unit_line] = pull @ shared
+        variance[model.layout.unit_line] -= known[patterns.kind]
+        return mean + np.sqrt(np.maximum(variance, 0)) * rng.standard_normal(mean.shape)
+
+    def _records(self, draws: Draws, own: np.ndarray) -> np.ndarray:
+        """A record in each environment, at the average of any covariates."""
+        records = draws["values"][:, :, -1] + own
+        records += (draws["offset"] @ self._terms[0].sums[-1])[..., None]
+        for place, part in enumerate(self._model.parts):
+            fixed = draws["fixed"][:, self._ends[place] - len(part.offsets) : self._ends[place]]
+            at_mean = self._columns[part.layout.line].mean(axis=0)
+            level = fixed[:, 0] - sum(fixed @ m @ at_mean for m in self._terms[place].loadings)
+            records[:, place] += level[:, None]
+        return records
+
+    def _line_values(
+        self,
+        drawn: list[np.ndarray],
+        roots: np.ndarray,
+        betas: np.ndarray,
+        rng: np.random.Generator,
+    ) -> Draws:
+        model, terms = self._model, self._terms[0]
+        count, traits, lines = drawn[0].shape
+        values = np.zeros((count, traits, len(terms.names), lines), np.float32)
+        parts, fixed = values[:, :, :-2], np.split(betas, self._ends[:-1], axis=1)
+        draws = {}
+        if self._uncalled or self._fixed_uncalled.any():
+            draws["uncalled"] = np.zeros_like(parts)
+        for position, term in enumerate(terms.random):
+            parts[:, :, position] = drawn[position] * self._sizes
+            if term.name in self._uncalled:
+                noise = roots[position] @ rng.standard_normal((count, traits, lines), np.float32)
+                spread = self._sizes * np.sqrt(self._uncalled[term.name])
+                draws["uncalled"][:, :, position] = noise * spread
+        calls = rng.standard_normal((count, *self._columns.shape)) * np.sqrt(self._fixed_uncalled)
+        for place, part in enumerate(model.parts):
+            fixed[place] = (part.offsets + fixed[place] * np.sqrt(part.unit)) / part.design.scales
+            for position, loadings in enumerate(self._terms[place].loadings, len(terms.random)):
+                parts[:, place, position] = fixed[place] @ loadings @ self._columns.T
+                if draws:
+                    draws["uncalled"][:, place, position] = np.matvec(
+                        calls, fixed[place] @ loadings
+                    )
+        if draws:
+            parts += draws["uncalled"]
+        draws["offset"] = parts @ model.layout.centre.astype(np.float32)
+        parts -= draws["offset"][..., None]
+        terms.add_sums(values.reshape(count * traits, -1, lines))
+        return draws | {"values": values, "fixed": np.hstack(fixed)}

@@ -1,0 +1,129 @@
+"""Sampling a `JointModel`, and naming its draws as one trait's are, with a dimension `trait`."""
+
+import json
+from contextlib import suppress
+
+import numpy as np
+import xarray as xr
+
+from bayesgp import __version__, cores
+from bayesgp.errors import ConvergenceError
+from bayesgp.inference.chains import Chains, Complete, Settings
+from bayesgp.inference.effects import LineTerms
+from bayesgp.inference.mode import Mode, find_mode
+from bayesgp.inference.posterior import _ROUNDING, _dataset, derived, generator
+from bayesgp.inference.sampler import sample_chains
+from bayesgp.inference.traits.effects import JointConditional
+from bayesgp.inference.traits.estimate import MultiTraitReml, estimate
+from bayesgp.inference.traits.surrogate import JointSurrogate
+from bayesgp.model.traits.covariances import correlations_of
+from bayesgp.model.traits.joint import JointModel
+from bayesgp.progress import Update
+
+
+def sample_joint(
+    model: JointModel,
+    settings: Settings,
+    rng: np.random.Generator,
+    complete: Complete | None = None,
+    update: Update = lambda done, total: None,
+) -> tuple[Chains, Mode]:
+    """Converged chains, whose `theta` and `loglik` are in standard units."""
+    prior, likelihood = model.prior, model.likelihood
+    with cores.blas_for(len(model.layout.unit_line)):
+        mode = find_mode(prior, likelihood)
+    working = likelihood.single
+    if working is not likelihood:  # kept only if it is as good on points wider than the posterior
+        thetas = prior(mode.point + 1.5 * rng.standard_normal((6, len(mode.point))) @ mode.root.T)[
+            1
+        ]
+        errors = cores.spread(lambda theta: working.value(theta) - likelihood.value(theta), thetas)
+        if not (np.isfinite(errors).all() and np.ptp(errors) < _ROUNDING):
+            working = likelihood
+    chains = sample_chains(
+        prior,
+        likelihood,
+        mode,
+        lambda _: JointSurrogate(working, prior, mode, rng),
+        complete or JointConditional(model, working),
+        settings,
+        rng,
+        update,
+    )
+    chains.info["ess"] = settings.ess
+    return chains, mode
+
+
+def sample_tree(model: JointModel, settings: Settings, seed: int, update: Update) -> xr.DataTree:
+    """The posterior of everything, with REML beside it."""
+    rng, reml = generator(seed), None
+    chains, mode = sample_joint(model, settings, rng, update=update)
+    with suppress(ConvergenceError):
+        reml = estimate(model, mode.theta)
+    tree = _tree(model, chains, reml, rng)
+    info = {"bayesgp": __version__, "options": model.options, "seed": int(seed)}
+    tree.attrs["info"] = json.dumps(info | {"sampling": chains.info, "description": str(model)})
+    return tree
+
+
+def _covariances(model: JointModel, thetas: np.ndarray) -> dict[str, tuple]:
+    matrices = model.covariances.matrices(thetas * model.unit)
+    variances = np.diagonal(matrices, axis1=3, axis2=4).swapaxes(2, 3)
+    square = "chain", "draw", "term", "trait", "other_trait"
+    each = derived(model.terms, variances).items()
+    return {
+        "covariance": (square, matrices),
+        "correlation": (square, correlations_of(matrices)),
+        **{name: ((*dims[:2], "trait", *dims[2:]), draws) for name, (dims, draws) in each},
+    }
+
+
+def _tree(
+    model: JointModel, chains: Chains, reml: MultiTraitReml | None, rng: np.random.Generator
+) -> xr.DataTree:
+    draws, terms, each = chains.draws, LineTerms(model.carrier(0)), ("chain", "draw", "trait")
+    named = [(k, name) for k, part in enumerate(model.parts) for name in part.design.names]
+    effects = list(dict.fromkeys(name for _, name in named))
+    fixed = np.full((*draws["values"].shape[:3], len(effects)), np.nan)
+    fixed[:, :, [k for k, _ in named], [effects.index(name) for _, name in named]] = draws["fixed"]
+    posterior = _covariances(model, draws["theta"]) | {
+        "fixed_effect": ((*each, "effect"), fixed),
+        "line_value": ((*each, "line_term", "line"), draws["values"]),
+    }
+    latent = {"offset": ((*each, "part"), draws["offset"])}
+    if "uncalled" in draws:
+        latent["uncalled"] = (*each, "part", "line"), draws["uncalled"]
+    stats = chains.stats | {"loglik": draws["loglik"] + model.loglik_shift}
+    groups: dict[str, dict] = {
+        "posterior": posterior,
+        "sample_stats": {name: (each[:2], values) for name, values in stats.items()},
+        "observed_data": {"y": ("record", model.table["value"].to_numpy(float))},
+        "constant_data": {
+            "scale": ("term", np.array([term.scale for term in model.terms])),
+            "kind": ("term", np.array([term.kind for term in model.terms], dtype=object)),
+            "phenotyped": (("trait", "line"), np.array([p.layout.centre > 0 for p in model.parts])),
+            "sums": (("line_term", "part"), terms.sums),
+        },
+        "latent": latent,
+        "prior": _covariances(model, model.prior.draw(rng, 2000)[None]),
+    }
+    if "record" in draws:
+        groups["predictions"] = {"record": ((*each, "line"), draws["record"])}
+    if reml:
+        groups["reml"] = {
+            "estimate": ("parameter", reml.estimates),
+            "covariance": (("parameter", "other_parameter"), reml.covariance),
+            "loglik": ((), reml.loglik),
+            "iterations": ((), reml.iterations),
+        }
+    labels = {
+        "trait": model.traits,
+        "other_trait": model.traits,
+        "term": [term.name for term in model.terms],
+        "effect": effects,
+        "line": model.genome.lines,
+        "line_term": terms.names,
+        "part": terms.names[:-2],
+    }
+    coordinates = {name: np.array(values, dtype=object) for name, values in labels.items()}
+    return xr.DataTree.from_dict({name: _dataset(g, coordinates) for name, g in groups.items()})

@@ -1,0 +1,69 @@
+"""The model of several traits as a `pm.Model`. As for one trait, it observes y less its
+least-squares fit on X, whose multivariate normal density is the restricted likelihood."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from bayesgp.model.generate import draw_term
+from bayesgp.model.pymc_model import RestrictedNormalLogp
+from bayesgp.model.traits.covariances import matrix_power
+
+if TYPE_CHECKING:
+    from bayesgp.model.traits.joint import JointModel
+
+
+def draw_records(model: JointModel, theta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The random part of every record, for one θ in the traits' own units."""
+    roots = matrix_power(model.covariances.matrices(theta / model.unit), 0.5)
+    trait, values = model.stacked.trait, np.zeros(len(model.table))
+    for term, root, (group, *_) in zip(model.terms, roots, model.likelihood.groupings, strict=True):
+        if term.kernel is None:
+            drawn = rng.standard_normal((len(root), group.max() + 1))
+        else:
+            drawn = draw_term(model.layout, term, np.ones(len(root)), rng)
+            drawn = drawn[:, 0, model.layout.unit_line]
+        values += (root @ drawn)[trait, group]
+    return values * model.record_units
+
+
+def build_pymc(model: JointModel) -> pm.Model:
+    observed, shape = model.residuals * model.record_units, model.covariances
+    density = RestrictedNormalLogp(model, observed)  # type: ignore[arg-type]
+    design = model.stacked.data[:, :-1]
+    gram = (design.T @ design).toarray()
+
+    def random(thetas: np.ndarray, rng: np.random.Generator, size: Any) -> np.ndarray:
+        batch = thetas.shape[:-1] if size is None else tuple(size)
+        rows = np.broadcast_to(thetas, (*batch, shape.size)).reshape(-1, shape.size)
+        records = np.column_stack([draw_records(model, theta, rng) for theta in rows])
+        records -= design @ np.linalg.solve(gram, design.T @ records)
+        return records.T.reshape(*batch, -1)
+
+    coords = {
+        "term": [term.name for term in model.terms],
+        "trait": model.traits,
+        "other_trait": model.traits,
+        "record": range(len(observed)),
+    }
+    dims = "term", "trait", "other_trait"
+    with pm.Model(coords=coords, model=None) as built:
+        matrices = model.prior.variables(model.traits, model.units)
+        covariance = pm.Deterministic("covariance", matrices, dims=dims)
+        sds = pt.sqrt(pt.diagonal(covariance, axis1=1, axis2=2))
+        pm.Deterministic("correlation", covariance / sds[:, None] / sds[:, :, None], dims=dims)
+        pm.CustomDist(
+            "y",
+            covariance[shape.term, shape.row, shape.column],
+            logp=lambda records, theta: density(records, theta)[0],
+            random=random,
+            signature=f"(l)->({len(observed)})",
+            class_name="RestrictedMvNormal",
+            observed=observed,
+            dims="record",
+        )
+    return built
