@@ -71,6 +71,10 @@ def test_where_the_environment_comes_from(read, header, expected):
     assert triples(read(f"line,{header},y\nx,a,b,c,1\n").records("y")) == [("x", expected, 1)]
 
 
+def test_a_title_as_wide_as_the_table(read):
+    assert triples(read("Yield trial, 2020\nline,y\n#1,3\n").records("y")) == [("#1", "", 3)]
+
+
 def test_options_name_the_columns(read):
     got = read("n,who,where,y\n1,x,a,3\n", line_column="WHO", environment_column="where")
     assert triples(got.records("y")) == [("x", "a", 3)]
@@ -93,9 +97,12 @@ def test_other_columns_stay_usable(read):
 
 
 def test_placeholders_and_plants_are_set_aside(read):
-    text = "line,observationLevel,y\nx,plot,1\nx,plant,5\nz,plot,-999\n"
+    text = "line,observationLevel,y\nx,plot,1\nx,plant,5\nz,plot,-999\nMean,plot,1\n"
     records = read(text).records("y")
-    assert (triples(records), items(records, "missing")) == ([("x", "", 1)], ["row 4", "row 3"])
+    assert (triples(records), items(records, "missing")) == (
+        [("x", "", 1)],
+        ["row 5", "row 4", "row 3"],
+    )
     assert len(read("line,y\nx,-9\nz,-3\n").records("y")) == 2
 
 

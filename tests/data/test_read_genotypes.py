@@ -1,10 +1,12 @@
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
 import bayesgp as bgp
-from bayesgp.data import limits, variant_files, wide_rows
+from bayesgp.data import limits, wide_rows
 from bayesgp.data.read_genotypes import read_genotypes
 from bayesgp.errors import InputError
 from tests.data import files
@@ -99,6 +101,8 @@ def test_orientation_comes_from_other_files_or_is_asked_for(read):
         ("line,a,b,c\nx,0,1,2\ny,0,1,2\nz,0,1\n", "row 4 has 3 cells"),
         ("line,a,b\nx,0,1\n,2,2\n", "no line name"),
         ("line,a,b\nx,,\n", "no calls"),
+        ("line,marker,call\nx,a,0\nx,b,2\n", "as a grid"),
+        ("a,b,line\n0,2,x\n", "first column"),
         ("line,a,b\n", "no calls"),
         ("", "empty"),
     ],
@@ -133,7 +137,8 @@ VCF = "##fileformat=VCFv4.2\n#CHROM POS ID REF ALT QUAL FILTER INFO FORMAT x y\n
 
 @pytest.mark.parametrize("library", [True, False])
 def test_vcf_oddities_with_and_without_cyvcf2(read, monkeypatch, library):
-    monkeypatch.setattr(variant_files, "find_spec", lambda name: library)
+    if not library:
+        monkeypatch.setitem(sys.modules, "cyvcf2", None)
     records = [
         "1A 5 . A G . . . GT:DP 0/1:3 ./1:2",
         "1A 6 t A G,T . . . GT 0/2 1/1",
@@ -148,6 +153,21 @@ def test_vcf_oddities_with_and_without_cyvcf2(read, monkeypatch, library):
     assert items(got, "multi-allelic") == ["t", "s"]
     with pytest.raises(InputError, match=r"polyploid.*tetra"):
         read(VCF + "1A 5 tetra A G . . . GT 0/0/0/1 0/1/1/1\n".replace(" ", "\t"), name="g.vcf")
+
+
+@pytest.mark.parametrize(("before", "after"), [("\ufeff", ""), ("", "\n\n")])
+def test_vcf_that_an_editor_touched(tmp_path, before, after):
+    p = panel()
+    path = files.vcf(p, tmp_path)
+    path.write_bytes(before.encode() + path.read_bytes() + after.encode())
+    assert_array_equal(read_genotypes(path).dosage, p.dosage)
+
+
+@pytest.mark.parametrize("cut", range(2, 34, 3))
+def test_vcf_cut_anywhere_in_a_record(read, cut):
+    record = "1A 5 name A G . PASS . GT:DP 0/1:3 1/1:2\n".replace(" ", "\t")
+    with pytest.raises(InputError, match="row 4"):
+        read(VCF + record + record[:cut], name="g.vcf")
 
 
 def test_vcf_with_a_sample_twice(tmp_path):

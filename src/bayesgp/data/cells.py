@@ -1,6 +1,5 @@
 """Wide tables: a few leading columns of text, then thousands of columns of numbers or calls."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -134,8 +133,9 @@ def _from_lines(
     header = [clean(cell) for cell in header[: text.extent(header)]]
     lead = count_lead(header, top[place - 1] if place else [])
     width = len(header) - lead
-    if not width or not below:
-        raise InputError(f"{label} has no calls. It needs a header, then a name and calls a row.")
+    empty = InputError(f"{label} has no calls. It needs a header, then a name and calls a row.")
+    if not width:
+        raise empty
     require_size(markers=width)
     by_line = fold(header[0]) in LINE_HEADERS and most_cells == np.inf
     hapmap = "qccode" in map(fold, header[:lead])
@@ -159,6 +159,8 @@ def _from_lines(
         stack.add(values, max(share(), min(done / most_cells, 0.9)))
         leads.update((number, [clean(cell) for cell in cells]) for number, cells, _ in batch)
         require_size(stack.count if by_line else min(stack.count, width), stack.count)
+    if not stack.count:
+        raise empty
     yield block(False)
 
 

@@ -47,6 +47,14 @@ def from_cells(cells: Cells, hints: Hints) -> Genotypes:
     """The genotypes in a table, before repeated names are merged."""
     cells = _drop_unnamed(cells)
     headers = [fold(header) for header in cells.lead]
+    if cells.columns[-1].lower() in ("line", "marker", "rs#"):
+        raise InputError(f"{cells.label} has {cells.columns[-1]!r} last. Make it the first column.")
+    both = find_header(headers, LINE_HEADERS) and find_header(headers, MARKER_HEADERS)
+    if both and cells.names.duplicated().any():
+        raise InputError(
+            f"{cells.label} has a row for each call. Export it as a grid, with lines down one side "
+            "and markers along the other."
+        )
     if headers[:2] == ["fid", "iid"]:
         return _plink_raw(cells)
     if headers[0] in ("alleleid", "cloneid") and len(headers) > 2:

@@ -71,11 +71,13 @@ def conditional_means(
     residual = -(z @ precision) * mask
     direction, size = residual.copy(), np.einsum("ij,ij->i", residual, residual)
     for _ in range(steps):
-        image = (direction @ precision) * mask
-        step = (size / (np.einsum("ij,ij->i", direction, image) + 1e-20))[:, None]
+        direction[size < 1e-8] = 0  # solved: going on would reach denormal numbers, which are slow
+        image = direction @ precision
+        image *= mask
+        step = (size / (np.einsum("ij,ij->i", direction, image) + 1e-12))[:, None]
         z += step * direction
         residual -= step * image
         size, before = np.einsum("ij,ij->i", residual, residual), size
-        direction *= (size / (before + 1e-20))[:, None]
+        direction *= (size / (before + 1e-12))[:, None]
         direction += residual
     return z

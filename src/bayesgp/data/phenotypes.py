@@ -30,6 +30,9 @@ from bayesgp.errors import InputError, Note, some, unknown
 type Part = tuple[pd.DataFrame, pd.Series]  # rows, and the column that holds their values
 
 
+_SUMMARY_ROW = r"(?i)((grand|trial|overall) )?(total|mean|average)s?:?|(lsd|cv)( ?\(.*\)| ?%)?"
+
+
 @dataclass(frozen=True, eq=False)
 class Phenotypes:
     """A trial table as text, with `line` and `environment` settled; indexed by the file's rows.
@@ -161,8 +164,8 @@ def read_phenotypes(
 
 
 def _without_placeholders(table: pd.DataFrame) -> tuple[pd.DataFrame, list[Note]]:
-    """Drop a code such as -999 that is the only negative value, and plants within plots."""
-    aside = {}
+    """Drop a code such as -999 that is the only negative value, summary rows, and plants."""
+    aside = {"Set aside {n} summary row[s]": table["line"].str.fullmatch(_SUMMARY_ROW)}
     negative = table["value"] < 0
     if len(codes := table["value"][negative].unique()) == 1 and codes[0] in MISSING_CODES:
         aside[f"{codes[0]:g} was read as missing in {{n}} record[s]"] = negative

@@ -84,7 +84,11 @@ def file_kind(source: Source) -> str:
     if suffix == ".bcf" or suffix in text.WORKBOOKS:
         return "vcf" if suffix == ".bcf" else "table"
     with text.open_text(path) as (stream, _):
-        return "vcf" if stream.read(16) == "##fileformat=VCF" else "table"
+        return (
+            "vcf"
+            if stream.read(200).lstrip().startswith(("##fileformat=VCF", "#CHROM\tPOS\tID"))
+            else "table"
+        )
 
 
 def bed_path(source: Source) -> Path:

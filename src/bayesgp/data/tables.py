@@ -54,9 +54,7 @@ def read_table(source: Source, sheet: str | None = None, header: bool = True) ->
     body = {
         number: row
         for number, row in enumerate(rows[first:], first + 1)
-        if any(row)
-        and row != names
-        and not (row[0][:1] == "#" and (text.extent(row) < 2 or not header))
+        if any(row) and row != names and not text.is_comment(row, len(names))
     }
     widths = set(map(len, body.values()))
     if header and delimiter in "\t " and text.lacks_corner(names, body.values()):

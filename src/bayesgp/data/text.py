@@ -11,20 +11,22 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, groupby
 from pathlib import Path
-from statistics import median_low
+from statistics import median_high
 from typing import TextIO
 
-from bayesgp.data.names import LINE_HEADERS, MARKER_HEADERS, fold
+from bayesgp.data.names import LINE_HEADERS, MARKER_HEADERS, PLAIN_HEADERS, fold
 from bayesgp.errors import InputError, unknown
 
 HEAD_ROWS = 60
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_KEYS = {*LINE_HEADERS, *MARKER_HEADERS}
+_KEYS = {*LINE_HEADERS, *MARKER_HEADERS, *PLAIN_HEADERS}
 _QUOTED = re.compile(r'"[^"]*"')
 
 
 def existing_file(source: str | Path) -> Path:
     """The path, once it is known to name a file."""
+    if not isinstance(source, str | Path):
+        raise InputError(f"A {type(source).__name__} cannot be read. Give a path or a DataFrame.")
     path = Path(source).expanduser()
     if not path.is_file():
         problem = "is a folder, not a file" if path.is_dir() else "does not exist"
@@ -76,7 +78,7 @@ def find_delimiter(head: Sequence[str]) -> str:
     best = "," if comma_wins or not scores[other][0] else other
     if 2 * scores[best][0] <= len(rows) and rows:
         first, *rest = (len(row.split()) for row in rows)
-        if first > 1 and rest and set(rest) in ({first}, {first + 1}):
+        if first > 1 and rest and median_high(rest) in (first, first + 1):
             return " "
     return best
 
@@ -101,21 +103,26 @@ def extent(row: Sequence[str]) -> int:
     return width
 
 
+def is_comment(row: Sequence[str], width: int) -> bool:
+    """Whether a row is a remark. A name may start with "#" too, but has cells after it."""
+    return width != 1 and len(row) == 1 and row[0].startswith("#")
+
+
 def header_place(rows: Sequence[Sequence[str]], label: str) -> int:
     """Which row is the header: the first that is as wide as the table.
 
-    Titles, comments and DArT's starred rows are passed over. So is a wide title, if a fuller row
+    Titles, comments and DArT's starred rows are passed over. So is a wide title, if a row as full
     below it names the column of lines or markers.
     """
     filled = {
         i: len(row) - row.count("")
         for i, row in enumerate(rows[: 4 * HEAD_ROWS])
-        if extent(row) and not (row[0] == "*" and len(row) > 1)
+        if extent(row) and not (row[0].strip() == "*" and len(row) > 1)
     }
     if not filled:
         raise InputError(f"{label} is empty. Give a table with a header and rows.")
     body = [i for i in filled if not rows[i][0].startswith("#")] or list(filled)
-    width = median_low(extent(rows[i]) for i in body[len(body) // 2 :])
+    width = median_high(extent(rows[i]) for i in body[len(body) // 2 :])
     least = max(width - 1, min(width, 2))
     wide = [i for i in filled if extent(rows[i]) >= least and 2 * filled[i] >= extent(rows[i])]
     keyed = [i for i in filled if filled[i] > 1 and _KEYS.intersection(map(fold, rows[i][:20]))]
@@ -124,7 +131,9 @@ def header_place(rows: Sequence[Sequence[str]], label: str) -> int:
     first = wide[0]
     if keyed[0] < first:  # a header that lacks names for the last columns
         return keyed[0] if 2 * filled[keyed[0]] >= width and first not in keyed else first
-    return keyed[0] if filled[keyed[0]] > filled[first] + (not rows[first][0]) else first
+    numbers = any(re.fullmatch(r"[-\d.,]+", cell) for cell in rows[keyed[0]][:20])
+    lead = filled[keyed[0]] - filled[first] - (not rows[first][0])
+    return keyed[0] if lead > 0 or (lead == 0 and not numbers) else first
 
 
 def lacks_corner(header: Sequence[str], rows: Collection[Sequence[str]]) -> bool:

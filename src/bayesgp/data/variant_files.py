@@ -1,10 +1,9 @@
 """VCF through cyvcf2, and PLINK's binary set through bed-reader."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from dataclasses import replace
-from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,6 +13,7 @@ from bayesgp.data.cells import read_cells
 from bayesgp.data.dosages import decode, polyploid
 from bayesgp.data.genotypes import Genotypes, line_index, marker_table
 from bayesgp.data.limits import require_memory, require_size
+from bayesgp.data.tables import clean
 from bayesgp.errors import InputError
 
 _MULTI = "{n} multi-allelic marker[s] [was|were] set aside"
@@ -22,68 +22,70 @@ _VARIANTS_AT_ONCE = 256
 
 
 def read_vcf(path: Path) -> Genotypes:
-    """The count of the ALT allele, from GT or, in records without it, from DS."""
-    if path.suffix.lower() != ".bcf":
-        samples, expected = _survey(path)
-        require_size(lines=len(samples))
-        require_memory(len(samples) * expected * 5, f"Reading {path}")
-        if len(set(samples)) < len(samples) or not find_spec("cyvcf2"):
-            return _vcf_as_table(path)  # htslib refuses repeated samples, and has no Windows build
-    sites, calls = [], []
-    variants = _variants(path)
-    samples = next(variants)
-    for variant in variants:
-        alts = variant.ALT
-        sites.append((variant.CHROM, variant.POS, variant.ID, variant.REF, ",".join(alts)))
-        if "GT" in (fields := variant.FORMAT):
-            calls.append(variant.gt_types.astype(np.int8))
-            if variant.ploidy > 2:
-                name = variant.ID or f"{variant.CHROM}_{variant.POS}"
-                raise polyploid(f"{path}: a call with {variant.ploidy} alleles", name)
-        elif "DS" in fields:
-            calls.append(np.array(variant.format("DS")[:, 0], np.float32))
-            if (calls[-1] > 2.001).any():
-                raise polyploid(f"{path}: DS {np.nanmax(calls[-1]):g}", variant.ID or variant.POS)
-        else:
-            raise InputError(f"{path} has no GT or DS at {variant.CHROM}:{variant.POS}. Add calls.")
-        require_size(markers=len(sites))
-    if not sites:
-        raise InputError(f"{path} has no markers. Give a VCF with records below its header.")
+    """The count of the ALT allele, from GT or, in records without it, from DS.
+
+    cyvcf2 has no Windows build, and htslib refuses repeated samples and files that an editor has
+    touched. The table reader takes those, and names the row of any real fault.
+    """
+    binary = path.suffix.lower() == ".bcf"
+    samples, expected = ([], 0.0) if binary else _survey(path)
+    require_size(lines=len(samples))
+    require_memory(len(samples) * expected * 5, f"Reading {path}")
+    try:
+        samples, sites, calls = _records(path)
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # cyvcf2 raises the bare class
+        if binary:
+            raise InputError(f"{path} cannot be read ({error}). Give it as a VCF.") from None
+        return _vcf_as_table(path)
     dosage = np.empty((len(samples), len(sites)), np.float32)
     for start in range(0, len(sites), _VARIANTS_AT_ONCE):
         block = calls[start : start + _VARIANTS_AT_ONCE]
         rows = [_FROM_TYPE.take(row) if row.dtype == np.int8 else row for row in block]
         dosage[:, start : start + len(block)] = np.array(rows).T
-    table = pd.DataFrame(sites, columns=["#CHROM", "POS", "ID", "REF", "ALT"])
-    return _biallelic(Genotypes(line_index(samples), _vcf_markers(table), dosage))
+    return _biallelic(Genotypes(line_index(map(clean, samples)), _vcf_markers(sites), dosage))
 
 
-def _variants(path: Path) -> Iterator[Any]:
-    """The samples, then each record."""
+def _records(path: Path) -> tuple[list[str], pd.DataFrame, list[np.ndarray]]:
+    """The samples, the sites, and each site's genotype types (int8) or dosages."""
     from cyvcf2 import cyvcf2
 
     cyvcf2.set_htslib_log_level(0)  # it warns of every contig that the header leaves out
-    last = "the header"
-    try:
-        vcf = cyvcf2.VCF(str(path), gts012=True, strict_gt=True)
-        yield vcf.samples
+    sites, calls = [], []
+    with closing(cyvcf2.VCF(str(path), gts012=True, strict_gt=True)) as vcf:
         for variant in vcf:
-            yield variant
-            last = variant
-        vcf.close()
-    except Exception:  # cyvcf2 raises the bare class
-        place = "at or just after " + (
-            last if isinstance(last, str) else f"{last.CHROM}:{last.POS}"
+            if not (fields := variant.FORMAT):  # asked first: ALT crashes on a blank line
+                raise ValueError("a record has no calls")
+            sites.append(
+                (variant.CHROM, variant.POS, variant.ID, variant.REF, ",".join(variant.ALT))
+            )
+            require_size(markers=len(sites))
+            name = variant.ID or f"{variant.CHROM}_{variant.POS}"
+            if "GT" in fields:
+                calls.append(variant.gt_types.astype(np.int8))
+                if variant.ploidy > 2:
+                    raise polyploid(f"{path}: a call with {variant.ploidy} alleles", name)
+            elif "DS" in fields:
+                doses = variant.format("DS")[:, 0]  # htslib's missing is a signalling NaN
+                calls.append(np.where(np.isnan(doses), np.float32(np.nan), doses))
+                if (calls[-1] > 2.001).any():
+                    raise polyploid(f"{path}: DS {np.nanmax(calls[-1]):g}", name)
+            else:
+                raise InputError(f"{path} has neither GT nor DS at {name}. Give called genotypes.")
+        if not sites:
+            raise InputError(f"{path} has no markers. Give a VCF with records below its header.")
+        return (
+            vcf.samples,
+            pd.DataFrame(sites, columns=["#CHROM", "POS", "ID", "REF", "ALT"]),
+            calls,
         )
-        raise InputError(
-            f"{path} is damaged or cut short {place}. Copy it again, or mend that record."
-        ) from None
 
 
 def _survey(path: Path) -> tuple[list[str], float]:
     """The samples, and about how many records there are."""
     with text.open_text(path) as (stream, share):
-        header = next((line for line in stream if not line.startswith("##")), "")
+        header = next((line for line in stream if line.strip() and line[:2] != "##"), "")
         if not header.startswith("#CHROM") or header.count("\t") < 9:
             raise InputError(f"{path} has no #CHROM line with samples. Give a VCF with genotypes.")
         return header.rstrip("\n").split("\t")[9:], len(stream.readlines(2**22)) / share()

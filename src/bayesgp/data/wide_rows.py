@@ -32,8 +32,8 @@ type Row = tuple[int, list[str], str]  # its number, its leading cells, and the 
 
 def count_lead(header: Sequence[str], above: Sequence[str]) -> int:
     """How many columns come before the calls. DArT marks its own with stars above them."""
-    if above and above[0] == "*":
-        return len(list(takewhile(lambda cell: cell in ("*", ""), above)))
+    if above and above[0].strip() == "*":
+        return len(list(takewhile(lambda cell: cell.strip() in ("*", ""), above)))
     folded = [fold(cell) for cell in header[:60]]
     if folded[0] in ("alleleid", "cloneid"):
         ends = [j for j, name in enumerate(folded, 1) if name in ("repavg", "reproducibility")]
@@ -66,7 +66,9 @@ def part_rows(
         surplus = int(np.count_nonzero(marks)) + 1 - width
         if surplus > 0 and rest.endswith(delimiter * surplus):
             rest, surplus = rest[:-surplus], 0
-        if line[0] == "#" and (len(cells) < lead or not rest.strip(delimiter)):
+        if line[0] == "#" and (
+            len(cells) < lead or (line[1] in " #" and not rest.strip(delimiter))
+        ):
             continue
         if surplus or len(cells) < lead:
             raise InputError(
