@@ -12,7 +12,7 @@ import pandas as pd
 from bayesgp.data.genotypes import Genotypes
 from bayesgp.data.names import Matches, match_names, tally
 from bayesgp.data.phenotypes import Phenotypes, read_phenotypes
-from bayesgp.data.read_genotypes import read_genotypes
+from bayesgp.data.read_genotypes import bed_path, read_genotypes
 from bayesgp.data.records import Records, require_variation
 from bayesgp.data.stage_one import BLUES, StageOne, read_stage_one
 from bayesgp.data.tables import Source
@@ -117,11 +117,9 @@ def checksums(**sources: object) -> dict[str, dict[str, str]]:
         if isinstance(source, str | Path):
             path = Path(source).expanduser()
             files = {role: path / BLUES if path.is_dir() else path}
-            if path.suffix == ".bed" or not path.exists():
-                files = {
-                    f"{role}{end}".removesuffix(".bed"): Path(str(path).removesuffix(".bed") + end)
-                    for end in (".bed", ".bim", ".fam")
-                }
+            if path.suffix in (".bed", ".bim", ".fam") or not path.exists():
+                bed = bed_path(path)
+                files = {role: bed} | {role + end: bed.with_suffix(end) for end in (".bim", ".fam")}
             for name, file in files.items():
                 with file.open("rb") as stream:
                     digest = hashlib.file_digest(stream, "sha256").hexdigest()
