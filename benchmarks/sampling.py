@@ -96,10 +96,9 @@ def command(name: str, seeds: int) -> tuple[float, float]:
         timing = time_command([*BAYESGP, "fit", *options, "--seed", seed])
         total_ess += pd.read_csv(out / "variances.csv")["ess"].min()
         seconds, peak = seconds + timing.seconds, max(peak, timing.peak_mib)
-    print(
-        f"  bayesgp fit, {name}: {seconds / seeds:.1f} s, {total_ess / seconds:.3g} a second, {peak:.0f} MiB"
-    )
-    return total_ess / seconds, seconds / seeds
+    rate = total_ess / seconds
+    print(f"  bayesgp fit, {name}: {seconds / seeds:.1f} s, {rate:.3g} a second, {peak:.0f} MiB")
+    return rate, seconds / seeds
 
 
 def wgy() -> None:

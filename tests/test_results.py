@@ -23,13 +23,15 @@ def contents(folder):
 @pytest.mark.parametrize("error", [KeyboardInterrupt, OSError(28, "No space left on device")])
 def test_a_failure_leaves_things_as_they_were(tmp_path, error):
     write(tmp_path / "old", "first")
-    for folder in ("old", "new"):
-        with (
-            pytest.raises((KeyboardInterrupt, OSError)),
-            result_folder(tmp_path / folder, "fit", {}) as out,
-        ):  # noqa: PT012
+
+    def fail(folder):
+        with result_folder(folder, "fit", {}) as out:
             (out / "a.csv").write_text("second")
             raise error
+
+    for folder in ("old", "new"):
+        with pytest.raises((KeyboardInterrupt, OSError)):
+            fail(tmp_path / folder)
     assert contents(tmp_path / "old") == {"a.csv": "first", "b.csv": "first"}
     assert len(list(tmp_path.rglob("*"))) == 4
 

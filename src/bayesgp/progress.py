@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 
 type Update = Callable[[float, float], None]
 
@@ -13,7 +14,7 @@ def progress(label: str, show: bool = True) -> Iterator[Update]:
         from rich.console import Console
 
         console = Console(stderr=True)
-        show = console.is_terminal or console.is_jupyter
+        show = bool(find_spec("ipywidgets")) if console.is_jupyter else console.is_terminal
     if not show:
         yield lambda done, total: None
         return

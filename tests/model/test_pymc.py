@@ -138,5 +138,5 @@ def test_edits_to_the_pymc_model_are_not_ignored():
     model = bgp.Model(population().dataset(), TRAIT)
     with model.pymc:
         pm.Potential("more", -model.pymc["total"])
-    with pytest.raises(bgp.InputError, match="pm.sample"):
+    with pytest.raises(bgp.InputError, match=r"pm\.sample"):
         model.sample()

@@ -1,7 +1,12 @@
 """The `bayesgp` command: its list of subcommands, and how failures reach the user."""
 
+import gc
 import os
+import signal
+import socket
 import sys
+import threading
+import time
 from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError, Parameter
@@ -41,6 +46,7 @@ def build(wanted: Sequence[str]) -> App:
         version=__version__,
         default_parameter=Parameter(negative=()),
         result_action="return_value",
+        suppress_keyboard_interrupt=False,
     )
     for place, name in enumerate(wanted):
         module = __import__(f"bayesgp.cli.{COMMANDS[name]}", fromlist=["_"])
@@ -68,8 +74,26 @@ def run(argv: Sequence[str]) -> int:
     return 0
 
 
+def _stop_when_interrupted() -> None:
+    """Python acts on Ctrl-C only between calls, and one factorisation can take minutes."""
+    listening, writing = socket.socketpair()
+    writing.setblocking(False)
+    signal.set_wakeup_fd(writing.fileno())
+
+    def watch() -> None:
+        with writing:
+            while listening.recv(1)[0] != signal.SIGINT:
+                pass
+            time.sleep(2)  # time for the command to clean up and leave by itself
+            os._exit(130)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
 def main() -> None:
     """The console script. It skips the interpreter's teardown, which would wait for threads."""
+    gc.set_threshold(100_000)  # collections are a fifth of the import time
+    _stop_when_interrupted()
     status = run(sys.argv[1:])
     sys.stdout.flush()
     sys.stderr.flush()

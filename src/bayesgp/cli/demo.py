@@ -35,7 +35,7 @@ def demo(*, out: Path = Path("bayesgp-demo"), seed: int = 1, no_report: bool = F
     for phenotyped, part in lines.groupby("phenotyped"):
         inside = part["truth"].between(part["lower"], part["upper"]).mean()
         print(
-            f"{len(part)} lines {'with' if phenotyped else 'without'} records: correlation with the "
-            f"truth {part['mean'].corr(part['truth']):.2f}; {inside:.0%} of intervals hold it"
+            f"{len(part)} lines {'with' if phenotyped else 'without'} records: correlation with "
+            f"the truth {part['mean'].corr(part['truth']):.2f}; {inside:.0%} of intervals hold it"
         )
     print(f"\nResults are in {out}")

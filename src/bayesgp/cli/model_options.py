@@ -43,7 +43,7 @@ class ModelOptions:
     """An additive variance for each 'chromosome', homoeologous 'group', label in a column of the
     map, or set in a file of marker and set."""
     interactions: str | None = None
-    """Epistatic terms: any of between, within (subgenomes), homoeologous, sets (of the partition)."""
+    """Epistatic terms: between or within subgenomes, homoeologous, or sets of the partition."""
     marker_by_environment: Literal["all", "subgenome"] | None = None
     """Let marker effects differ between environments, with one variance or one a subgenome."""
     kernels: list[str] = field(default_factory=list)
@@ -57,7 +57,7 @@ class ModelOptions:
     weights: str | None = None
     """The column of known weights: a record's residual variance is divided by its weight."""
     line_by_environment: bool | None = None
-    """An independent term for each line in each environment. Default: on if there are replicates."""
+    """An independent term for each line in each environment. Default: on with replicates."""
     line_effect: bool = False
     """An independent term for each line, for what the markers miss."""
     pool_replicates: bool = False

@@ -79,7 +79,7 @@ def complete_all(
     block: int,
     update: Update = lambda done, total: None,
 ) -> list[Draws]:
-    """Complete blocks of θ on all cores. Each has its own stream, so the core count is immaterial."""
+    """Complete blocks of θ on all cores. Each has its own stream, whatever the core count."""
     blocks = np.array_split(thetas, 2 * -(-len(thetas) // (2 * block)))
     jobs = zip(blocks, rng.spawn(len(blocks)), strict=True)
     done: list[Draws] = []

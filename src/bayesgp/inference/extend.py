@@ -132,7 +132,7 @@ class Predictor:
             *cores.stream(lambda p: self._piece(*p), pieces(), ahead=1), strict=True
         )
         if names := tuple(name for piece in changed for name in piece):
-            message = f"{len(names):,} lines have the name of a fitted line but other calls, and were predicted as new"
+            message = f"{len(names):,} fitted lines have other calls here, and count as new lines"
             notes.append(Note("regenotyped lines", message, names))
         return pd.concat(tables, ignore_index=True), tuple(notes)
 

@@ -89,6 +89,10 @@ class Fit:
     def variances(self) -> pd.DataFrame:
         """Each σ² with its share, diagnostics and REML estimate. `disagrees` marks an estimate
         more than two posterior standard deviations from the posterior mean."""
+        return self._variances.copy()
+
+    @cached_property
+    def _variances(self) -> pd.DataFrame:
         chains = self.idata["posterior"]["variance"].values
         table = named_table("term", self.labels("term"), summarise(self.draws("variance")))
         table["share"] = self.draws("share").mean(axis=0)
@@ -173,7 +177,9 @@ class Fit:
         model, markers = self.model, self.inputs.genotypes.markers
         random = self.idata["constant_data"]["random_term"].values
         draws = TrainingDraws(
-            *(self.draws(name) for name in ("variance", "fixed_effect", "line_value")),
+            variances=self.draws("variance"),
+            fixed=self.draws("fixed_effect"),
+            values=self.draws("line_value"),
             offset=self.draws("offset", "latent"),
             raw={term: self._raw(term) for term in random},
         )

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -140,7 +141,7 @@ def _tree(
     draws, terms, layout = chains.draws, LineTerms(model), model.layout
     each, names = ("chain", "draw"), [term.name for term in model.terms]
     variances, scales = draws["theta"] * model.unit, np.array([t.scale for t in model.terms])
-    posterior = derived(model.terms, variances) | {
+    posterior: dict[str, Any] = derived(model.terms, variances) | {
         "fixed_effect": ((*each, "effect"), draws["fixed"]),
         "line_value": ((*each, "line_term", "line"), draws["values"]),
     }

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import linalg
 
 from bayesgp import cores
 from bayesgp.errors import InputError
@@ -31,6 +30,17 @@ def marker_moments(dosage: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     mean = total / np.maximum(count, 1)
     variance = squares / np.maximum(count, 1) - mean**2
     return mean, np.where(variance > 1e-10, variance, 0)
+
+
+def leading_eigenvectors(matrix: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The largest eigenvalues, in rising order, and their vectors; by Lanczos if they are few."""
+    if 40 * count > len(matrix):
+        values, vectors = np.linalg.eigh(matrix)
+        return values[-count:], vectors[:, -count:]
+    from scipy.sparse.linalg import eigsh
+
+    with cores.one_blas_thread():
+        return eigsh(matrix, count, v0=np.sin(np.arange(1, len(matrix) + 1)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +85,7 @@ class Coding:
         return scores
 
     def uncalled(self, dosage: np.ndarray, places: np.ndarray, power: int = 1) -> np.ndarray:
-        """For each line, the summed variance (to a power) of the markers that it was not called at."""
+        """For each line, the summed variance (to a power) of the markers that it lacks."""
         total = np.zeros(len(dosage))
         for part in chunks(places):
             missing = np.isnan(dosage.take(self.columns[part], axis=1))
@@ -97,7 +107,7 @@ class Coding:
             gram = np.zeros((lines, lines))
             for w in (self.centred(dosage, part) for part in chunks(self.places)):
                 gram += w @ w.T
-        values, vectors = linalg.eigh(gram, subset_by_index=(len(gram) - count, len(gram) - 1))
+        values, vectors = leading_eigenvectors(gram, count)
         if values[0] < 1e-10 * values[-1]:
             raise InputError(f"These genotypes have fewer than {count} components. Ask for fewer.")
         sizes, vectors = np.sqrt(values[::-1]), vectors[:, ::-1]

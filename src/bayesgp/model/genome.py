@@ -50,8 +50,13 @@ class Genome:
         flat = tuple(markers.index[~varies])
         message = f"{len(flat):,} markers do not vary and were left out"
         self.notes = ((Note("monomorphic markers", message, flat),) if flat else ()) + plan.notes
+        lines, parts = len(self.lines), self._parts(self.recipes)
+        width = len(self.sets[parts[0][0]]) if len(self.recipes) == 1 else lines
+        self.low_rank = max(width, _LOW_RANK_LINES) < lines
         require_memory(
-            8 * len(self.lines) ** 2 * (len(self._parts(self.recipes)) + len(self.recipes) + 1),
+            8
+            * lines
+            * (4 * width if self.low_rank else lines * (len(parts) + len(self.recipes) + 1)),
             f"building {len(self.recipes)} kernels for {len(self.lines):,} lines",
             "Fit the phenotyped lines alone, then give the others to `predict`.",
         )
@@ -70,16 +75,15 @@ class Genome:
 
     @cached_property
     def kernels(self) -> dict[str, Kernel]:
-        lines, first = len(self.lines), self.recipes[:1]
-        if len(self.recipes) == 1 and lines > _LOW_RANK_LINES:
-            key = first[0].products[0][0]
-            if len(self.sets[key]) < lines:
-                features = self.marker_scores(key)[1] / np.sqrt(self.scale(key))
-                return {first[0].name: LowRankKernel(features, self.nugget)}
+        if self.low_rank:
+            (key,) = self.sets
+            features = self.marker_scores(key)[1]
+            features /= np.sqrt(self.scale(key))
+            return {self.recipes[0].name: LowRankKernel(features, self.nugget)}
         dosage = self.genotypes.dosage
         grams = self._sums(self.recipes, dosage, self.scores, lambda w, *_: w @ w.T)
         for (_, _, power), gram in grams.items():
-            gram[np.diag_indices(lines)] += self.nugget * (power == 1)
+            gram[np.diag_indices(len(gram))] += self.nugget * (power == 1)
         return {recipe.name: Kernel(self._combine(recipe, grams)) for recipe in self.recipes}
 
     @property

@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from bayesgp.data.limits import require_memory
 from bayesgp.data.names import match_names
 from bayesgp.errors import InputError, some
 from bayesgp.model.packed import square_root
@@ -61,6 +62,8 @@ class LowRankKernel(Kernel):
 
     @cached_property
     def matrix(self) -> np.ndarray:
+        lines = len(self.features)
+        require_memory(24 * lines**2, f"a kernel of {lines:,} lines")
         matrix = self.features @ self.features.T
         matrix[np.diag_indices(len(matrix))] += self.nugget
         return matrix

@@ -112,7 +112,7 @@ class MixedModel:
         if freedom < 3 or not residuals.std() > 1e-9 * abs(values).max():
             raise InputError(
                 f"{self.trait!r} has no variation left after the {len(self.offsets):,} fixed "
-                f"effects ({len(values):,} records). Use fewer environments, covariates or components."
+                f"effects ({len(values):,} records). Use fewer covariates or components."
             )
         self.unit = float(residuals @ residuals / freedom)
         # Rounding far below any measurement makes the draws identical in every unit of the trait.

@@ -68,8 +68,10 @@ class Layout:
         self.centre = np.zeros(len(genome.lines))  # averages over the phenotyped lines
         self.centre[self.phenotyped] = 1 / len(self.phenotyped)
         count = len(genome.recipes) + len(kernels) + spec.line_effect
+        dense = count > 1 or spans or replicated or not genome.low_rank
         require_memory(
-            len(self.unit_line) ** 2 * (6 * count + 40) + len(genome.lines) ** 2 * 12 * count,
+            dense
+            * (len(self.unit_line) ** 2 * (8 * count + 40) + len(genome.lines) ** 2 * 16 * count),
             f"fitting {count} kernels on {len(self.unit_line):,} {'cells' if by_cell else 'lines'}",
             "Use fewer lines or terms, or a machine with more memory.",
         )

@@ -1,0 +1,118 @@
+"""The largest jobs, each as a whole command, with its peak memory.
+
+python benchmarks/scale.py [five_thousand many_lines many_plots many_markers predict together]
+"""
+
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from peers import BAYESGP, Timing, time_call, time_command
+from scipy.linalg.lapack import dpotrf
+
+import bayesgp as bgp
+from bayesgp.data.tables import write_table
+
+SCRATCH = tempfile.TemporaryDirectory()
+HOME = Path(SCRATCH.name)
+
+
+def fit(folder: Path, *more: object, out: str = "fit") -> Timing:
+    options = [
+        word
+        for n in ("genotypes", "phenotypes", "markers")
+        for word in (f"--{n}", folder / f"{n}.csv")
+    ]
+    return time_command(
+        [*BAYESGP, "fit", *options, "--trait", "grain_yield", "--out", HOME / out, *more]
+    )
+
+
+def simulated(lines: int, markers: int, **options: object) -> Path:
+    bgp.simulate(lines, markers, seed=8, **{"environments": 1} | options).save(HOME / "data")
+    return HOME / "data"
+
+
+def show(label: str, timing: Timing) -> None:
+    print(f"  {label}: {timing.seconds:.1f} s, {timing.peak_mib:,.0f} MiB", flush=True)
+
+
+def five_thousand() -> None:
+    matrix = np.asfortranarray(np.eye(5000) + 0.5)
+    cholesky = time_call(lambda: dpotrf(matrix, lower=1, clean=0), repeats=3)[0]
+    timing = fit(simulated(5000, 11604, epistasis=0.25), "--model", "ABDxABD")
+    ess = pd.read_csv(HOME / "fit/variances.csv")["ess"].min()
+    show("ABDxABD", timing)
+    print(
+        f"  ESS {ess:.0f}; {timing.seconds / ess / cholesky:.2f} factorisations of {cholesky:.2f} s each"
+    )
+
+
+def many_lines() -> None:
+    for markers in (2500, 5000):
+        show(
+            f"G, 15,000 lines, {markers:,} markers", fit(simulated(15000, markers), "--model", "G")
+        )
+
+
+def many_lines_and_markers() -> None:
+    show("G, 15,000 lines, 20,000 markers", fit(simulated(15000, 20000), "--model", "G"))
+
+
+def many_plots() -> None:
+    for plots in (50_000, 200_000):
+        data = simulated(
+            2000, 5000, environments=100, replicates=2, plots=plots, line_by_environment=0.3
+        )
+        show(f"G, 2,000 lines, {plots:,} plots", fit(data, "--model", "G"))
+
+
+def many_markers() -> None:
+    for markers in (25_000, 50_000, 100_000):
+        show(f"G, 2,000 lines, {markers:,} markers", fit(simulated(2000, markers), "--model", "G"))
+
+
+def predict() -> None:
+    population = bgp.simulate(51_000, 5000, environments=1, unphenotyped=50_000, epistasis=0.25)
+    trained = population.genotypes["line"].isin(population.phenotypes["line"])
+    data = bgp.Dataset(population.genotypes[trained], population.phenotypes, population.markers)
+    bgp.Model(data, "grain_yield", "ABDxABD").sample().save(HOME / "trained", report=False)
+    for count in (5000, 15_000, 50_000):
+        write_table(population.genotypes[~trained][:count], HOME / "new.csv")
+        command = [
+            "predict",
+            HOME / "trained",
+            "--genotypes",
+            HOME / "new.csv",
+            "--out",
+            HOME / "new",
+        ]
+        show(f"{count:,} new lines", time_command([*BAYESGP, *command]))
+
+
+def together() -> None:
+    data = simulated(1000, 5000, epistasis=0.25)
+    show("one fit", fit(data, "--model", "ABDxABD"))
+    with ThreadPoolExecutor(2) as pool:
+        for timing in pool.map(lambda out: fit(data, "--model", "ABDxABD", out=out), "ab"):
+            show("one of two at once", timing)
+
+
+CASES = (
+    five_thousand,
+    many_lines,
+    many_lines_and_markers,
+    many_plots,
+    many_markers,
+    predict,
+    together,
+)
+
+if __name__ == "__main__":
+    cases = {case.__name__: case for case in CASES}
+    for chosen in sys.argv[1:] or cases:
+        print(chosen, flush=True)
+        cases[chosen]()

@@ -1,0 +1,104 @@
+"""Statistical checks that are too slow for the tests.
+
+python benchmarks/validation.py [reference bglr defaults hard real]
+"""
+
+import sys
+import time
+
+import numpy as np
+import pandas as pd
+from peers import SHARED
+from sampling import TRAIT, model_of, run_bglr
+
+import bayesgp as bgp
+from bayesgp.inference.diagnostics import ess_bulk
+
+
+def real_data(name: str) -> bgp.Dataset:
+    folder = SHARED / "data" / name
+    return bgp.Dataset(*(folder / f for f in ("genotypes.csv.gz", "phenotypes.csv", "markers.csv")))
+
+
+def gaps(label: str, found: pd.DataFrame, mean: np.ndarray, sd: np.ndarray) -> None:
+    shift, ratio = abs(found["mean"].to_numpy() - mean) / sd, found["sd"].to_numpy() / sd
+    print(f"  {label}: means within {shift.max():.3f} SD, SDs within {abs(ratio - 1).max():.1%}")
+
+
+def reference() -> None:
+    """Both samplers against the posterior of a separate implementation."""
+    table = pd.read_csv(SHARED / "reference/posterior.csv", keep_default_na=False)
+    for (data, trait, name, environment), rows in table.groupby(list(table)[:4]):
+        model = bgp.Model(real_data(data), trait, name, environment or None)
+        for sampler in ("tuned", "nuts"):
+            found = model.sample(sampler=sampler).variances()
+            gaps(f"{data} {name} {sampler}", found, rows["mean"].to_numpy(), rows["sd"].to_numpy())
+
+
+def bglr() -> None:
+    """BGLR's prior against a long BGLR run."""
+    model = model_of("wgy", prior="bglr")
+    peer, fit = run_bglr(model, 25_000, burn=2000), model.sample(ess=4000)
+    draws = peer["draws"]
+    print(f"  BGLR's least ESS is {ess_bulk(draws).min():.0f}")
+    gaps("variances", fit.variances(), draws.mean(axis=(0, 1)), draws.std(axis=(0, 1)))
+    lines = fit.lines("total")
+    shift = (lines["mean"] - peer["values"] + peer["values"].mean()) / lines["sd"]
+    print(f"  line values: means within {abs(shift).max():.3f} SD")
+
+
+def defaults() -> None:
+    """Whether the defaults invent epistasis from replicates, or heritability from noise."""
+    variances = {"additive": 20, "environment": 100, "line_by_environment": 25, "residual": 30}
+    shares, noise = [], []
+    for seed in range(10):
+        data = bgp.simulate(
+            400, environments=6, replicates=3, variances=variances, seed=seed
+        ).dataset()
+        fits = (
+            bgp.Model(data, TRAIT, "ABDxABD", pool_replicates=p).sample(ess=200)
+            for p in (False, True)
+        )
+        shares.append([fit.draws("epistatic_share").mean() for fit in fits])
+        data = bgp.simulate(500, environments=1, heritability=0, seed=seed).dataset()
+        fits = (bgp.Model(data, TRAIT, name).sample(ess=200) for name in ("G", "ABD", "ABDxABD"))
+        noise.append([fit.draws("heritability").mean() for fit in fits])
+    for label, values in (
+        ("epistatic share, default and pooled", shares),
+        ("noise, G ABD ABDxABD", noise),
+    ):
+        print(f"  {label}: mean {np.mean(values, 0).round(3)}, most {np.max(values, 0).round(3)}")
+
+
+def hard() -> None:
+    """21 chromosome kernels on real lines: the default sampler against NUTS, then a sparse prior."""
+    import pymc as pm
+
+    model = bgp.Model(real_data("nc_srw_dh"), "plant_height", partition="chromosome")
+    tuned, nuts = (model.sample(sampler=sampler) for sampler in ("auto", "nuts"))
+    print(f"  {tuned.sampling}")
+    gaps("against NUTS", tuned.variances(), *nuts.variances()[["mean", "sd"]].to_numpy().T)
+    sparse = {"additive_split": pm.Dirichlet.dist(np.full(len(model.genome.recipes), 1 / 6))}
+    began = time.perf_counter()
+    fit = model.with_prior(sparse).sample()
+    print(f"  sparse prior, {time.perf_counter() - began:.0f} s: {fit.sampling}")
+
+
+def real() -> None:
+    """ABDxABD on each real data set."""
+    for data, trait, environment in (
+        ("wgy", TRAIT, "E1"),
+        ("t3_srw", TRAIT, None),
+        ("t3_kansas", TRAIT, None),
+        ("nc_srw_dh", "plant_height", None),
+        ("canola_dh", "days_to_flower", None),
+    ):
+        fit = bgp.Model(real_data(data), trait, "ABDxABD", environment).sample()
+        print(data, fit.sampling, fit, fit.heritability(), sep="\n")
+
+
+if __name__ == "__main__":
+    cases = {case.__name__: case for case in (reference, bglr, defaults, hard, real)}
+    for chosen in sys.argv[1:] or cases:
+        print(chosen, flush=True)
+        cases[chosen]()
