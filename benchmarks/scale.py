@@ -15,6 +15,7 @@ from scipy.linalg.lapack import dpotrf
 
 import bayesgp as bgp
 from bayesgp.data.tables import write_table
+from bayesgp.results import read_run
 
 SCRATCH = tempfile.TemporaryDirectory()
 HOME = Path(SCRATCH.name)
@@ -46,8 +47,9 @@ def five_thousand() -> None:
     timing = fit(simulated(5000, 11604, epistasis=0.25), "--model", "ABDxABD")
     ess = pd.read_csv(HOME / "fit/variances.csv")["ess"].min()
     show("ABDxABD", timing)
+    print(f"  {read_run(HOME / 'fit')['sampling']}")
     print(
-        f"  ESS {ess:.0f}; {timing.seconds / ess / cholesky:.2f} factorisations of {cholesky:.2f} s each"
+        f"  ESS {ess:.0f}, each {timing.seconds / ess / cholesky:.2f} Choleskys of {cholesky:.2f} s"
     )
 
 

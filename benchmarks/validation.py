@@ -49,7 +49,12 @@ def bglr() -> None:
 
 def defaults() -> None:
     """Whether the defaults invent epistasis from replicates, or heritability from noise."""
-    variances = {"additive": 20, "environment": 100, "line_by_environment": 25, "residual": 30}
+    variances = {
+        "additive": 19.8,
+        "environment": 249,
+        "line_by_environment": 83.5,
+        "residual": 39.7,
+    }
     shares, noise = [], []
     for seed in range(10):
         data = bgp.simulate(
@@ -71,7 +76,7 @@ def defaults() -> None:
 
 
 def hard() -> None:
-    """21 chromosome kernels on real lines: the default sampler against NUTS, then a sparse prior."""
+    """21 chromosome kernels on real lines: the default against NUTS, then a sparse prior."""
     import pymc as pm
 
     model = bgp.Model(real_data("nc_srw_dh"), "plant_height", partition="chromosome")
