@@ -51,7 +51,7 @@ def compare(case: str, scratch: Path) -> dict:
         sim = bgp.simulate(467, 42, plots=7028, error_spread=0.5, variances=NURSERY, **trials)
         sim.phenotypes.to_csv(file, index=False)
     seconds, ours = time_call(lambda: bgp.blues(file, trait, model=model, residuals=residuals), 2)
-    options = ["--trait", trait, "--model", model, "--residuals", residuals]
+    options = ["--trait", trait, "--model", model, "--residuals", residuals, "--no-report"]
     command = time_command(
         [*BAYESGP, "blues", "--phenotypes", file, *options, "--out", scratch / case]
     )

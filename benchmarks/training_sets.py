@@ -1,6 +1,6 @@
 """Training sets: the search against STPGA's figures, and the experiment on three data sets.
 
-    python benchmarks/training_sets.py search|methods|wgy|kansas|nursery [--out DIR]
+    python benchmarks/training_sets.py CASE [--selection A,B] [--out DIR]
 
 search    the paper's criterion on W-GY, for the 60 targets that STPGA was given
 methods   the default method, PEVmean and Random in each of W-GY's four environments
@@ -17,6 +17,7 @@ import pandas as pd
 from peers import ROOT, SHARED, time_call
 
 import bayesgp as bgp
+from bayesgp.breeding.training_methods import METHODS
 from bayesgp.data.read_genotypes import read_genotypes
 
 WGY = [ROOT / "data" / "wgy" / name for name in ("genotypes.csv.gz", "phenotypes.csv")]
@@ -54,7 +55,7 @@ def methods() -> None:
     print(table.groupby("size").agg(["mean", "sem"]).round(3).to_string())
 
 
-def whole(case: str, out: str | None) -> None:
+def whole(case: str, selection: str, out: str | None) -> None:
     if case == "wgy":
         data, options = bgp.Dataset(*WGY), {"trait": "grain_yield", "environment": "E1"}
     elif case == "kansas":
@@ -66,7 +67,7 @@ def whole(case: str, out: str | None) -> None:
         sim = bgp.simulate(467, 34095, traits="height", variances=HEIGHT, **trials, **genetics)
         data, options = sim.dataset(), {"trait": "height", "fixed_markers": list(GENES)}
     start = time.process_time()
-    seconds, result = time_call(lambda: bgp.experiment(data, **options))
+    seconds, result = time_call(lambda: bgp.experiment(data, selection=selection, **options))
     print(f"{case}: {seconds:.0f} s, {time.process_time() - start:.0f} s of processor time")
     print(*result.notes, result, sep="\n")
     if out:
@@ -76,6 +77,10 @@ def whole(case: str, out: str | None) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("case", choices=["search", "methods", "wgy", "kansas", "nursery"])
+    parser.add_argument("--selection", default=",".join(METHODS))
     parser.add_argument("--out")
     args = parser.parse_args()
-    {"search": search, "methods": methods}.get(args.case, lambda: whole(args.case, args.out))()
+    if args.case in ("search", "methods"):
+        {"search": search, "methods": methods}[args.case]()
+    else:
+        whole(args.case, args.selection, args.out)

@@ -102,6 +102,7 @@ def test_traits_are_correlated_and_qtl_can_be_hidden():
     [
         ({"heritability": 50}, "heritability is 50"),
         ({"markers": 5}, "at least 21"),
+        ({"lines": 10**9}, "fewer lines"),
         ({"plots": 10**6}, "not 1,000,000"),
         ({"variances": {"residul": 1}}, "Did you mean 'residual'"),
         ({"variances": {"year": 1}}, "needs years"),

@@ -154,7 +154,7 @@ def experiment(
         comparisons,
         effects,
         pd.DataFrame({"set": np.arange(sets).repeat(set_size) + 1, "line": lines[np.ravel(held)]}),
-        (*data.notes, *records.notes, *selector.genome.notes, *notes),
+        (*data.notes, *records.notes, *selector.notes, *notes),
         {"options": options, "seed": seed, "lines": len(lines), "inputs": data.checksums},
     )
 

@@ -10,7 +10,7 @@ from scipy.linalg import eigh
 from bayesgp.breeding.training_search import Criterion
 from bayesgp.data.genotypes import Genotypes
 from bayesgp.data.names import find_name
-from bayesgp.errors import InputError, unknown
+from bayesgp.errors import InputError, Note, unknown
 from bayesgp.model.genome import NUGGET, Genome
 from bayesgp.model.spec import Spec
 
@@ -55,8 +55,14 @@ class Selector:
         self.features = self.kernel.root() / np.sqrt(self._scale)
         called = self.kernel.diagonal() / self._scale + NUGGET
         self.variance = called + sum(genome.uncalled.values()) / self._scale
-        self.noise = DEFAULT_NOISE
-        if heritability is not None:
+        self.noise, self.notes = DEFAULT_NOISE, genome.notes
+        if heritability is None:
+            assumed = called.mean() / (called.mean() + self.noise)
+            message = (
+                f"λ = {self.noise:g} was assumed, a heritability of {assumed:.2f} for a record"
+            )
+            self.notes += (Note("assumed", f"{message}; --heritability changes it"),)
+        else:
             self.noise = float(called.mean() * (1 - heritability) / heritability)
 
     @cached_property

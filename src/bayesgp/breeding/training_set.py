@@ -101,12 +101,6 @@ def training_set(
         labels, group_notes = find_groups(selector, groups, clusters, seed)
         problem = replace(problem, groups=pd.factorize(labels)[0])
         notes += group_notes
-    if heritability is None:
-        assumed = selector.variance.mean() / (selector.variance.mean() + selector.noise)
-        message = (
-            f"λ = {selector.noise:g} was assumed, a heritability of {assumed:.2f} for a record"
-        )
-        notes.append(Note("assumed", f"{message}; --heritability changes it"))
 
     count = min(len(problem.candidates), max(_CURVE_LINES, 2 * size))
     own_rng, *random_rngs = np.random.default_rng(seed).spawn(1 + _RANDOM_SETS)
@@ -140,18 +134,22 @@ def training_set(
     curve["random"] = np.mean(cores.spread(at_random, random_rngs), axis=0)
     options = {"method": method, "size": size, "heritability": heritability, "clusters": clusters}
     given = {"genotypes": genotypes, "groups": groups, **lists, **reading}
-    words = {name: value for name, value in given.items() if isinstance(value, str | Path)}
-    files = {name: value for name, value in words.items() if name == "genotypes" or _is_file(value)}
-    details = {"options": options | {"components": components} | words, "seed": seed}
+    details = _provenance(options | {"components": components}, given)
     return TrainingSet(
         method,
         size,
         lines,
         pd.DataFrame({"line": names[problem.targets], "reliability": reliabilities.ravel()}),
         curve,
-        (*calls.notes, *selector.genome.notes, *notes),
-        details | {"lambda": selector.noise, "inputs": checksums(**files)},
+        (*calls.notes, *selector.notes, *notes),
+        details | {"lambda": selector.noise, "seed": seed},
     )
+
+
+def _provenance(options: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    words = {name: value for name, value in given.items() if isinstance(value, str | Path)}
+    files = {name: value for name, value in words.items() if name == "genotypes" or _is_file(value)}
+    return {"options": options | words, "inputs": checksums(**files)}
 
 
 def _is_file(value: str | Path) -> bool:

@@ -12,6 +12,7 @@ import pandas as pd
 
 from bayesgp.data import simulate_traits as genetics
 from bayesgp.data import simulate_trials as trials
+from bayesgp.data.limits import require_memory
 from bayesgp.data.simulate_genomes import breed, make_map
 from bayesgp.errors import InputError
 from bayesgp.results import result_folder
@@ -188,6 +189,15 @@ def _check(
         if options[name] is not None and not low <= options[name] <= high:
             allowed = f"at least {low}" if high == np.inf else f"from {low} to {high}"
             raise InputError(f"{name} is {options[name]}. It must be {allowed}.")
+    lines, loci = options["lines"], options["markers"] + options["qtl"] * options["hidden_qtl"]
+    sites = options["environments"] or max(4, (options["years"] or 1) * (options["locations"] or 1))
+    plots = options["plots"] or lines * sites * options["replicates"] * options["coverage"]
+    require_memory(
+        int(lines * (loci * (6 if options["missing"] else 2) + 40 * options["qtl"] + 20 * sites))
+        + int(100 * (plots if options["checks"] is None else lines) + 400 * loci),
+        f"simulating {lines:,} lines at {loci:,} loci",
+        "Ask for fewer lines, markers or plots.",
+    )
     letters = all(len(name) == 1 and "A" <= name <= "Z" for name in sizes)
     if not sizes or not letters or min(sizes.values()) <= 0:
         raise InputError(

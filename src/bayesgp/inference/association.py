@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import eigh
 from scipy.sparse.linalg import LinearOperator, eigsh
 from scipy.special import stdtr
 
@@ -24,8 +25,10 @@ from bayesgp.errors import InputError, Note
 from bayesgp.inference.estimate import Reml, estimate
 from bayesgp.model.coding import Coding, chunks, marker_moments
 from bayesgp.model.genome import Genome
+from bayesgp.model.kernels import LowRankKernel
 from bayesgp.model.mixed import Extras, MixedModel
 from bayesgp.model.spec import Spec
+from bayesgp.model.spectral import Spectrum, unit_weights
 from bayesgp.model.usable import complete_records
 
 ALPHA, COMPONENTS, RARE = 0.01, 3, 0.05
@@ -52,6 +55,15 @@ class _NullModel(MixedModel):
     def __init__(self, genome: Genome, records: Records, spec: Spec, extras: Extras) -> None:
         self.genome, self.spec, self.extras = genome, spec, extras
         self._bind(records)
+        if len(self.terms) == 2 and not isinstance(self.terms[0].kernel, LowRankKernel):
+            # The spectrum only finds the variances, for which single precision is ample.
+            root = np.sqrt(unit_weights(self.rows), dtype=np.float32)
+            block = self.layout.unit_kernel(self.terms[0]).astype(np.float32)
+            block *= root
+            block *= root[:, None]
+            with cores.blas_for(len(block)):
+                values, vectors = eigh(block.T, overwrite_a=True, check_finite=False, driver="evd")
+            self._shared["spectrum"] = Spectrum(values.clip(0).astype(float), vectors.astype(float))
 
 
 def scan(
