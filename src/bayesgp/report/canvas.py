@@ -17,7 +17,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, NullLocator, ScalarFormatter
 
 # Okabe and Ito's colours for the subgenomes; Paul Tol's muted ones for models and methods.
-SUBGENOMES = {"A": "#0072B2", "B": "#E69F00", "C": "#CC79A7", "D": "#009E73", "R": "#D55E00"}
+SUBGENOMES = {"A": "#0072B2", "B": "#E69F00", "C": "#D55E00", "D": "#009E73", "R": "#56B4E9"}
 INK, WHOLE, EPISTATIC, GREY, PALE = "#1d2733", "#44607d", "#882255", "#7d8590", "#d5d9de"
 ALERT = "#CC3311"
 _SERIES = ("#332288", "#CC6677", "#44AA99", "#999933", "#88CCEE", "#AA4499", "#117733", GREY)
@@ -91,8 +91,8 @@ def panels(
         for side, spine in ax.spines.items():
             spine.set(color=GREY, linewidth=0.8, visible=side in ("left", "bottom"))
         ax.tick_params(color=GREY, labelcolor=INK, labelsize=9, length=3)
-        for axis, inches in ((ax.xaxis, wide), (ax.yaxis, height * 1.3)):
-            bins = int(np.clip(inches * 1.5, 4, 7))
+        for axis, inches in ((ax.xaxis, wide), (ax.yaxis, height * 1.5)):
+            bins = int(np.clip(inches * 1.6, 4, 7))
             axis.set_major_locator(MaxNLocator(bins, steps=[1, 2, 5, 10]))
             axis.set_major_formatter(formatter := ScalarFormatter(useOffset=False))
             formatter.set_powerlimits((-5, 6))
@@ -104,10 +104,10 @@ def panels(
 
 def name(ax: Axes, title: str = "", x: str = "", y: str = "", tint: str = INK) -> None:
     """Give a panel its title and axis labels."""
-    letters = int(ax.bbox.width / ax.figure.dpi * 13.5)
-    ax.set_title(plain(title, letters), loc="left", y=1, size=10, weight="bold", color=tint)
-    ax.set_xlabel(plain(x, 90), size=9.5, color=INK)
-    ax.set_ylabel(plain(y, 50), size=9.5, color=INK)
+    wide, tall = ax.bbox.size / ax.figure.dpi
+    ax.set_title(plain(title, int(13.5 * wide)), loc="left", y=1, size=10, weight="bold", c=tint)
+    ax.set_xlabel(plain(x, int(13.5 * (wide + 0.4))), size=9.5, color=INK)
+    ax.set_ylabel(plain(y, int(13.5 * (tall + 0.4))), size=9.5, color=INK)
 
 
 def no_scale(ax: Axes) -> None:
@@ -179,12 +179,12 @@ def key(canvas: Figure, entries: dict[str, Artist]) -> None:
 
 
 def density(draws: np.ndarray, grid: np.ndarray, ends: Sequence[float] = ()) -> np.ndarray:
-    """A Gaussian kernel estimate with Silverman's bandwidth, reflected at the `ends` of the
-    support. It spares the report the import of scipy.stats."""
+    """A Gaussian kernel estimate reflected at the `ends` of the support. The bandwidth is
+    1.4 times Silverman's, at which a chain's repeated draws show as false second peaks."""
     draws = draws[:: -(-len(draws) // 2000)]
     quartiles = np.ptp(np.quantile(draws, [0.25, 0.75])) / 1.34
     spread = min(draws.std(), quartiles or np.inf)
-    band = max(0.9 * spread * len(draws) ** -0.2, grid[1] - grid[0])
+    band = max(1.25 * spread * len(draws) ** -0.2, grid[1] - grid[0])
     points = np.concatenate([draws, *(2 * end - draws for end in ends)])
     points = points[(points > grid[0] - 5 * band) & (points < grid[-1] + 5 * band)]
     near = np.exp(-0.5 * np.minimum(((grid[:, None] - points) / band) ** 2, 100))

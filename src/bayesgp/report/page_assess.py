@@ -103,7 +103,8 @@ def comparison_page(result: Comparison) -> Page:
         sentences.append("Evidence and AIC cannot rank models whose fixed effects differ.")
     if sentences:
         found["Evidence"] = " ".join(sentences)
-    found |= {"Epistasis": f"{n.message}." for n in result.notes if n.topic == "epistasis"}
+    if cautions := [note.message for note in result.notes if note.topic == "epistasis"]:
+        found["Epistasis"] = f"{cautions[0]}."
     caption = (
         "Further right is better. A gap in elpd under 4, or under two standard errors, is small."
     )

@@ -118,35 +118,26 @@ def chromosomes_page(result: ChromosomeValues) -> Page:
 def correlations_page(result: MultiTraitFit | MultiTraitReml) -> Page:
     table = result.correlations("genetic")
     sampled = "mean" in table
-    order = table["mean" if sampled else "reml"].abs().sort_values(ascending=False).index
-    first = table.loc[order[0]]
-    size = estimate(first, ".2f") if sampled else f"{first['reml']:.2f} ± {first['reml_se']:.2f}"
-    found = {
-        "Strongest": f"{first['trait1']} and {first['trait2']}: a genetic correlation of {size}."
-    }
+    found = {"Strongest": "No genetic correlation could be estimated."}
+    if len(sizes := table["mean" if sampled else "reml"].abs().dropna()):
+        row = table.loc[sizes.idxmax()]
+        size = estimate(row, ".2f") if sampled else f"{row['reml']:.2f} ± {row['reml_se']:.2f}"
+        found["Strongest"] = f"{row['trait1']} and {row['trait2']} correlate genetically at {size}."
     genetic = Table(table, "Genetic correlations.", "correlations.csv")
     caption = "Genetic correlations are between the lines' values; residual ones, between errors."
     sections: Sections = {
         "Correlations": [Plot(partial(plot_breeding.correlations, result), caption), genetic],
-        "Covariances": [Table(result.covariances(), "Each term's.", "covariances.csv", most=60)],
+        "Covariances": [Table(result.covariances(), "Of each term.", "covariances.csv", most=60)],
     }
     if hasattr(result, "heritability"):
         unsure = table[(table["lower"] < 0) & (table["upper"] > 0)]
-        pairs = unsure["trait1"] + " with " + unsure["trait2"]
-        found["Sign unknown"] = (
-            f"The interval spans zero for {listed(pairs)}."
-            if len(pairs)
-            else "No interval spans zero."
-        )
-        sections["Heritability"] = [
-            Table(result.heritability(), "Of one record.", "heritability.csv")
-        ]
+        pairs = listed(unsure["trait1"] + " with " + unsure["trait2"])
+        found["Sign unknown"] = f"The 95% interval spans zero for {pairs or 'no pair'}."
+        shares = result.heritability()
+        own = shares[shares["quantity"] == "heritability"].itertuples()
+        found["Heritability"] = f"Of one record: {listed(f'{r.trait} {r.mean:.2f}' for r in own)}."
+        sections["Heritability"] = [Table(shares, "Of one record.", "heritability.csv")]
         sections["Model"] = [Code(result.description)]
-    traits = dict.fromkeys([*table["trait1"], *table["trait2"]])
-    return Page(
-        f"Correlations of {listed(traits)}",
-        found,
-        {"Traits": str(len(traits))},
-        sections,
-        [genetic],
-    )
+    traits, lines = result.model.traits, result.model.genome.lines
+    facts = {"Traits or environments": f"{len(traits):,}", "Lines": f"{len(lines):,}"}
+    return Page(f"Correlations of {listed(traits)}", found, facts, sections, [genetic])

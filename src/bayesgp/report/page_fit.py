@@ -10,7 +10,7 @@ import pandas as pd
 from bayesgp.model.terms import GENETIC
 from bayesgp.report import plot_lines, plot_variances
 from bayesgp.report.findings import fit_findings
-from bayesgp.report.page import Block, Code, Page, Plot, Sections, Table, listed
+from bayesgp.report.page import Block, Code, Page, Plot, Sections, Table, estimate, listed
 from bayesgp.report.repeat import python_calls
 from bayesgp.report.splits import splits, terms_of
 
@@ -138,6 +138,20 @@ def reml_page(reml: Reml) -> Page:
 
     title, python = f"{model.trait}: {model.name} model by REML", python_calls(model, "reml", {})
     return Page(title, found, model_facts(model), sections, [variances], python)
+
+
+def predictions_page(table: pd.DataFrame) -> Page:
+    """For the table of `Fit.predict`."""
+    total = table[table["term"] == "total"].drop(columns="term")
+    best = total.loc[total["mean"].idxmax()]
+    found = {
+        "Highest line": f"{best['line']}, with a total value of {estimate(best)}.",
+        "Reliability": f"It averages {total['reliability'].mean():.2f} over the lines.",
+    }
+    caption = "Total genetic values, as deviations from the mean of the fit's phenotyped lines."
+    plot = Plot(partial(plot_lines.ranked, total, "Total value, in the trait's units"), caption)
+    facts = {"Lines predicted": f"{len(total):,}"}
+    return Page("Predictions", found, facts, {"Top lines": [plot, _top_lines(total)]})
 
 
 def model_page(model: MixedModel) -> Page:

@@ -13,9 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-import pandas as pd
 
-from bayesgp.report.page import Page, Plot, Table
+from bayesgp.report.page import Page, Plot
 from bayesgp.report.repeat import command_line
 
 # A result's class → the module and function of its page, which are imported only when needed.
@@ -23,6 +22,7 @@ _PAGES = {
     "Fit": "page_fit.fit_page",
     "Reml": "page_fit.reml_page",
     "MixedModel": "page_fit.model_page",
+    "DataFrame": "page_fit.predictions_page",
     "Cleaned": "page_trials.qc_page",
     "Blues": "page_trials.blues_page",
     "Associations": "page_trials.gwas_page",
@@ -31,6 +31,9 @@ _PAGES = {
     "Selection": "page_breeding.selection_page",
     "Crosses": "page_breeding.crosses_page",
     "ChromosomeValues": "page_breeding.chromosomes_page",
+    "MultiTraitFit": "page_breeding.correlations_page",
+    "MultiTraitReml": "page_breeding.correlations_page",
+    "JointModel": "page_fit.model_page",
     "CrossValidation": "page_assess.cv_page",
     "Comparison": "page_assess.comparison_page",
     "Structure": "page_assess.structure_page",
@@ -76,13 +79,10 @@ def notebook_html(result: object) -> str:
 
 
 def page_of(result: object) -> Page:
-    for kind in type(result).__mro__:
-        if kind.__name__ in _PAGES:
-            module, function = _PAGES[kind.__name__].split(".")
-            return getattr(import_module(f"bayesgp.report.{module}"), function)(result)
-    tables = {k: v for k, v in vars(result).items() if isinstance(v, pd.DataFrame)}
-    sections: dict = {name: [Table(table)] for name, table in tables.items()}
-    return Page(type(result).__name__, {}, {}, sections, [*map(Table, tables.values())][:1])
+    """The content for a result of any class that has a page, or derives from one."""
+    kind = next(kind.__name__ for kind in type(result).__mro__ if kind.__name__ in _PAGES)
+    module, function = _PAGES[kind].split(".")
+    return getattr(import_module(f"bayesgp.report.{module}"), function)(result)
 
 
 @cache

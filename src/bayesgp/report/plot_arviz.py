@@ -20,7 +20,8 @@ _MOST_PANELS = 144
 def pairs(fit: Fit, variable: str = "share", **options: Any) -> c.Figure:
     """`az.plot_pair` of each term's "share" or "variance" against every other's."""
     size = min(c.WIDTH, 2.2 * len(fit.labels("term")))
-    options = {"visuals": {"scatter": {"color": c.WHOLE, "size": 5, "alpha": 0.25}}} | options
+    visuals = {"scatter": {"color": c.WHOLE, "size": 5, "alpha": 0.25}, "dist": {"color": c.WHOLE}}
+    options = {"visuals": visuals} | options
     return _draw("plot_pair", _by_term(fit, variable), (size, size), **options)
 
 
@@ -28,7 +29,8 @@ def trace(fit: Fit, variable: str = "variance", **options: Any) -> c.Figure:
     """`az.plot_trace_dist`: each term's density beside its chains."""
     tree = _by_term(fit, variable)
     tints = [c.colour(term) for term in fit.labels("term") if c.plain(term) in tree["posterior"]]
-    options = {"aes": {"color": ["__variable__"]}, "color": tints} | options
+    cycle = [*tints, c.GREY]  # ArviZ wants at least three
+    options = {"aes": {"color": ["__variable__"]}, "color": cycle, "kind": "kde"} | options
     return _draw("plot_trace_dist", tree, (c.WIDTH, 1.3 * len(tints)), **options)
 
 
@@ -44,11 +46,13 @@ def elpd(result: Comparison, **options: Any) -> c.Figure:
     """`az.plot_compare` of the models' leave-one-line-out densities."""
     table = result.comparison.rename(columns={"elpd_se": "se", "diff_se": "dse"})
     table = table.set_index(table["model"].map(c.plain))
-    return _draw("plot_compare", table, (c.WIDTH, 1.3 + 0.35 * len(table)), **options)
+    figure = _draw("plot_compare", table, (c.WIDTH, 1.3 + 0.35 * len(table)), **options)
+    figure.axes[0].margins(y=0.5 / len(table))
+    return figure
 
 
 def _by_term(fit: Fit, variable: str) -> xr.DataTree:
-    """A variable for each term that was estimated, so that panels are labelled by the term alone."""
+    """A variable for each estimated term, so that a panel's label is the term alone."""
     fit.draws(variable)  # refuses an unknown name
     draws = fit.idata["posterior"][variable]
     each = {c.plain(term): draws.sel(term=term, drop=True) for term in fit.labels("term")}

@@ -79,11 +79,11 @@ def fixed_markers(result: Experiment) -> c.Figure:
     if table.empty:
         raise InputError("This experiment fixed no marker. Give fixed_markers or top_marker.")
     methods, entries = table["method"].unique(), {}
-    figure, axes = c.panels(len(methods), 2.1, columns=3, gap=0.55, top=0.85)
+    figure, axes = c.panels(len(methods), 2.1, columns=3, gap=0.85, top=0.85)
     for ax, method in zip(axes, methods, strict=True):
         entries |= _abilities(ax, table[table["method"] == method], "fixed_markers")
         ax.set_ylim(*_span(table["mean"] - table["se"], table["mean"] + table["se"]))
-        c.name(ax, method, "Lines in the training set", "Predictive ability" * (ax is axes[0]))
+        c.name(ax, method, "Lines in the training set", "Predictive ability")
     c.key(figure, entries)
     return figure
 
@@ -141,8 +141,10 @@ def chromosomes(result: ChromosomeValues) -> c.Figure:
 
 def correlations(result: MultiTraitFit | MultiTraitReml) -> c.Figure:
     """The genetic and residual correlations between traits, with REML beside the posterior."""
-    tables = {kind: result.correlations(kind) for kind in ("genetic", "residual")}
-    tables = {kind: table for kind, table in tables.items() if len(table)}
+    tables = {"genetic": result.correlations("genetic")}
+    errors = result.covariances().query("term == 'residual' and trait1 != trait2")
+    if len(errors):  # environments share no plot, and so have none
+        tables["residual"] = result.correlations("residual")
     pairs = tables["genetic"][["trait1", "trait2"]]
     names = (pairs["trait1"] + " · " + pairs["trait2"]).tolist()
     height = 0.3 + 0.3 * len(names)

@@ -74,8 +74,8 @@ def subgenome_values(fit: Fit) -> c.Figure:
                 values[best], whole[best], marker, mfc=c.colour(other), mec=c.INK, ms=7.5
             )
         title = f"{term}: r = {np.corrcoef(values, whole)[0, 1]:.2f}"
-        c.name(ax, title, x=f"{term} value ({fit.trait})", tint=c.colour(term))
-    axes[0].set_ylabel(c.plain(f"Additive value ({fit.trait})", 40))
+        side = f"Additive value ({fit.trait})" * (ax is axes[0])
+        c.name(ax, title, f"{term} value ({fit.trait})", side, c.colour(term))
     if entries:
         c.key(figure, entries)
     return figure

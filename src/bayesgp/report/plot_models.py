@@ -95,7 +95,7 @@ def comparison(result: Comparison) -> c.Figure:
 
 def structure_sweep(result: Structure) -> c.Figure:
     """Paper 1's Figure 3: the genetic variances as k principal components are removed. Lines are
-    posterior means with 95% bands, or REML estimates with bands of ± SE."""
+    posterior means with 95% intervals, or REML estimates ± SE."""
     table = result.variances
     if table.empty:
         raise InputError("The variances need phenotypes. Run structure on a model of a trait.")
@@ -108,15 +108,15 @@ def structure_sweep(result: Structure) -> c.Figure:
     figure, axes = c.panels(len(kinds), 2.7, gap=0.9, top=0.75)
     entries = {}
     for ax, kind in zip(axes, kinds, strict=True):
-        for place, (term, part) in enumerate(
-            table[table["kind"] == kind].groupby("term", sort=False)
-        ):
+        own = table[table["kind"] == kind]
+        for place, (term, part) in enumerate(own.groupby("term", sort=False)):
             tint, style = c.colour(term), ("-", "--", ":", "-.")[place % 4 * (kind == "epistatic")]
-            ax.fill_between(part["k"], part["lower"], part["upper"], color=tint, alpha=0.1, lw=0)
+            along = part["k"] + 0.4 * ((place + 0.5) / own["term"].nunique() - 0.5)
+            ax.vlines(along, part["lower"], part["upper"], color=tint, alpha=0.35, linewidth=1)
             shape = {"marker": c.series(place)["marker"], "linestyle": style}
-            (entries[term],) = ax.plot(part["k"], part["mean"], color=tint, ms=4, **shape)
+            (entries[term],) = ax.plot(along, part["mean"], color=tint, ms=4, **shape)
         ax.xaxis.set_major_locator(MaxNLocator(11, integer=True))
-        ax.set_ylim(bottom=0)
+        ax.set_ylim(bottom=-0.02 * ax.get_ylim()[1])
         title = f"{kind.capitalize()}: {'posterior, 95% interval' if sampled else 'REML ± SE'}"
         c.name(ax, title, "Components removed, k", f"σ² ({result.details['options']['trait']}²)")
     if len(entries) <= 12:
