@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+import bayesgp as bgp
+from bayesgp import plots
 from bayesgp.cli.app import COMMANDS, build, run
 
 ROOT = Path(__file__).parents[1]
@@ -61,3 +63,13 @@ def test_links_lead_somewhere(page):
             headings = re.findall(r"(?m)^#+ (.*)$", prose(target))
             slugs = [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
             assert anchor in slugs, f"{path}#{anchor}"
+
+
+def test_the_manual_names_every_command_function_and_plot():
+    reference, results = (
+        (ROOT / "docs" / name).read_text(encoding="utf-8")
+        for name in ("reference.md", "results.md")
+    )
+    assert [name for name in COMMANDS if f"| `{name}` |" not in reference] == []
+    assert [name for name in bgp.__all__ if f"`bgp.{name}" not in reference] == []
+    assert [name for name in plots.__all__ if not re.search(rf"[`.]{name}\b", results)] == []

@@ -1,0 +1,12 @@
+"""Draw the manual's pictures: python docs/images/make.py"""
+
+from pathlib import Path
+
+import bayesgp as bgp
+from bayesgp import plots
+
+truth = {"A": 0.2, "B": 0.4, "D": 0.05, "AxB": 0.3, "environment": 1, "residual": 0.6}
+data = bgp.simulate(600, 2100, variances=truth).dataset()
+fit = bgp.Model(data, "grain_yield", "ABDxABD").sample(ess=2000)
+for name, plot in {"fit": plots.variances, "shares": plots.joint_shares}.items():
+    plot(fit).savefig(Path(__file__).with_name(f"{name}.png"), dpi=110)
