@@ -1,6 +1,6 @@
 """Statistical checks that are too slow for the tests.
 
-python benchmarks/validation.py [reference bglr defaults hard real]
+python benchmarks/validation.py [reference bglr replicates noise hard real]
 """
 
 import sys
@@ -12,6 +12,7 @@ from peers import SHARED
 from sampling import TRAIT, model_of, run_bglr
 
 import bayesgp as bgp
+from bayesgp.data.genotypes import Genotypes
 from bayesgp.inference.diagnostics import ess_bulk
 
 
@@ -47,32 +48,43 @@ def bglr() -> None:
     print(f"  line values: means within {abs(shift).max():.3f} SD")
 
 
-def defaults() -> None:
-    """Whether the defaults invent epistasis from replicates, or heritability from noise."""
-    variances = {
-        "additive": 19.8,
-        "environment": 249,
-        "line_by_environment": 83.5,
-        "residual": 39.7,
-    }
-    shares, noise = [], []
+def replicates() -> None:
+    """Whether replicates invent epistasis in an additive trait. The variances are those of grain
+    yield in Sarinelli et al. (2019), Table 2: line × environment is its genotype × year × location
+    term, or all three of its interactions."""
+    wgy = real_data("wgy").genotypes
+    wgy = wgy.take(markers=np.flatnonzero(wgy.markers["subgenome"] != ""))
+    for source, interaction in (("W-GY", 50.7), ("families", 50.7), ("families", 83.5)):
+        variances = {"environment": 249, "line_by_environment": interaction, "residual": 39.7}
+        variances["additive"] = 19.8 * (source == "families")
+        shares = []
+        for seed in range(10):
+            sim = bgp.simulate(400, environments=6, replicates=3, variances=variances, seed=seed)
+            data = (
+                sim.dataset() if source == "families" else on_real_lines(sim.phenotypes, wgy, seed)
+            )
+            models = (bgp.Model(data, TRAIT, "ABDxABD", pool_replicates=p) for p in (False, True))
+            shares.append([m.sample(ess=200).draws("epistatic_share").mean() for m in models])
+        print(f"  {source}, {interaction}: default and pooled {np.mean(shares, 0).round(3)}")
+
+
+def on_real_lines(plots: pd.DataFrame, genotypes: Genotypes, seed: int) -> bgp.Dataset:
+    """Give plots without genetic variance to random real lines, and add an additive trait."""
+    rng, (line, names) = np.random.default_rng(seed), pd.factorize(plots["line"])
+    chosen = genotypes.take(lines=rng.choice(len(genotypes.lines), len(names), replace=False))
+    values = chosen.dosage @ rng.normal(size=len(chosen.markers))
+    values = plots[TRAIT] + (values * 19.8**0.5 / values.std())[line]
+    return bgp.Dataset(chosen, plots.assign(line=chosen.lines[line], grain_yield=values))
+
+
+def noise() -> None:
+    """The heritability found in pure noise, on 500 lines."""
+    found = []
     for seed in range(10):
-        data = bgp.simulate(
-            400, environments=6, replicates=3, variances=variances, seed=seed
-        ).dataset()
-        fits = (
-            bgp.Model(data, TRAIT, "ABDxABD", pool_replicates=p).sample(ess=200)
-            for p in (False, True)
-        )
-        shares.append([fit.draws("epistatic_share").mean() for fit in fits])
         data = bgp.simulate(500, environments=1, heritability=0, seed=seed).dataset()
         fits = (bgp.Model(data, TRAIT, name).sample(ess=200) for name in ("G", "ABD", "ABDxABD"))
-        noise.append([fit.draws("heritability").mean() for fit in fits])
-    for label, values in (
-        ("epistatic share, default and pooled", shares),
-        ("noise, G ABD ABDxABD", noise),
-    ):
-        print(f"  {label}: mean {np.mean(values, 0).round(3)}, most {np.max(values, 0).round(3)}")
+        found.append([fit.draws("heritability").mean() for fit in fits])
+    print(f"  G, ABD, ABDxABD: mean {np.mean(found, 0).round(3)}, most {np.max(found, 0).round(3)}")
 
 
 def hard() -> None:
@@ -103,7 +115,7 @@ def real() -> None:
 
 
 if __name__ == "__main__":
-    cases = {case.__name__: case for case in (reference, bglr, defaults, hard, real)}
+    cases = {case.__name__: case for case in (reference, bglr, replicates, noise, hard, real)}
     for chosen in sys.argv[1:] or cases:
         print(chosen, flush=True)
         cases[chosen]()

@@ -71,6 +71,7 @@ def predict(
     calls: CallOptions,
     kernels: list[str] | None = None,
     out: Path = Path("bayesgp-predict"),
+    no_report: bool = False,
 ) -> None:
     """The values of lines genotyped after a fit, with full uncertainty.
 
@@ -82,6 +83,8 @@ def predict(
         Each kernel of your own as NAME=FILE, extended to the new lines.
     out
         The folder for the results.
+    no_report
+        Do not write report.html.
     """
     from bayesgp.api import load
     from bayesgp.data.dataset import checksums
@@ -96,7 +99,7 @@ def predict(
         "seed": fitted.seed,
         "inputs": checksums(genotypes=calls.genotypes, fit=folder / "run.json", **files),
     }
-    with result_folder(out, "predict", details, notes) as stage:
+    with result_folder(out, "predict", details, notes, None if no_report else table) as stage:
         write_table(table, stage / "lines.csv")
     show_notes(notes)
     show_best(table[table["term"] == "total"])

@@ -39,7 +39,7 @@ def sample_chains(
             shapes.append(proposals.inner.shape)
             if settings.sampler != "nuts":
                 return sample_tuned(proposals, complete, settings, rng, update, features)
-        except ProposalError as error:
+        except (ProposalError, np.linalg.LinAlgError) as error:
             if settings.sampler == "tuned":
                 raise ConvergenceError(
                     f"The tuned sampler has no result: {error}. Use the sampler 'auto' or 'nuts'."

@@ -1,0 +1,223 @@
+"""Every feature, from the command line and from Python, with peak memory, beside a floor.
+
+    python benchmarks/breadth.py [--sizes small paper] [--features fit cv] [--seed N] [--peers]
+
+A new seed gives inputs that nothing was tuned to. A floor is the linear algebra that the feature's
+method cannot avoid, timed in the same run in double precision on all cores; single precision can
+beat it. `--peers` goes on to the scripts that race each feature against its fastest peer.
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import chdir
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow.csv
+from peers import BAYESGP, time_call, time_command
+from scipy.linalg.lapack import dpotrf
+
+import bayesgp as bgp
+
+TRAIT = "grain_yield"
+SIZES = {  # lines, markers, environments, plots; `large` has ten times the calls and the plots
+    "small": (100, 1000, 3, 300),
+    "paper": (600, 2000, 4, 2400),
+    "large": (1900, 6300, 13, 24_000),
+}
+PEERS = ("sampling", "readers", "imputation", "blues", "gwas", "table1", "multitrait")
+GENOTYPES = "--genotypes data/genotypes.csv --markers data/markers.csv"
+DATA = f"{GENOTYPES} --phenotypes data/phenotypes.csv"
+MODEL = f"{DATA} --trait {TRAIT}"
+STUDY = f"""
+[data]
+genotypes = "data/genotypes.csv"
+phenotypes = "data/phenotypes.csv"
+markers = "data/markers.csv"
+[grid]
+trait = ["{TRAIT}", "height"]
+model = ["G", "RRBLUP"]
+"""
+
+
+@dataclass(frozen=True)
+class Feature:
+    """`call` gets the dataset and the saved fit. `floor` counts the operations of `primitives`."""
+
+    command: str
+    call: Callable[[bgp.Dataset, bgp.Fit], object]
+    floor: dict[str, float]
+
+
+def model(data: bgp.Dataset, name: str = "ABD") -> bgp.Model:
+    return bgp.Model(data, TRAIT, name)
+
+
+FEATURES = {
+    "fit": Feature(
+        f"fit {MODEL} --model ABDxABD",
+        lambda data, _: model(data, "ABDxABD").sample().lines(),
+        {"gram": 1, "cholesky": 1000},
+    ),
+    "fit G": Feature(
+        f"fit {MODEL} --model G",
+        lambda data, _: model(data, "G").sample().lines(),
+        {"gram": 1, "eigen": 1, "draws": 3},
+    ),
+    "reml": Feature(
+        f"reml {MODEL} --model ABDxABD",
+        lambda data, _: model(data, "ABDxABD").reml().lines(),
+        {"gram": 1, "cholesky": 6 * 3 + 6 * 3},  # six iterations, and each term's error variances
+    ),
+    "predict": Feature(
+        "predict fit --genotypes data/genotypes.csv",
+        lambda data, fit: fit.predict(data.genotypes),
+        {"gram": 3, "cholesky": 6 * 4, "draws": 6 * 1.5},
+    ),
+    "simulate": Feature(
+        "simulate --lines {lines} --markers {markers}",
+        lambda data, _: bgp.simulate(*data.genotypes.dosage.shape),
+        {"read": 1},
+    ),
+    "qc": Feature(
+        f"qc {GENOTYPES}", lambda data, _: bgp.qc(data.genotypes), {"read": 1, "gram": 1}
+    ),
+    "cv reml": Feature(
+        f"cv {MODEL} --method reml --repeats 2",
+        lambda data, _: bgp.cv(model(data), method="reml", repeats=2),
+        {"gram": 1, "cholesky": 10 * 6 * 3 * 0.8**3},
+    ),
+    "cv": Feature(
+        f"cv {MODEL} --repeats 1",
+        lambda data, _: bgp.cv(model(data), repeats=1),
+        {"gram": 1, "cholesky": 5 * 100 * 0.8**3},
+    ),
+    "compare": Feature(
+        f"compare {MODEL} --models G,GxG",
+        lambda data, _: bgp.compare(model(data), "G,GxG"),
+        {"gram": 3, "cholesky": 2 * 400 * 2},  # leaving one out needs the factor's inverse
+    ),
+    "examine": Feature(
+        "examine fit --no-sensitivity",
+        lambda _, fit: bgp.examine(fit, priors={}),
+        {"gram": 1, "draws": 6},
+    ),
+    "structure": Feature(
+        f"structure {MODEL} --method reml --most-pcs 3",
+        lambda data, _: bgp.structure(model(data), method="reml", most_pcs=3),
+        {"gram": 5, "cholesky": 4 * 6 * 3},
+    ),
+    "calibrate": Feature(
+        f"calibrate {MODEL} --model G --simulations 20",
+        lambda data, _: bgp.calibrate(model(data, "G"), simulations=20),
+        {"gram": 1, "eigen": 1, "draws": 20 * 0.2 * 3},
+    ),
+    "study": Feature(
+        "study study.toml",
+        lambda *_: bgp.study("study.toml", "python-study"),
+        {"gram": 4, "eigen": 4, "draws": 12},
+    ),
+    "blues": Feature(
+        f"blues --phenotypes data/phenotypes.csv --trait {TRAIT}",
+        lambda data, _: bgp.blues(data, TRAIT),
+        {"cholesky": 3},  # the BLUEs' full covariance
+    ),
+    "gwas": Feature(
+        f"gwas {MODEL}", lambda data, _: bgp.gwas(data, TRAIT), {"gram": 2, "cholesky": 6 * 3}
+    ),
+    "training-set": Feature(
+        f"training-set {GENOTYPES} --size 50",
+        lambda data, _: bgp.training_set(data, 50),
+        {"gram": 1, "cholesky": 3},
+    ),
+    "experiment": Feature(
+        f"experiment {MODEL} --sets 3 --set-size 20 --sizes 30,60",
+        lambda data, _: bgp.experiment(data, TRAIT, sets=3, set_size=20, sizes="30,60"),
+        {"gram": 1, "eigen": 1},
+    ),
+    "select": Feature("select fit", lambda _, fit: bgp.select(fit), {"sort": 4}),
+    "crosses": Feature("crosses fit", lambda _, fit: bgp.crosses(fit), {"gram": 4, "cholesky": 3}),
+    "correlations": Feature(
+        f"correlations {DATA} --traits {TRAIT},height",
+        lambda data, _: bgp.correlations(data, [TRAIT, "height"]),
+        {"gram": 1, "eigen": 1, "draws": 6},
+    ),
+}
+
+
+def primitives(lines: int, markers: int) -> dict[str, float]:
+    """Seconds for each operation that a floor counts. `draws` and `sort` are of 1,000 draws."""
+    rng = np.random.default_rng(0)
+    scores, draws = rng.normal(size=(lines, markers)), rng.normal(size=(1000, lines))
+    kernel = scores @ scores.T + np.eye(lines)
+    operations = {
+        "gram": lambda: scores @ scores.T,
+        "eigen": lambda: np.linalg.eigh(kernel),
+        "draws": lambda: draws @ kernel,
+        "sort": lambda: np.argsort(draws),
+        "read": lambda: pyarrow.csv.read_csv("data/genotypes.csv"),
+        "cholesky": lambda: dpotrf(kernel.T, lower=1, clean=0),
+    }
+    return {name: time_call(operation, repeats=3)[0] for name, operation in operations.items()}
+
+
+def time_python(name: str) -> None:
+    """In a process of its own, so that the peak memory is this feature's."""
+    for public in bgp.__all__:
+        getattr(bgp, public)
+    data = bgp.Dataset("data/genotypes.csv", "data/phenotypes.csv", "data/markers.csv")
+    fit = bgp.load("fit")
+    print(time_call(lambda: FEATURES[name].call(data, fit))[0])
+
+
+def time_size(size: str, names: list[str], seed: int) -> None:
+    lines, markers, environments, plots = SIZES[size]
+    bgp.simulate(
+        lines, markers, environments=environments, plots=plots, traits=[TRAIT, "height"],
+        epistasis=0.2, missing=0.02, seed=seed,
+    ).save("data")  # fmt: skip
+    Path("study.toml").write_text(STUDY)
+    seconds = primitives(lines, markers)
+    print(f"\n{size}: {lines:,} lines × {markers:,} markers, {plots:,} plots")
+    print("| Feature | Command, s | MiB | Python, s | MiB | Floor, s |\n|---|--:|--:|--:|--:|--:|")
+    for name in dict.fromkeys(["fit", *names]):
+        feature = FEATURES[name]
+        words = feature.command.format(lines=lines, markers=markers).split()
+        command = time_command([*BAYESGP, *words, "--out", name])
+        python = time_command([sys.executable, Path(__file__).absolute(), "--python", name])
+        floor = sum(count * seconds[operation] for operation, count in feature.floor.items())
+        print(
+            f"| {name} | {command.seconds:.1f} | {command.peak_mib:.0f} | "
+            f"{float(python.stdout.split()[-1]):.2f} | {python.peak_mib:.0f} | {floor:.2f} |",
+            flush=True,
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
+    parser.add_argument("--features", nargs="+", choices=FEATURES, default=list(FEATURES))
+    parser.add_argument("--seed", type=int, default=77)
+    parser.add_argument("--peers", action="store_true")
+    parser.add_argument("--python", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.python:
+        return time_python(options.python)
+    for words in (["--help"], ["fit", "--help"], ["fit", "--no-such-option"]):
+        seconds, _ = time_call(
+            lambda w=words: subprocess.run([*BAYESGP, *w], capture_output=True), 3
+        )
+        print(f"bayesgp {' '.join(words)}: {seconds:.2f} s")
+    for size in options.sizes:
+        with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+            time_size(size, options.features, options.seed)
+    for script in PEERS * options.peers:
+        subprocess.run([sys.executable, Path(__file__).with_name(f"{script}.py")], check=True)
+
+
+if __name__ == "__main__":
+    main()
