@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from bayesgp.data.dataset import Dataset
+from bayesgp.data.dataset import Dataset, checksums
 from bayesgp.data.limits import require_memory
 from bayesgp.data.names import find_name, split_names
 from bayesgp.data.phenotypes import Phenotypes, read_phenotypes
@@ -22,6 +22,7 @@ from bayesgp.model.traits.joint import JointModel
 from bayesgp.progress import progress as progress_bar
 
 RELATIONSHIPS = ("markers", "independent")
+MOST_SAMPLED = 72  # variances and covariances; the proposals get poorer and dearer with each
 _OPTIONS = (
     *("pcs", "fixed_markers", "mapped_only", "covariates", "factors", "pool_replicates"),
     *("keep_zeros", "keep_outliers", "keep_constant"),
@@ -73,10 +74,13 @@ class MultiTraitModel(JointModel):
         independent = relationship == "independent"
         if independent and model:
             raise InputError(f"Independent lines have no marker model. Leave out model {model}.")
+        files = {}
         if not isinstance(data, Dataset):
             if not independent:
                 raise InputError("Give --genotypes, or use --relationship independent.")
             phenotypes = read_phenotypes(data)
+            if Path(phenotypes.label).is_file():
+                files = checksums(phenotypes=phenotypes.label)
             data = Dataset(without_genotypes(phenotypes), phenotypes)
         whole = isinstance(traits, str) and find_name(traits, data.traits)  # a name with a comma
         names = [str(traits)] if whole else split_names(traits)
@@ -90,7 +94,7 @@ class MultiTraitModel(JointModel):
             records = trait_records(data, names, environment)
         joint = {"traits": names, "environments": environments, "relationship": relationship}
         provenance = {
-            "inputs": data.checksums,
+            "inputs": data.checksums | files,
             "reading": data.options,
             "environment": environment,
             "joint": joint | {"lkj": lkj},
@@ -113,6 +117,14 @@ class MultiTraitModel(JointModel):
         progress: bool = True,
     ) -> MultiTraitFit:
         """Draw until every variance and covariance has converged, as `Model.sample` does."""
+        if "pymc" in self.__dict__ and list(self.pymc.named_vars)[-1] != "y":
+            raise InputError("`sample` cannot see what was added to model.pymc. Use pm.sample.")
+        if self.covariances.size > MOST_SAMPLED and sampler != "nuts":
+            raise InputError(
+                f"This model has {self.covariances.size} variances and covariances, and the tuned "
+                f"sampler takes {MOST_SAMPLED}. Use fewer traits or environments, REML (--method "
+                "reml), or the much slower --sampler nuts."
+            )
         settings, lines = Settings(sampler, ess, most_draws), len(self.genome.lines)
         require_memory(
             24 * ess * lines * len(self.traits) * (len(self.terms) + 3),

@@ -18,6 +18,7 @@ CASES = {
     "independent": ({"replicates": 2, "environments": 2}, 0.2, {"relationship": "independent"}),
     "kernels": ({"environments": 2, "missing": 0.05}, 0.1, {"model": "GxG", "traits": "a,b"}),
     "environments": ({"environments": 3, "coverage": 0.8}, 0, {"environments": "all"}),
+    "whole environments": ({"environments": 3, "unphenotyped": 5}, 0, {"environments": "all"}),
     "replicated environments": (
         {"environments": 3, "coverage": 0.8, "replicates": 3},
         0.1,

@@ -61,7 +61,7 @@ def test_reml_is_the_maximum_among_valid_covariances(case):
     assert reml.loglik == pytest.approx(model.loglik_shift - other.fun, abs=2e-3)
 
 
-@pytest.mark.parametrize("case", ["unbalanced", "replicated", "independent", "kernels"])
+@pytest.mark.parametrize("case", ["balanced", "unbalanced", "replicated", "independent", "kernels"])
 def test_line_values_have_the_dense_conditional_distribution(case):
     model, count = model_of(case), 600
     dense, theta, centre = DenseJoint(model), some_theta(model), model.layout.centre
@@ -82,7 +82,7 @@ def test_line_values_have_the_dense_conditional_distribution(case):
         assert_drawn_from(values[:, trait], mean, variance)
 
 
-@pytest.mark.parametrize("case", ["environments", "replicated environments"])
+@pytest.mark.parametrize("case", ["environments", "replicated environments", "whole environments"])
 def test_untested_records_have_the_dense_predictive_distribution(case):
     model = model_of(case)
     dense, theta = DenseJoint(model), some_theta(model)
@@ -100,6 +100,19 @@ def test_untested_records_have_the_dense_predictive_distribution(case):
         direct = plain[lines] @ np.linalg.lstsq(plain[dense.line[mine]], dense.x[mine])[0]
         mean, variance = dense.predict(theta * model.unit, cross, own, direct)
         assert_drawn_from(draws["record"][:, trait, lines], mean, variance)
+
+
+@pytest.mark.parametrize("case", ["balanced", "independent"])
+def test_a_stack_of_thetas_equals_each_alone_and_survives_an_invalid_one(case):
+    model = model_of(case)
+    thetas = np.array([some_theta(model, seed) for seed in range(3)])
+    alone = [model.likelihood.value(theta) for theta in thetas]
+    complete, rng = JointConditional(model, model.likelihood), np.random.default_rng(0)
+    assert model.likelihood.at_once > 3
+    assert np.allclose(complete(thetas, rng)["loglik"], alone)
+    assert np.allclose(
+        complete(thetas * [[1], [-1], [1]], rng)["loglik"], [alone[0], -np.inf, alone[2]]
+    )
 
 
 def assert_drawn_from(draws, mean, variance):

@@ -188,8 +188,9 @@ def choose(
             continue
         chosen.append(best)
         del known[best]
-        uses[[first[best], second[best]]] += 1
-        if max_uses in uses[[first[best], second[best]]]:
+        both = np.array([first[best], second[best]])
+        uses[both] += 1
+        if max_uses in uses[both]:
             free = uses < max_uses
             waiting = waiting[free[first[waiting]] & free[second[waiting]]]
             known = {p: value for p, value in known.items() if free[first[p]] and free[second[p]]}

@@ -55,10 +55,10 @@ class Goal:
 
     def __init__(self, fits: Fits, trait_weights: Weights | None = None) -> None:
         sources = list(fits) if isinstance(fits, list | tuple) else [fits]
-        opened = [load(s) if isinstance(s, str | os.PathLike) else s for s in sources]
+        opened = [load(s) if isinstance(s, str | Path) else s for s in sources]
         if not opened or not all(hasattr(fit, "idata") for fit in opened):
             raise InputError("This needs a posterior: what `sample` returns, or a folder of `fit`.")
-        folders = [Path(s) / "run.json" for s in sources if isinstance(s, str | os.PathLike)]
+        folders = [Path(s) / "run.json" for s in sources if isinstance(s, str | Path)]
         self.inputs = checksums(**{f"fit{i}": file for i, file in enumerate(folders, 1)})
         self.seed: int = opened[0].seed
         self.notes: list[Note] = []

@@ -74,7 +74,7 @@ def environment_records(data: Dataset, trait: str, environments: str | Sequence[
     _require_count(
         poor.index[~poor],
         "environments",
-        "Name those that matter, or use `fit` with --marker-by-environment, which takes any number.",
+        "Name those that matter or, for any number, use `fit` with --marker-by-environment.",
     )
     table = records.table.sort_values("environment", kind="stable", ignore_index=True)
     return replace(records, table=table.assign(**{TRAIT: table["environment"]}))

@@ -4,6 +4,8 @@ As for one trait, β comes first and the terms follow by Matheron's rule: a prio
 (G_l ⊗ K_l) V⁻¹(data - simulated data). This is how a trait borrows from the others.
 """
 
+from contextlib import suppress
+
 import numpy as np
 
 from bayesgp.inference.chains import Draws
@@ -12,6 +14,7 @@ from bayesgp.model.generate import draw_term
 from bayesgp.model.traits.covariances import matrix_power
 from bayesgp.model.traits.joint import JointModel
 from bayesgp.model.traits.likelihood import JointLikelihood, JointSolution
+from bayesgp.model.traits.noise import by_line
 
 
 class JointConditional:
@@ -25,6 +28,9 @@ class JointConditional:
         self._columns, self._fixed_uncalled = model.genome.fixed_columns()
         self._uncalled = model.genome.uncalled
         self._sizes = np.sqrt(model.units)[:, None].astype(np.float32)
+        self._untested = model.by_environment and not all(
+            p.layout.centre.all() for p in model.parts
+        )
         self._ends = np.cumsum([len(part.offsets) for part in model.parts])
         for term in model.layout.kernel_terms:
             assert term.kernel is not None
@@ -45,28 +51,35 @@ class JointConditional:
         simulated = np.sum(drawn, axis=0)[:, :, layout.unit_line].mT
         loglik, betas = np.full(count, -np.inf), np.zeros((count, self._ends[-1]))
         duals, own = np.zeros((2, *drawn[0].shape), np.float32)
-        for i, theta in enumerate(thetas):
-            try:
-                at = self._likelihood.solve(theta)
-            except np.linalg.LinAlgError:
-                continue
-            loglik[i] = at.value
-            betas[i] = at.beta + rng.standard_normal(len(at.beta)) @ at.beta_root
-            precision, kind = at.noise.precision, self._likelihood.patterns.kind
-            pull = np.matvec(
-                matrix_power(precision, 0.5)[kind], rng.standard_normal(simulated[i].shape)
-            )
-            gap = at.noise.means @ np.append(-betas[i], 1) - np.matvec(at.noise.variance, pull)
-            dual = at.factor.solve((gap - simulated[i])[:, :, None])[:, :, 0]
-            duals[i][:, layout.unit_line] = dual.T
-            if model.by_environment:
-                own[i] = self._own_part(at, pull + dual, rng).T
+
+        def condition(some: int | slice) -> None:
+            at, kind = self._likelihood.solve(thetas[some]), self._likelihood.patterns.kind
+            loglik[some] = at.value
+            betas[some] = at.beta + np.vecmat(rng.standard_normal(at.beta.shape), at.beta_root)
+            root = matrix_power(at.noise.precision, 0.5).take(kind, axis=-3)
+            pull = by_line(root, rng.standard_normal((*simulated[some].shape, 1)))
+            gap = np.einsum("...ntk,...k->...nt", at.noise.means[..., :-1], -betas[some])
+            gap += at.noise.means[..., -1] - simulated[some]
+            dual = at.factor.solve(gap[..., None] - by_line(at.noise.variance, pull))[..., 0]
+            duals[some][..., layout.unit_line] = dual.mT
+            if self._untested:
+                own[some] = self._own_part(at, pull[..., 0] + dual, rng).mT
+
+        step = self._likelihood.at_once
+        for start in range(0, count, step):
+            if step > 1:
+                with suppress(np.linalg.LinAlgError):
+                    condition(slice(start, start + step))
+                    continue
+            for one in range(start, min(start + step, count)):
+                with suppress(np.linalg.LinAlgError):  # its likelihood stays zero
+                    condition(one)
         for term, values, matrix in zip(layout.kernel_terms, drawn, matrices, strict=False):
             assert term.kernel is not None
             moved = (matrix.astype(np.float32) @ duals).reshape(-1, duals.shape[2])
             values += term.kernel.times(moved).reshape(shape)
         draws = self._line_values(drawn, roots, betas, rng)
-        if model.by_environment:
+        if self._untested:
             draws["record"] = self._records(draws, own * self._sizes)
         return draws | {"loglik": loglik}
 
@@ -74,15 +87,16 @@ class JointConditional:
         self, at: JointSolution, pull: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
         """Lines × environments: what a new record adds to a line's marker terms. It shares O with
-        the line's noise elsewhere, so its mean is O·D·noise (`pull` is D·noise), and ODO is known."""
+        the line's noise elsewhere, so its mean is O·`pull`, where `pull` is D times that noise,
+        and its variance falls by ODO."""
         model, patterns = self._model, self._likelihood.patterns
-        noise = at.matrices[len(model.layout.kernel_terms) :]
-        shared, whole = noise[0], np.diag(noise.sum(axis=0))
-        mean = np.zeros((len(model.genome.lines), len(whole)))
-        variance = mean + whole
-        known = np.diagonal(shared @ at.noise.precision @ shared, axis1=1, axis2=2)
-        mean[model.layout.unit_line] = pull @ shared
-        variance[model.layout.unit_line] -= known[patterns.kind]
+        noise = at.matrices[..., len(model.layout.kernel_terms) :, :, :]
+        shared, whole = noise[..., :1, :, :], np.einsum("...lii->...i", noise)
+        mean = np.zeros((*whole.shape[:-1], len(model.genome.lines), patterns.traits))
+        variance = mean + whole[..., None, :]
+        known = np.diagonal(shared @ at.noise.precision @ shared, axis1=-2, axis2=-1)
+        mean[..., model.layout.unit_line, :] = pull @ shared[..., 0, :, :]
+        variance[..., model.layout.unit_line, :] -= known[..., patterns.kind, :]
         return mean + np.sqrt(np.maximum(variance, 0)) * rng.standard_normal(mean.shape)
 
     def _records(self, draws: Draws, own: np.ndarray) -> np.ndarray:

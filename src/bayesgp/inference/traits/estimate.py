@@ -151,7 +151,7 @@ class MultiTraitReml:
         with np.errstate(all="ignore"):
             slopes = basis[:, a, b] / np.sqrt(variance[a] * variance[b])
             slopes -= r / 2 * (basis[:, a, a] / variance[a] + basis[:, b, b] / variance[b])
-        se = np.sqrt(np.vecdot(slopes, self.covariance @ slopes, axis=0))
+        se = np.sqrt((slopes * (self.covariance @ slopes)).sum(axis=0))
         blind = basis[~model.informed][:, a, b].any(axis=0)
         return table.assign(reml=np.where(blind, np.nan, r), reml_se=np.where(blind, np.nan, se))
 

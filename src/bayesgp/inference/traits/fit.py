@@ -62,14 +62,16 @@ class MultiTraitFit:
         matrices = self.idata["posterior"]["covariance"].values
         summed = np.tensordot(matrices, term_weights(self.model.terms, kind), (2, 0))
         table, first, second = trait_pairs(self.traits)
-        table[[*COLUMNS]] = summarise(np.vstack(correlations_of(summed)[..., first, second])).T
+        table[[*COLUMNS]] = summarise(
+            correlations_of(summed)[..., first, second].reshape(-1, len(table))
+        ).T
         return self._beside(table, lambda reml: reml.correlations(kind))
 
     def covariances(self) -> pd.DataFrame:
         """Every term's variances and covariances, on the scale of σ², with their diagnostics."""
         chains = self.model.covariances.entries(self.idata["posterior"]["covariance"].values)
         table = parameter_table(self.model)
-        table[[*COLUMNS]] = summarise(np.vstack(chains)).T
+        table[[*COLUMNS]] = summarise(chains.reshape(-1, len(table))).T
         table = table.assign(ess=ess_bulk(chains), r_hat=r_hat(chains))
         return self._beside(table, MultiTraitReml.covariances)
 
@@ -106,9 +108,11 @@ class MultiTraitFit:
 
     def untested(self) -> pd.DataFrame:
         """`line, environment, mean, sd, lower, upper`: the record expected of each line in each
-        environment where it has none. It includes what its other records show beyond its markers."""
-        if "predictions" not in self.idata:
+        environment where it has none, given its markers and its other records."""
+        if not self.model.by_environment:
             raise InputError("This needs a fit with environments as the traits. Use `lines`.")
+        if "predictions" not in self.idata:
+            return pd.DataFrame(columns=["line", "environment", *COLUMNS])
         draws = self.idata["predictions"]["record"].values
         table = line_table(
             self.model.genome.lines,

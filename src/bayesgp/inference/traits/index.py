@@ -31,7 +31,7 @@ class IndexFit(Fit):
 
 
 def index_fit(idata: xr.DataTree, model: JointModel, weights: np.ndarray) -> Fit:
-    used = np.flatnonzero(weights)
+    used = np.flatnonzero(weights).tolist()
     carrier = model.carrier(max(used, key=lambda k: (model.parts[k].design.line_column >= 0).sum()))
     terms, known = LineTerms(carrier), idata["constant_data"].to_dataset()
 

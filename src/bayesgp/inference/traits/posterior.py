@@ -90,7 +90,7 @@ def _tree(
         "fixed_effect": ((*each, "effect"), fixed),
         "line_value": ((*each, "line_term", "line"), draws["values"]),
     }
-    latent = {"offset": ((*each, "part"), draws["offset"])}
+    latent: dict[str, tuple] = {"offset": ((*each, "part"), draws["offset"])}
     if "uncalled" in draws:
         latent["uncalled"] = (*each, "part", "line"), draws["uncalled"]
     stats = chains.stats | {"loglik": draws["loglik"] + model.loglik_shift}

@@ -11,13 +11,13 @@ import numpy as np
 
 from bayesgp.data.limits import require_memory
 from bayesgp.model.packed import Packed
-from bayesgp.model.traits.noise import Noise, Patterns, log_determinants
+from bayesgp.model.traits.noise import Noise, Patterns, by_line, inner, log_determinants
 
 
 class Factor(Protocol):
     """Right-hand sides are lines × traits × columns. V⁻¹ is zero where there is no record."""
 
-    determinant: float  # log|V| + log|D|
+    determinant: np.ndarray  # log|V| + log|D|
     products: np.ndarray  # B'V⁻¹B, for the lines' means B
 
     def solve(self, right: np.ndarray) -> np.ndarray: ...
@@ -40,13 +40,15 @@ class Independent:
     def __init__(self, patterns: Patterns, genetic: np.ndarray, noise: Noise) -> None:
         seen = patterns.observed
         padding = ~seen[:, :, None] * np.eye(patterns.traits)
-        blocks = genetic[0] * (seen[:, :, None] & seen[:, None]) + noise.variance + padding
-        self.determinant = float(log_determinants(blocks).sum()) + noise.line_determinant
+        blocks = (
+            genetic[..., :1, :, :] * (seen[:, :, None] & seen[:, None]) + noise.variance + padding
+        )
+        self.determinant = log_determinants(blocks).sum(axis=-1) + noise.line_determinant
         self._inverse = np.linalg.inv(blocks) - padding
-        self.products = np.tensordot(noise.means, self.solve(noise.means), ([0, 1], [0, 1]))
+        self.products = inner(noise.means, self.solve(noise.means))
 
     def solve(self, right: np.ndarray) -> np.ndarray:
-        return self._inverse @ right
+        return by_line(self._inverse, right)
 
     def inverse_sums(self) -> tuple[np.ndarray, np.ndarray]:
         return self._inverse.sum(axis=0)[None], self._inverse

@@ -1,6 +1,6 @@
 """Several traits on their records, with no solver attached.
 
-    y = Xβ + Σ_l g_l + c + e,    g_l ~ N(0, G_l ⊗ K_l),    c ~ N(0, C) a cell,    e ~ N(0, R) a plot.
+    y = Xβ + Σ_l g_l + c + e,   g_l ~ N(0, G_l ⊗ K_l),   c ~ N(0, C) a cell,   e ~ N(0, R) a plot.
 
 Each trait has its own fixed effects. Where the traits are environments, a line is one cell, C is
 its value that the markers miss, and R is diagonal since no plot is in two environments. Without
@@ -215,9 +215,9 @@ class JointModel:
         every = range(len(self.traits))
         for chosen in (c for size in every[1:] for c in combinations(every, size + 1)):
             both = values[:, chosen][~np.isnan(values[:, chosen]).any(axis=1)]
-            if len(both) > len(chosen) + 10 and np.ptp(both, axis=0).all():
-                if np.linalg.eigvalsh(np.corrcoef(both.T))[0] < 1e-6:
-                    raise InputError(
-                        f"One of {some((self.traits[k] for k in chosen), 12)} is computed from the "
-                        "rest, so they have no joint distribution. Leave one out."
-                    )
+            testable = len(both) > len(chosen) + 10 and np.ptp(both, axis=0).all()
+            if testable and np.linalg.eigvalsh(np.corrcoef(both.T))[0] < 1e-6:
+                raise InputError(
+                    f"One of {some((self.traits[k] for k in chosen), 12)} is computed from the "
+                    "rest, so they have no joint distribution. Leave one out."
+                )

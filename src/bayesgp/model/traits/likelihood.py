@@ -36,6 +36,14 @@ class JointLikelihood:
         self.constant = self.df * np.log(2 * np.pi) - np.linalg.slogdet(gram)[1]
 
     @property
+    def at_once(self) -> int:
+        """How many θ to solve together. With no large factor, Python's overhead is the cost."""
+        way = self.between
+        if isinstance(way, Dense) or (isinstance(way, Spectral) and len(way.short)):
+            return 1
+        return max(1, 2**18 // (self.patterns.observed.size * self.patterns.records.data.shape[1]))
+
+    @property
     def single(self) -> "JointLikelihood":
         """With its factorisations in single precision, where they are what a θ costs."""
         if not isinstance(self.between, Dense) or len(self.between.line) < 400:
@@ -44,7 +52,7 @@ class JointLikelihood:
 
     def value(self, theta: np.ndarray) -> float:
         try:
-            return self.solve(theta).value
+            return float(self.solve(theta).value)
         except np.linalg.LinAlgError:
             return -np.inf
 
@@ -81,22 +89,25 @@ def _quickest(patterns: Patterns, kernels: Sequence[np.ndarray | None]) -> Betwe
 
 
 class JointSolution:
-    """The model solved at one θ."""
+    """The model solved at one θ or, but for `derivatives`, at `at_once` of them."""
 
     def __init__(self, likelihood: JointLikelihood, theta: np.ndarray) -> None:
         if not np.isfinite(theta).all():
             raise np.linalg.LinAlgError("a covariance is not finite")
         self._likelihood, patterns = likelihood, likelihood.patterns
         self.matrices = matrices = likelihood.covariances.matrices(theta)
-        self.noise = noise = patterns.solve(matrices[-2] * patterns.cell_term, matrices[-1])
-        self.factor = likelihood.between(matrices[: len(likelihood.kernels)], noise)
+        self.noise = noise = patterns.solve(
+            matrices[..., -2, :, :] * patterns.cell_term, matrices[..., -1, :, :]
+        )
+        self.factor = likelihood.between(matrices[..., : len(likelihood.kernels), :, :], noise)
         root = np.linalg.cholesky(noise.within + self.factor.products)
-        self.beta_root = np.linalg.inv(root[:-1, :-1])  # Cov(β) is its transpose times itself
-        self.beta = root[-1, :-1] @ self.beta_root
-        self._quadratic = float(root[-1, -1] ** 2)
+        self.beta_root = np.linalg.inv(root[..., :-1, :-1])  # Cov(β) is its transpose times itself
+        self.beta = np.vecmat(root[..., -1, :-1], self.beta_root)
+        pivots = np.diagonal(root, axis1=-2, axis2=-1)
+        self._quadratic = pivots[..., -1] ** 2
         self._determinant = noise.determinant + self.factor.determinant + likelihood.constant
-        self._determinant += 2 * np.log(np.diag(root)[:-1]).sum()
-        self.value = float(-0.5 * (self._determinant + self._quadratic))
+        self._determinant += 2 * np.log(pivots[..., :-1]).sum(axis=-1)
+        self.value = -0.5 * (self._determinant + self._quadratic)
 
     def derivatives(self) -> Derivatives:
         patterns, shape = self._likelihood.patterns, self._likelihood.covariances
@@ -137,7 +148,7 @@ class JointSolution:
         average = moves.T @ apply_inverse(moves) - explained.T @ explained
         return Derivatives(
             float(self._determinant),
-            self._quadratic,
+            float(self._quadratic),
             shape.gradient(sums),
             solved[:, -1] @ moves,
             (average + average.T) / 2,

@@ -41,7 +41,8 @@ class Patterns:
             f"pairing up to {sizes.max():,} records of one line in one environment",
             "Average the replicates first, or use pool_replicates.",
         )
-        self._groups, pairs, pattern, entries = [], [], np.zeros(len(sizes), int), 0
+        self._groups: list[tuple[np.ndarray, ...]] = []  # the patterns of each size
+        pairs, pattern, entries = [], np.zeros(len(sizes), int), 0
         for size in np.unique(sizes):
             members = starts[sizes == size, None] + np.arange(size)
             plots = records.plot[members] - records.plot[members[:, :1]]
@@ -96,24 +97,24 @@ class Patterns:
         self.mixes = np.bincount(self.records.line) > self.observed.sum(axis=1)
 
     def solve(self, cell: np.ndarray, residual: np.ndarray) -> "Noise":
-        """At the covariances C and R."""
-        inverses, precisions, determinant = [], [], 0.0
+        """At the covariances C and R, or at a stack of each."""
+        stack, inverses, precisions, determinant = cell.shape[:-2], [], [], np.zeros(())
         for traits, same_plot, count in self._groups:
-            places = traits[:, :, None], traits[:, None]
+            places = ..., traits[:, :, None], traits[:, None]
             blocks = cell[places] + residual[places] * same_plot
-            determinant += count @ log_determinants(blocks)
+            determinant = determinant + log_determinants(blocks) @ count
             inverses.append(np.linalg.inv(blocks))
             marks = np.eye(self.traits)[traits]
             precisions.append(marks.mT @ inverses[-1] @ marks)
-        entries = np.concatenate([inverse.ravel() for inverse in inverses])
-        precision = np.tensordot(self._counts, np.concatenate(precisions), 1)
+        entries = np.concatenate([inverse.reshape(*stack, -1) for inverse in inverses], axis=-1)
+        precision = over_lines(self._counts, np.concatenate(precisions, axis=-3))
         padding = ~self._seen[:, :, None] * np.eye(self.traits)
-        variance = (np.linalg.inv(precision + padding) - padding)[self.kind]
-        totals = (self._totals @ entries).reshape(self.lines, self.traits, -1)
-        means, width = variance @ totals, totals.shape[2]
-        within = (self._products @ entries).reshape(width, width)
-        within -= totals.reshape(-1, width).T @ means.reshape(-1, width)
-        line_determinant = float(self._line_kinds @ log_determinants(precision + padding))
+        variance = (np.linalg.inv(precision + padding) - padding).take(self.kind, axis=-3)
+        totals = np.ascontiguousarray((self._totals @ entries.T).T)
+        totals = totals.reshape(*stack, self.lines, self.traits, -1)
+        means, width = by_line(variance, totals), totals.shape[-1]
+        within = (self._products @ entries.T).T.reshape(*stack, width, width) - inner(totals, means)
+        line_determinant = log_determinants(precision + padding) @ self._line_kinds
         typical = cell + residual / self.replicates
         return Noise(
             entries, determinant, precision, line_determinant, variance, means, within, typical
@@ -123,16 +124,42 @@ class Patterns:
 @dataclass(frozen=True, eq=False)
 class Noise:
     """The noise at one θ. Vectors over lines are arrays of lines × traits × columns, with zeros
-    where a line has no record of a trait."""
+    where a line has no record of a trait. A stack of θ adds a first axis to everything."""
 
     entries: np.ndarray  # of the patterns' inverses
-    determinant: float  # log|N|
+    determinant: np.ndarray  # log|N|
     precision: np.ndarray  # D, for each kind of line
-    line_determinant: float  # Σ log|D|
+    line_determinant: np.ndarray  # Σ log|D|
     variance: np.ndarray  # D⁻¹, for each line
     means: np.ndarray  # D⁻¹Z'N⁻¹[X y]
     within: np.ndarray  # the cross-products of [X y] within lines
     typical: np.ndarray  # C + R/r
+
+
+def over_lines(matrix: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """A matrix times the axis of lines, in one product however many θ are stacked."""
+    return np.moveaxis(np.tensordot(matrix, right, (1, -3)), 0, -3)
+
+
+def over_traits(matrix: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """A matrix times the axis of traits, in one product for each θ."""
+    lines, traits, columns = right.shape[-3:]
+    product = right.mT.reshape(*right.shape[:-3], -1, traits) @ matrix.mT
+    return product.reshape(*product.shape[:-2], lines, columns, traits).mT
+
+
+def by_line(matrices: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Each line's matrix times its columns. BLAS takes a lock for each product, so with few
+    columns its calls would keep threads waiting on each other."""
+    if right.shape[-1] > 8:
+        return matrices @ right
+    return np.einsum("...ij,...kj->...ik", matrices, np.ascontiguousarray(right.mT))
+
+
+def inner(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """The columns' inner products, over lines and traits."""
+    shape = *left.shape[:-3], -1, left.shape[-1]
+    return left.reshape(shape).mT @ right.reshape(shape)
 
 
 def log_determinants(matrices: np.ndarray) -> np.ndarray:

@@ -20,7 +20,7 @@ from bayesgp.data.limits import require_memory
 from bayesgp.model.packed import Packed
 from bayesgp.model.spectral import Spectrum
 from bayesgp.model.traits.between import Factor, pieces
-from bayesgp.model.traits.noise import Noise, Patterns
+from bayesgp.model.traits.noise import Noise, Patterns, inner, over_lines, over_traits
 
 
 class Spectral:
@@ -31,6 +31,7 @@ class Spectral:
         spectrum = Spectrum.of_matrix(kernel, patterns.weight)
         self.values, self.weight = spectrum.values, patterns.weight
         self.rotation = np.sqrt(self.weight)[:, None] * spectrum.vectors
+        self.squares = self.rotation**2
         self.short = np.flatnonzero(patterns.rank)
         self.vectors = spectrum.vectors[self.short]
         self.of, self.order = np.nonzero(
@@ -73,7 +74,7 @@ class Spectral:
         ).astype(int)
 
     def __call__(self, genetic: np.ndarray, noise: Noise) -> Factor:
-        return _SpectralFactor(self, genetic[0], noise)
+        return _SpectralFactor(self, genetic[..., 0, :, :], noise)
 
 
 class _SpectralFactor:
@@ -81,19 +82,19 @@ class _SpectralFactor:
         self._spectral = spectral
         root = np.linalg.cholesky(noise.typical)
         whitener = np.linalg.inv(root)
-        sizes, axes = np.linalg.eigh(whitener @ genetic @ whitener.T)
-        self._turn = whitener.T @ axes
-        if not sizes[0] > -1e-9 * max(sizes[-1], 1):
+        sizes, axes = np.linalg.eigh(whitener @ genetic @ whitener.mT)
+        self._turn = whitener.mT @ axes
+        if not sizes.min() > -1e-9 * max(sizes.max(), 1):
             raise np.linalg.LinAlgError("the genetic covariance is not valid")
-        variances = np.outer(spectral.values, np.maximum(sizes, 0)) + 1
+        variances = spectral.values[:, None] * np.maximum(sizes[..., None, :], 0) + 1
         self._inverse = 1 / variances
-        self.determinant = float(np.log(variances).sum())
+        self.determinant = np.log(variances).sum(axis=(-2, -1))
         means, moving = spectral.still, spectral.moving
         if len(moving):
-            means = means + np.tensordot(spectral.rotation[moving].T, noise.means[moving], 1)
-        means = self._turn.T @ means
-        scaled = means * self._inverse[:, :, None]
-        self.products = np.tensordot(means, scaled, ([0, 1], [0, 1]))
+            means = means + over_lines(spectral.rotation[moving].T, noise.means[moving])
+        means = over_traits(self._turn.mT, means)
+        scaled = means * self._inverse[..., None]
+        self.products = inner(means, scaled)
         if len(spectral.short):
             self._correct(root @ axes, noise.precision[spectral.kinds] / spectral.kind_weight)
             white = spectral.packed.whiten(self._factor, self._project(scaled))
@@ -120,20 +121,20 @@ class _SpectralFactor:
         return np.einsum("ak,akc->ca", self._loss, at_lines)
 
     def solve(self, right: np.ndarray) -> np.ndarray:
-        spectral, inverse = self._spectral, self._inverse[:, :, None]
-        scaled = self._turn.T @ np.tensordot(spectral.rotation.T, right, 1) * inverse
+        spectral, inverse = self._spectral, self._inverse[..., None]
+        scaled = over_traits(self._turn.mT, over_lines(spectral.rotation.T, right)) * inverse
         if len(spectral.short):
             amounts = spectral.packed.solve(self._factor, self._project(scaled))
             each = self._loss[:, :, None] * amounts.T[:, None]
             at_lines = np.add.reduceat(each, np.flatnonzero(spectral.order == 0))
             scaled -= np.tensordot(spectral.vectors.T, at_lines, 1) * inverse
-        return np.tensordot(spectral.rotation, self._turn @ scaled, 1)
+        return over_lines(spectral.rotation, over_traits(self._turn, scaled))
 
     def inverse_sums(self) -> tuple[np.ndarray, np.ndarray]:
         spectral, turn = self._spectral, self._turn
         identity = np.eye(len(turn))
         sums = identity * (spectral.values @ self._inverse)
-        blocks = identity * (spectral.rotation**2 @ self._inverse)[:, None]
+        blocks = identity * (spectral.squares @ self._inverse)[:, None]
         if len(spectral.short):
             rows = (
                 spectral.vectors[spectral.of].T[:, None] * self._loss.T * self._inverse[..., None]
