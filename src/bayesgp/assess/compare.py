@@ -31,9 +31,10 @@ _MIMIC = (
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Comparison(Result):
-    """`comparison` is in order of `elpd`, which compares any of the models. `log_evidence`,
-    `loglik` and `aic` compare only those that share a `fixed_effects` label, and `bayes_factors`
-    and `tests` hold only such pairs. `idata` has each model's draws, for ArviZ."""
+    """`comparison` is in order of `elpd`, which compares any of the models. Restricted likelihoods
+    do not compare across fixed effects, so if those differ `log_evidence`, `loglik` and `aic` are
+    left empty, and `bayes_factors` and `tests` hold only the pairs that share a `fixed_effects`
+    label. `idata` has each model's draws, for ArviZ."""
 
     kind: ClassVar = "compare"
     headlines: ClassVar = {
@@ -75,14 +76,17 @@ def compare(
     inputs = rival_inputs(model, _usual_models(model) if models is None else models)
     inputs, added = _judging_epistasis(model, inputs, no_line_effect)
     rivals, notes = build_rivals(model, inputs)
+    if any("top" in own.spec.fixed_markers for own in inputs.values()):
+        message = "A top marker was chosen with all the records, which flatters it; `cv` does not"
+        added += (Note("top marker", message),)
     labels = _fixed_effect_labels(rivals)
     if len(set(labels.values())) > 1 or len({own.spec.prior_scale for own in rivals.values()}) > 1:
         scale = next(iter(rivals.values())).prior_scale
         rivals = {name: own.with_prior(own.extras.prior, scale) for name, own in rivals.items()}
     if len(set(labels.values())) > 1:
         message = (
-            "The models' fixed effects differ, so only elpd compares them all. The marginal "
-            "likelihood and AIC compare only models with the same fixed_effects label"
+            "The models' fixed effects differ, so only elpd ranks them. Bayes factors, AIC and "
+            "tests are given only for pairs with the same fixed_effects label"
         )
         added += (Note("different fixed effects", message),)
     rows, points, trees = [], [], {}
@@ -99,13 +103,16 @@ def compare(
     best = points[int(table["elpd"].argmax())]["elpd"]
     table.insert(3, "elpd_diff", [(own["elpd"] - best).sum() for own in points])
     table.insert(4, "diff_se", [_sum_error(own["elpd"] - best) for own in points])
+    factors = _bayes_factors(table)
+    if len(set(labels.values())) > 1:
+        table[["log_evidence", "log_evidence_se", "loglik", "aic"]] = np.nan
     options = {"models": list(rivals), "no_line_effect": no_line_effect, "ess": ess}
     return Comparison(
         title=f"Comparison of {len(rivals)} models of {model.trait}, seed {seed}",
         details=run_details(model, seed, **options, sampler=sampler, refit_above=refit_above),
         notes=(*notes, *added),
         comparison=table.sort_values("elpd", ascending=False, ignore_index=True),
-        bayes_factors=_bayes_factors(table),
+        bayes_factors=factors,
         tests=_tests(remls, labels),
         pointwise=pd.concat(points, ignore_index=True),
         idata=trees,

@@ -10,7 +10,7 @@ from bayesgp.assess import summaries
 from bayesgp.assess.checks import predictive_checks
 from bayesgp.assess.result import Result
 from bayesgp.assess.sensitivity import sensitivity
-from bayesgp.errors import Note
+from bayesgp.errors import InputError, Note
 from bayesgp.inference.fit import Fit
 from bayesgp.model.mixed import PriorChoice
 
@@ -59,6 +59,8 @@ def examine(
 
     `priors` replaces the priors that are tried, each of which is sampled to `ess`; `{}` tries none.
     """
+    if not isinstance(fit, Fit):
+        raise InputError(f"examine takes the fit of one trait, not a {type(fit).__name__}.")
     moved, (checks, quantiles) = summaries.identification(fit), predictive_checks(fit)
     shifts = pd.DataFrame() if priors == {} else sensitivity(fit, priors, ess)
     splits = moved[(moved["of"] != "total") | (moved["term"] == "genetic")]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -37,7 +38,7 @@ def make_folds(
     notes: tuple[Note, ...] = ()
     if isinstance(folds, str) and folds.strip().lstrip("+-").replace(".", "", 1).isdigit():
         folds = float(folds) if "." in folds else int(folds)  # type: ignore[assignment]
-    if not np.isscalar(folds) or isinstance(folds, str):
+    if isinstance(folds, str | Path | pd.DataFrame | pd.Series | Mapping):
         schemes, notes = _read_folds(folds, names, leave_out)
         labels = [scheme[line] for scheme in schemes]
         how = "Give the lines at least two different folds."

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import numpy as np
 
@@ -14,8 +15,12 @@ from bayesgp.inference.chains import Settings
 from bayesgp.inference.estimate import Reml, estimate
 from bayesgp.inference.posterior import Working, sample_model
 from bayesgp.inference.reml import maximise
+from bayesgp.model.dense import DenseLikelihood
+from bayesgp.model.kernels import Kernel
 from bayesgp.model.mixed import MixedModel
+from bayesgp.model.packed import Packed
 from bayesgp.model.priors import SplitPrior
+from bayesgp.model.terms import Layout
 
 type Columns = dict[str, np.ndarray]
 
@@ -80,19 +85,41 @@ def predict_by_posterior(
 
 
 def _quick_reml(model: MixedModel) -> Reml:
-    """REML to a few hundredths of a standard error, which single precision reaches at a third of
+    """REML to about 0.02 standard errors, which single precision reaches at a third of
     the cost. Small folds, and those with next to no residual, are solved in full."""
-    if len(model.layout.unit_line) >= _SINGLE_FROM:
+    plain = type(model.terms[0].kernel) is Kernel  # a thin kernel has a quicker form of its own
+    if (
+        plain
+        and len(model.layout.unit_line) >= _SINGLE_FROM
+        and not model.spec.marker_by_environment
+    ):
+        single = DenseLikelihood(model.rows, _single_stack(model.layout))
         guess = SplitPrior(model.terms, model.unit, model.unit)
         start, unit = guess(guess.start[None])[1][0], model.unit
         near = np.array([1e-3 / term.scale * (term.kind == "residual") for term in model.terms])
         free = np.array([term.held is None for term in model.terms])
         with suppress(ConvergenceError, np.linalg.LinAlgError):
-            best = maximise(model.dense.single, start, near, free, tolerance=0.01, ahead=True)
+            best = maximise(single, start, near, free, tolerance=0.01, ahead=True)
             if (best.theta >= 2 * near).all():
                 loglik = best.loglik + model.loglik_shift
-                return Reml(model, best.theta * unit, best.covariance * unit**2, loglik, 0)
+                reml = Reml(model, best.theta * unit, best.covariance * unit**2, loglik, 0)
+                vars(reml)["solution"] = single.solve(best.theta)
+                return reml
     return estimate(model)
+
+
+def _single_stack(layout: Layout) -> np.ndarray:
+    """`layout.stack` in single precision, gathered in one pass from the whole kernels."""
+    lines, (rows, columns) = layout.unit_line, _packed_entries(len(layout.unit_line))
+    places = lines[rows] * len(layout.centre) + lines[columns]
+    kernels = (term.kernel for term in layout.kernel_terms if term.kernel)
+    return np.array([kernel.matrix.take(places) for kernel in kernels], np.float32)
+
+
+@lru_cache(2)
+def _packed_entries(n: int) -> list[np.ndarray]:
+    """The row and the column of each entry of a packed matrix."""
+    return [Packed(n).pack(index).astype(np.intp) for index in np.indices((n, n), np.float32)]
 
 
 def _variances(model: MixedModel, centre: np.ndarray, sd: np.ndarray) -> Columns:

@@ -28,17 +28,18 @@ def rival_inputs(base: MixedModel, models: Rivals) -> dict[str, Inputs]:
     given = split_names(models) if isinstance(models, str) else models
     entries = given.items() if isinstance(given, Mapping) else [(None, rival) for rival in given]
     found: dict[str, Inputs] = {}
+    start = _as_asked(base)
     for label, rival in entries:
         if isinstance(rival, MixedModel):
-            own, inputs = rival.name, rival.inputs
+            own, inputs = rival.name, _as_asked(rival)
         else:
             own, changes = _parse(rival) if isinstance(rival, str) else ("", dict(rival))
             name = model_name(changes.get("model") or base.name)
-            options = asdict(base.spec) | {"three_way": base.spec.three_way and name == base.name}
+            options = asdict(start.spec) | {"three_way": base.spec.three_way and name == base.name}
             options |= changes | {"model": name if name != base.name else base.spec.model}
-            extras = replace(base.extras, prior=options.pop("prior", base.extras.prior))
+            extras = replace(start.extras, prior=options.pop("prior", base.extras.prior))
             spec = Spec.of(**options)
-            own, inputs = own or name, replace(base.inputs, spec=spec, extras=extras)
+            own, inputs = own or name, replace(start, spec=spec, extras=extras)
         if (label := str(label or own)) in found:
             raise InputError(f"Two models are called {label!r}. Drop one, or name them in a dict.")
         found[label] = inputs
@@ -62,6 +63,13 @@ def build_rivals(
         )
     own = (note for model in models.values() for note in model.notes)
     return models, tuple(dict.fromkeys([*own, *notes]))
+
+
+def _as_asked(model: MixedModel) -> Inputs:
+    """A model's inputs before the data chose any "top" marker, so that each fold chooses anew."""
+    names, notes = getattr(model, "_search", None) or (model.spec.fixed_markers, model.extras.notes)
+    spec, extras = replace(model.spec, fixed_markers=names), replace(model.extras, notes=notes)
+    return replace(model.inputs, spec=spec, extras=extras)
 
 
 def _parse(text: str) -> tuple[str, dict[str, Any]]:
@@ -91,8 +99,9 @@ def _build(base: MixedModel, inputs: Inputs) -> MixedModel:
     ):
         return type(base).of(inputs)
     model = base if inputs.records is base.source else base.with_records(inputs.records)
-    if inputs.spec != base.spec:
-        model = model.with_options(**asdict(inputs.spec))
+    before = asdict(_as_asked(base).spec)
+    if changes := {k: v for k, v in asdict(inputs.spec).items() if v != before[k]}:
+        model = model.with_options(**changes)
     same = inputs.extras.prior is base.extras.prior
     return model if same else model.with_prior(inputs.extras.prior)
 
@@ -113,7 +122,8 @@ def _same_markers(rivals: Mapping[str, Inputs], notes: list[Note]) -> dict[str, 
     """A marker that some model cannot place leaves the kernels of all."""
     kernel_markers, used = {}, []
     for label, inputs in rivals.items():
-        plain = replace(inputs.spec, pcs=(), squared_pcs=False)
+        named = tuple(name for name in inputs.spec.fixed_markers if name != "top")
+        plain = replace(inputs.spec, pcs=(), squared_pcs=False, fixed_markers=named)
         genome, names = Genome(inputs.genotypes, plain), inputs.genotypes.markers.index
         kernel_markers[label] = names[genome.coding.columns]
         used.append({*kernel_markers[label], *names[genome.fixed.columns]})

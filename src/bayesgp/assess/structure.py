@@ -1,6 +1,6 @@
 """Population structure, and what removing it does to the kernels and to the variances."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any, ClassVar
 
@@ -103,8 +103,7 @@ def structure(
 
     def fit(job: tuple[tuple[int, ...], int]) -> tuple[pd.DataFrame, pd.DataFrame]:
         assert isinstance(model, MixedModel)
-        changes = asdict(spec) | {"pcs": job[0], "squared_pcs": spec.squared_pcs and bool(job[0])}
-        own = model.with_options(**changes)
+        own = model.with_options(pcs=job[0], squared_pcs=spec.squared_pcs and bool(job[0]))
         return _variances(own, settings if method == "bayes" else None, job[1])
 
     fits: list[tuple[pd.DataFrame, pd.DataFrame]] = []

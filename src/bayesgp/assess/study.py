@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import pandas as pd
+import pyarrow as pa
+from pyarrow import csv
 from threadpoolctl import threadpool_limits
 
 from bayesgp import cores
@@ -29,7 +31,8 @@ _GATHERED = {
     "compare": ("comparison", "bayes_factors", "tests"),
     "calibrate": ("coverage", "errors", "uniformity"),
 }
-_TEXT = dict.fromkeys(("term", "model", "baseline", "null", "quantity"), "str")
+_NAMES = ("term", "model", "baseline", "null", "quantity")
+_TEXT = csv.ConvertOptions(column_types=dict.fromkeys(_NAMES, pa.string()))
 
 type Job = tuple[Cell, dict[Path, bytes]]
 
@@ -185,13 +188,8 @@ def _gather(
         parts = []
         for place in places:
             if (file := home / place["cell"] / f"{name}.csv").exists():
-                own = pd.read_csv(
-                    file,
-                    dtype=_TEXT,
-                    keep_default_na=False,
-                    na_values="",
-                    float_precision="round_trip",
-                )
+                own = csv.read_csv(file, convert_options=_TEXT).to_pandas()
+                own = own.astype({k: float for k in own if own[k].isna().all()})
                 labels = pd.DataFrame({k: v for k, v in place.items() if k not in own}, own.index)
                 parts.append(labels.join(own))
         if parts:

@@ -4,7 +4,9 @@ Cells are whole analyses, whose Python work would queue on one interpreter's loc
 may be killed for its memory. So each local worker is a process, replaced if it dies.
 """
 
+import gc
 import os
+import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -82,10 +84,9 @@ def run_on_cluster[R](
 
 def _follow(parent: int) -> None:
     """End this worker when the study's process ends, even by a kill. Ctrl-C is for the study."""
-    import signal
-
     import psutil
 
+    gc.set_threshold(100_000)  # collections are a fifth of the import time
     study = psutil.Process(parent)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
