@@ -1,6 +1,6 @@
 """Training sets: the search against STPGA's figures, and the experiment on three data sets.
 
-    python benchmarks/training_sets.py CASE [--selection A,B] [--out DIR]
+    python benchmarks/training_sets.py CASE [--selection A,B] [--sets N] [--out DIR]
 
 search    the paper's criterion on W-GY, for the 60 targets that STPGA was given
 methods   the default method, PEVmean and Random in each of W-GY's four environments
@@ -55,7 +55,7 @@ def methods() -> None:
     print(table.groupby("size").agg(["mean", "sem"]).round(3).to_string())
 
 
-def whole(case: str, selection: str, out: str | None) -> None:
+def whole(case: str, selection: str, sets: int, out: str | None) -> None:
     if case == "wgy":
         data, options = bgp.Dataset(*WGY), {"trait": "grain_yield", "environment": "E1"}
     elif case == "kansas":
@@ -67,7 +67,9 @@ def whole(case: str, selection: str, out: str | None) -> None:
         sim = bgp.simulate(467, 34095, traits="height", variances=HEIGHT, **trials, **genetics)
         data, options = sim.dataset(), {"trait": "height", "fixed_markers": list(GENES)}
     start = time.process_time()
-    seconds, result = time_call(lambda: bgp.experiment(data, selection=selection, **options))
+    seconds, result = time_call(
+        lambda: bgp.experiment(data, selection=selection, sets=sets, **options)
+    )
     print(f"{case}: {seconds:.0f} s, {time.process_time() - start:.0f} s of processor time")
     print(*result.notes, result, sep="\n")
     if out:
@@ -78,9 +80,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("case", choices=["search", "methods", "wgy", "kansas", "nursery"])
     parser.add_argument("--selection", default=",".join(METHODS))
+    parser.add_argument("--sets", type=int, default=50)
     parser.add_argument("--out")
     args = parser.parse_args()
     if args.case in ("search", "methods"):
         {"search": search, "methods": methods}[args.case]()
     else:
-        whole(args.case, args.selection, args.out)
+        whole(args.case, args.selection, args.sets, args.out)

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import eigh
 
 from bayesgp.breeding.training_search import Criterion
 from bayesgp.data.genotypes import Genotypes
 from bayesgp.data.names import find_name
 from bayesgp.errors import InputError, Note, unknown
+from bayesgp.model.coding import leading_eigenvectors
 from bayesgp.model.genome import NUGGET, Genome
 from bayesgp.model.spec import Spec
 
@@ -68,9 +68,7 @@ class Selector:
     @cached_property
     def scores(self) -> np.ndarray:
         """The leading principal components of the centred dosages, as U·D."""
-        rank = self.features.shape[1]
-        leading = (max(0, rank - self._components), rank - 1)
-        vectors = eigh(self.features.T @ self.features, subset_by_index=leading)[1]
+        vectors = leading_eigenvectors(self.features.T @ self.features, self._components)[1]
         return self.features @ vectors[:, ::-1].copy() * np.sqrt(self._scale)
 
     def criterion(self, method: str, problem: Problem) -> Criterion:

@@ -14,7 +14,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 from scipy.linalg import eigh
-from scipy.sparse.linalg import LinearOperator, eigsh
 from scipy.special import stdtr
 
 from bayesgp import cores
@@ -23,7 +22,7 @@ from bayesgp.data.records import Records
 from bayesgp.data.screen import screen
 from bayesgp.errors import InputError, Note
 from bayesgp.inference.estimate import Reml, estimate
-from bayesgp.model.coding import Coding, chunks, marker_moments
+from bayesgp.model.coding import Coding, chunks, leading_eigenvectors, marker_moments
 from bayesgp.model.genome import Genome
 from bayesgp.model.kernels import LowRankKernel
 from bayesgp.model.mixed import Extras, MixedModel
@@ -147,12 +146,8 @@ def top_marker(
 
 
 def _components(genome: Genome, count: int) -> np.ndarray:
-    size, kernel = len(genome.lines), genome.kernels["G"]
-    if not count:
-        return np.empty((size, 0))
-    operator = LinearOperator((size, size), matvec=kernel.times, dtype=float)
-    with cores.one_blas_thread():
-        return eigsh(operator, count, v0=np.sin(np.arange(1, size + 1)), tol=1e-10)[1][:, ::-1]
+    kernel = genome.kernels["G"].matrix
+    return leading_eigenvectors(kernel, count)[1][:, ::-1] if count else kernel[:, :0]
 
 
 def _test(fit: Reml, coding: Coding, places: np.ndarray, freedom: int) -> np.ndarray:
