@@ -5,8 +5,9 @@ layout passes take longer than the drawing. pyplot is never imported, so no figu
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from io import BytesIO
+from typing import Any
 
 import numpy as np
 from matplotlib import figure
@@ -48,7 +49,7 @@ def colour(term: str) -> str:
     return WHOLE
 
 
-def series(place: int) -> dict[str, str]:
+def series(place: int) -> dict[str, Any]:
     """The colour and marker of one of several models or methods."""
     turn, place = divmod(place, len(_SERIES))
     return {"color": _SERIES[place], "marker": _MARKERS[(place + turn) % len(_MARKERS)]}
@@ -83,7 +84,8 @@ def panels(
     step = height + below + 0.35
     tall = top + rows * step - 0.35
     wide = (width - left - 0.25 - gap * (columns - 1)) / columns
-    canvas = Figure((width, tall), dpi=100, layout="none", facecolor="white")
+    canvas = Figure((width, tall), dpi=100, facecolor="white")
+    canvas.set_layout_engine("none")
     for place in range(count):
         row, column = divmod(place, columns)
         x, y = left + column * (wide + gap), tall - top - height - row * step
@@ -104,7 +106,7 @@ def panels(
 
 def name(ax: Axes, title: str = "", x: str = "", y: str = "", tint: str = INK) -> None:
     """Give a panel its title and axis labels."""
-    wide, tall = ax.bbox.size / ax.figure.dpi
+    wide, tall = np.divide(ax.bbox.size, ax.figure.dpi)
     ax.set_title(plain(title, int(13.5 * wide)), loc="left", y=1, size=10, weight="bold", c=tint)
     ax.set_xlabel(plain(x, int(13.5 * (wide + 0.4))), size=9.5, color=INK)
     ax.set_ylabel(plain(y, int(13.5 * (tall + 0.4))), size=9.5, color=INK)
@@ -132,12 +134,10 @@ def rows(names: Sequence[object], each: float = 0.27) -> tuple[Figure, Axes, np.
     return canvas, ax, name_rows(ax, names)
 
 
-def intervals(
-    ax: Axes, rows: np.ndarray, middle: object, lower: object, upper: object, tint: object
-) -> None:
+def intervals(ax: Axes, rows: np.ndarray, middle: Any, lower: Any, upper: Any, tint: Any) -> None:
     """A dot and a horizontal line on each row."""
-    ax.hlines(rows, np.asarray(lower), np.asarray(upper), colors=tint, linewidth=1.8)  # type: ignore[arg-type]
-    ax.scatter(np.asarray(middle), rows, s=26, c=tint, zorder=3, linewidths=0)  # type: ignore[arg-type]
+    ax.hlines(rows, np.asarray(lower), np.asarray(upper), colors=tint, linewidth=1.8)
+    ax.scatter(np.asarray(middle), rows, s=26, c=tint, zorder=3, linewidths=0)
 
 
 def cloud(ax: Axes, x: object, y: object, tint: str, size: float = 3, alpha: float = 0.5) -> None:
@@ -153,7 +153,7 @@ def guide(ax: Axes, x: float | None = None, y: float | None = None, tint: str = 
             draw(value, color=tint, linestyle=":", linewidth=1.1, zorder=1)
 
 
-def stroke(tint: str = INK, marker: str = "", style: str = "-") -> Artist:
+def stroke(tint: str = INK, marker: str = "", style: Any = "-") -> Artist:
     """A line in a key."""
     return Line2D([], [], color=tint, marker=marker, linestyle=style, ms=5)
 
@@ -163,7 +163,7 @@ def swatch(tint: str, alpha: float = 1) -> Artist:
     return Patch(facecolor=tint, alpha=alpha)
 
 
-def key(canvas: Figure, entries: dict[str, Artist]) -> None:
+def key(canvas: Figure, entries: Mapping[str, Artist]) -> None:
     """A legend along the top of a figure, in rows of up to six."""
     canvas.legend(
         list(entries.values()),

@@ -34,8 +34,9 @@ def fit_findings(fit: Fit) -> dict[str, str]:
         found["Subgenomes"] = "This model does not tell the subgenomes apart. ABD does."
     else:
         found["Subgenomes"] = "Not estimated: that needs a map with two or more subgenomes."
-    found["Epistasis"] = _epistasis(fit, len(subgenomes) > 1)
-    found["Not identified"] = unidentified(identification(fit))
+    moved = identification(fit)
+    found["Epistasis"] = _epistasis(fit, moved, len(subgenomes) > 1)
+    found["Not identified"] = unidentified(moved)
     return found | {"Highest line": _best(fit), "Checks": _checks(fit)}
 
 
@@ -70,7 +71,7 @@ def _leader(split: Split) -> str:
     )
 
 
-def _epistasis(fit: Fit, mapped: bool) -> str:
+def _epistasis(fit: Fit, moved: pd.DataFrame, mapped: bool) -> str:
     """The evidence is the factor by which the data multiply the odds of more than a small share.
     Half a draw is added to each side, so that the factor is finite and errs toward one."""
     if "epistatic_share" not in fit.idata["posterior"]:
@@ -89,7 +90,7 @@ def _epistasis(fit: Fit, mapped: bool) -> str:
     word = strength(np.log(after / before))
     if not 0.01 < np.mean(prior > SMALL) < 0.99:
         return f"The prior all but decides the matter, so this fit is no test of it. {text}"
-    if word == "weak":
+    if word == "weak" or not moved["identified"][moved["of"] == "genetic"].all():
         return f"The data neither show epistasis nor rule it out. {text}"
     if after < before:
         return f"The evidence against epistasis is {word}. {text}"
@@ -111,7 +112,8 @@ def unidentified(table: pd.DataFrame) -> str:
         part = part[part["term"] == "genetic"] if whole == "total" else part
         lost = part["term"][~part["identified"]]
         if len(lost) == len(part) > 1:
-            vague.append(f"how the {whole} variance divides among {listed(lost)}")
+            word = "among" if len(lost) > 2 else "between"
+            vague.append(f"how the {whole} variance divides {word} {listed(lost)}")
         elif len(lost) and whole in ("total", "genetic"):
             vague.append(f"the {listed(lost)} share of the {whole} variance")
         elif len(lost):

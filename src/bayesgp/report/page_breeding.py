@@ -124,7 +124,7 @@ def correlations_page(result: MultiTraitFit | MultiTraitReml) -> Page:
         size = estimate(row, ".2f") if sampled else f"{row['reml']:.2f} ± {row['reml_se']:.2f}"
         found["Strongest"] = f"{row['trait1']} and {row['trait2']} correlate genetically at {size}."
     genetic = Table(table, "Genetic correlations.", "correlations.csv")
-    caption = "Genetic correlations are between the lines' values; residual ones, between errors."
+    caption = "Genetic correlations are between the lines' values; residual ones, between the rest."
     sections: Sections = {
         "Correlations": [Plot(partial(plot_breeding.correlations, result), caption), genetic],
         "Covariances": [Table(result.covariances(), "Of each term.", "covariances.csv", most=60)],
@@ -132,12 +132,14 @@ def correlations_page(result: MultiTraitFit | MultiTraitReml) -> Page:
     if hasattr(result, "heritability"):
         unsure = table[(table["lower"] < 0) & (table["upper"] > 0)]
         pairs = listed(unsure["trait1"] + " with " + unsure["trait2"])
-        found["Sign unknown"] = f"The 95% interval spans zero for {pairs or 'no pair'}."
+        found["Sign unknown"] = (
+            f"The 95% interval spans zero for {pairs}." if pairs else "For no pair."
+        )
         shares = result.heritability()
         own = shares[shares["quantity"] == "heritability"].itertuples()
         found["Heritability"] = f"Of one record: {listed(f'{r.trait} {r.mean:.2f}' for r in own)}."
         sections["Heritability"] = [Table(shares, "Of one record.", "heritability.csv")]
-        sections["Model"] = [Code(result.description)]
+        sections["Model"] = [Code(str(result.model))]
     traits, lines = result.model.traits, result.model.genome.lines
     facts = {"Traits or environments": f"{len(traits):,}", "Lines": f"{len(lines):,}"}
     return Page(f"Correlations of {listed(traits)}", found, facts, sections, [genetic])

@@ -82,7 +82,7 @@ def fit_page(fit: Fit) -> Page:
         "Model": [Code(fit.description)],
     }
     title = f"{fit.trait}: {fit.options['model']} model"
-    call = {"seed": fit.seed} | {k: fit.sampling[k] for k in ("ess",) if k in fit.sampling}
+    call = {"seed": fit.seed, "ess": fit.sampling["ess"]}
     if fit.sampling["sampler"] == "nuts" and "moved_to_nuts" not in fit.sampling:
         call["sampler"] = "nuts"
     python = python_calls(fit.model, "sample", call)

@@ -78,7 +78,8 @@ def fixed_markers(result: Experiment) -> c.Figure:
     table = table[table.groupby("method")["fixed_markers"].transform("nunique") > 1]
     if table.empty:
         raise InputError("This experiment fixed no marker. Give fixed_markers or top_marker.")
-    methods, entries = table["method"].unique(), {}
+    methods = table["method"].unique()
+    entries: dict = {}
     figure, axes = c.panels(len(methods), 2.1, columns=3, gap=0.85, top=0.85)
     for ax, method in zip(axes, methods, strict=True):
         entries |= _abilities(ax, table[table["method"] == method], "fixed_markers")
@@ -120,7 +121,7 @@ def crosses(result: Crosses, top: int = 15) -> c.Figure:
     if split:
         parts = table[["parent1", "parent2"]].merge(result.complementarity)
         for place, (name, part) in enumerate(parts.groupby("subgenome")):
-            style = {"color": c.colour(name), "marker": c.series(place)["marker"], "linestyle": ""}
+            style: dict = c.series(place) | {"color": c.colour(name), "linestyle": ""}
             (entries[name],) = axes[1].plot(part["value1"] - part["value2"], rows, ms=5.5, **style)
         c.guide(axes[1], x=0)
         c.name(axes[1], "Complementarity", "First parent's value less the second's")
@@ -143,7 +144,7 @@ def correlations(result: MultiTraitFit | MultiTraitReml) -> c.Figure:
     """The genetic and residual correlations between traits, with REML beside the posterior."""
     tables = {"genetic": result.correlations("genetic")}
     errors = result.covariances().query("term == 'residual' and trait1 != trait2")
-    if len(errors):  # environments share no plot, and so have none
+    if len(errors):
         tables["residual"] = result.correlations("residual")
     pairs = tables["genetic"][["trait1", "trait2"]]
     names = (pairs["trait1"] + " · " + pairs["trait2"]).tolist()

@@ -79,7 +79,7 @@ def population(
     figure, (left, right) = c.panels(2, 3.1, gap=0.95, top=0.85 if keyed else 0.35)
     tints, forms = (_labels(given, scores["line"]) for given in (groups, shapes))
     for (tint, form), part in scores.groupby([tints.codes, forms.codes]):
-        style = {"color": c.WHOLE if groups is None else c.series(tint)["color"], "mew": 0}
+        style: dict = {"color": c.WHOLE if groups is None else c.series(tint)["color"], "mew": 0}
         many = len(scores) > c.MOST_POINTS
         left.plot(
             part["PC1"], part["PC2"], _SHAPES[form], ms=4.5, alpha=0.7, rasterized=many, **style
@@ -89,7 +89,7 @@ def population(
     right.bar(np.arange(len(shares)) + 1, 100 * shares["share"], color=c.WHOLE)
     right.xaxis.set_major_locator(MaxNLocator(10, integer=True))
     c.name(right, "Components", "Component", "Share of marker variance (%)")
-    entries = {}
+    entries: dict = {}
     if groups is not None:
         entries |= {name: c.swatch(c.series(k)["color"]) for k, name in enumerate(tints.categories)}
     if shapes is not None:
@@ -163,11 +163,11 @@ def _labels(given: Labels | None, lines: pd.Series) -> pd.Categorical:
     """Each line's label; the rarest, and lines that have none, are "other"."""
     if given is None:
         return pd.Categorical([""] * len(lines))
-    given = pd.Series(given).dropna()
-    matches = match_names(lines, given.index.astype("str"))
+    known = pd.Series(given).dropna()
+    matches = match_names(lines, known.index.astype("str"))
     if not matches.found.any():
-        raise InputError(f"Labels must be indexed by line name, not by {some(given.index, 3)}.")
-    words = [f"{v:g}" if isinstance(v, float | np.floating) else str(v) for v in given]
+        raise InputError(f"Labels must be indexed by line name, not by {some(known.index, 3)}.")
+    words = [f"{v:g}" if isinstance(v, float | np.floating) else str(v) for v in known]
     labels = pd.Series(np.where(matches.found, np.array(words)[matches.index], "other"))
     common = labels.value_counts().index
     common = common[: _MOST_GROUPS - (len(common) > _MOST_GROUPS)]

@@ -33,7 +33,8 @@ def accuracy(result: CrossValidation) -> c.Figure:
 def fold_variances(result: CrossValidation) -> c.Figure:
     """Paper 1's Figure 1: the genetic variances estimated in each fold (violins), beside REML ± SE
     from all the records. Dotted lines part the models; Σ is a sum of the terms before it."""
-    columns, borders = [], []
+    columns: list[tuple] = []
+    borders = []
     for model, full in result.full_variances.groupby("model", sort=False):
         folds = result.variances[result.variances["model"] == model]
         folds = folds.pivot(index=["repeat", "fold"], columns="term", values="estimate")
@@ -113,7 +114,7 @@ def structure_sweep(result: Structure) -> c.Figure:
             tint, style = c.colour(term), ("-", "--", ":", "-.")[place % 4 * (kind == "epistatic")]
             along = part["k"] + 0.4 * ((place + 0.5) / own["term"].nunique() - 0.5)
             ax.vlines(along, part["lower"], part["upper"], color=tint, alpha=0.35, linewidth=1)
-            shape = {"marker": c.series(place)["marker"], "linestyle": style}
+            shape: dict = {"marker": c.series(place)["marker"], "linestyle": style}
             (entries[term],) = ax.plot(along, part["mean"], color=tint, ms=4, **shape)
         ax.xaxis.set_major_locator(MaxNLocator(11, integer=True))
         ax.set_ylim(bottom=-0.02 * ax.get_ylim()[1])

@@ -29,7 +29,7 @@ def variances(result: Fit | Reml) -> c.Figure:
         low=table["reml"] - table["reml_se"], high=table["reml"] + table["reml_se"]
     )
     if isinstance(result, Reml):
-        figure, ax, rows = c.rows(table["term"].tolist())
+        figure, ax, rows = c.rows(table["term"].tolist(), 0.27 if len(table) < 12 else 0.18)
         tints = [*map(c.colour, table["term"])]
         c.intervals(ax, rows, table["reml"], table["low"], table["high"], tints)
         c.guide(ax, x=0)
@@ -37,12 +37,17 @@ def variances(result: Fit | Reml) -> c.Figure:
         c.key(figure, {"REML ± SE": c.stroke(marker="o")})
         return figure
     kinds = [term.kind if term.kind in GENETIC else "non-genetic" for term in model.terms]
-    groups = dict(list(table.groupby(np.array(kinds), sort=False)))
+    groups = {}
+    for kind, part in table.groupby(np.array(kinds), sort=False):
+        title = f"{kind.capitalize()} term{'s' * (len(part) > 1)}"
+        if len(part) > (shown := 24 if kind in GENETIC else 8):
+            title = f"{kind.capitalize()}: largest {shown} of {len(part)}"
+        groups[title] = part.nlargest(shown, "mean").sort_index()
     most = max(map(len, groups.values()))
     height = max(1.5, most * (0.8 if most < 5 else 0.4))
     figure, axes = c.panels(len(groups), height, left=0.3, gap=0.4, top=0.65)
     draws, prior = result.draws("variance"), _prior(result, "variance")
-    for ax, (kind, part) in zip(axes, groups.items(), strict=True):
+    for ax, (title, part) in zip(axes, groups.items(), strict=True):
         floors = np.arange(len(part))[::-1]
         ends = [
             part["low"],
@@ -56,26 +61,32 @@ def variances(result: Fit | Reml) -> c.Figure:
             tint = c.colour(term)
             if np.ptp(own := draws[:, place]):
                 _hill(ax, grid, own, None if prior is None else prior[:, place], tint, floor)
-            label = {"transform": ax.get_yaxis_transform(), "ha": "right", "va": "center"}
+            label: dict = {"transform": ax.get_yaxis_transform(), "ha": "right", "va": "center"}
             ax.text(1, floor + 0.4, c.plain(term, 28), color=tint, weight="bold", size=9, **label)
         ax.hlines(floors - 0.1, part["low"], part["high"], color=c.INK, linewidth=1.3)
         ax.plot(part["reml"], floors - 0.1, "D", color=c.INK, ms=4)
-        tall = len(part) if most < 5 else max(len(part), most / 4)
+        tall = max(len(part), most / 4)
         ax.set(xlim=(low - margin, high + margin), ylim=(-0.1 - 0.12 * tall / height, tall - 0.2))
         c.no_scale(ax)
-        c.name(ax, f"{kind.capitalize()} terms".removesuffix("s" * (len(part) == 1)))
+        c.name(ax, title)
     figure.supxlabel(c.plain(unit, 90), y=0.08 / figure.get_figheight(), size=9.5, color=c.INK)
     c.key(figure, _hill_key(prior) | entries)
     return figure
 
 
 def shares(fit: Fit) -> c.Figure:
-    """Each term's share of the total variance, over the interval that the prior allowed."""
-    terms, draws, prior = fit.labels("term"), fit.draws("share"), _prior(fit, "share")
+    """Each term's share of the total variance, over the interval that the prior allowed. The
+    residuals of separate environments are summed."""
+    names = ["residual" if term.kind == "residual" else term.name for term in fit.model.terms]
+    terms = list(dict.fromkeys(names))
+    sums = np.equal.outer(names, terms)
+    draws, prior = fit.draws("share") @ sums, _prior(fit, "share")
     figure, ax, rows = c.rows(terms, 0.27 if len(terms) < 12 else 0.18)
     entries = {"Posterior mean, 95% interval": c.stroke(c.WHOLE, "o")}
     if prior is not None:
-        ax.hlines(rows, *np.quantile(prior, _ENDS, axis=0), color=c.PALE, linewidth=9, zorder=1)
+        ax.hlines(
+            rows, *np.quantile(prior @ sums, _ENDS, axis=0), color=c.PALE, linewidth=9, zorder=1
+        )
         entries["Prior, 95% interval"] = c.swatch(c.PALE)
     low, high = np.quantile(draws, _ENDS, axis=0)
     c.intervals(ax, rows, draws.mean(axis=0), low, high, [*map(c.colour, terms)])
