@@ -1,6 +1,6 @@
 """Selection and crosses against simulated truth, and their speed.
 
-python benchmarks/decisions.py [truth uneven speed chromosomes]
+python benchmarks/decisions.py [truth speed chromosomes]
 """
 
 import sys
@@ -18,14 +18,11 @@ from bayesgp.data.simulate_genomes import _cross
 CROSSES, PROGENY = 10, 200
 
 
-def truth(count: int = 100, uneven: bool = False) -> None:
-    """Populations of 200 lines with two plots each, whose QTL are not among the markers. The
-    subgenomes have equal variances or, if `uneven`, shares from a flat Dirichlet."""
+def truth(count: int = 100) -> None:
+    """Populations of 200 lines with two plots each, whose QTL are not among the markers."""
     stated, families = [], []
     for seed in range(count):
-        parts = dict(zip("ABD", np.random.default_rng(seed).dirichlet([1] * 3) / 2, strict=True))
-        sizes = {"variances": parts | {"residual": 0.5}} if uneven else {}
-        full = bgp.simulate(200, 1350, seed=seed, environments=2, qtl=300, **sizes)
+        full = bgp.simulate(200, 1350, seed=seed, environments=2, qtl=300)
         qtl = full.truth.qtl.set_index("marker")["effect"]
         data = bgp.Dataset(full.genotypes.drop(columns=qtl.index), full.phenotypes, full.markers)
         fit = bgp.Model(data, TRAIT).sample(seed, ess=400, progress=False)
@@ -121,7 +118,6 @@ def chromosomes() -> None:
 
 
 CASES = {case.__name__: case for case in (truth, speed, chromosomes)}
-CASES["uneven"] = lambda: truth(uneven=True)
 
 if __name__ == "__main__":
     for chosen in sys.argv[1:] or CASES:

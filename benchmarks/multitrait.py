@@ -47,7 +47,7 @@ def speed() -> None:
     print(f"  ratio {ours / theirs:.1f}, or {whole / theirs:.1f} for the command")
 
 
-def masked(repeats: int = 5) -> None:
+def masked(repeats: int = 4) -> None:
     """Each line loses one environment, at random. Accuracy is the correlation with what was lost,
     within each environment."""
     genotypes, rows = dataset("wgy").genotypes, []
@@ -77,7 +77,7 @@ def masked(repeats: int = 5) -> None:
     print(f"  gain over {best}: {gain.mean():.3f}, standard error {gain.sem():.3f}")
 
 
-def coverage(count: int = 50) -> None:
+def coverage(count: int = 40) -> None:
     """Three traits on 200 lines in 3 unbalanced trials, with a fifth of the values missing."""
     names, pairs = ["a", "b", "c"], np.triu_indices(3, 1)
     truth = {

@@ -20,6 +20,7 @@ from bayesgp.model.mixed import Extras, Inputs
 from bayesgp.model.spec import Spec
 from bayesgp.model.traits.joint import JointModel
 from bayesgp.progress import progress as progress_bar
+from bayesgp.results import notebook_html
 
 RELATIONSHIPS = ("markers", "independent")
 MOST_SAMPLED = 72  # variances and covariances; the proposals get poorer and dearer with each
@@ -133,6 +134,9 @@ class MultiTraitModel(JointModel):
         )
         with progress_bar("Sampling", progress) as update:
             return MultiTraitFit(sample_tree(self, settings, seed, update), self)
+
+    def _repr_html_(self) -> str:
+        return notebook_html(self)
 
 
 def correlations(

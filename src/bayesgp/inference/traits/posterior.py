@@ -2,13 +2,14 @@
 
 import json
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import xarray as xr
 
 from bayesgp import __version__, cores
 from bayesgp.errors import ConvergenceError
-from bayesgp.inference.chains import Chains, Complete, Settings
+from bayesgp.inference.chains import Chains, Complete, Draws, Settings
 from bayesgp.inference.effects import LineTerms
 from bayesgp.inference.mode import Mode, find_mode
 from bayesgp.inference.posterior import _ROUNDING, _dataset, derived, generator
@@ -40,16 +41,29 @@ def sample_joint(
         errors = cores.spread(lambda theta: working.value(theta) - likelihood.value(theta), thetas)
         if not (np.isfinite(errors).all() and np.ptp(errors) < _ROUNDING):
             working = likelihood
-    chains = sample_chains(
-        prior,
-        likelihood,
-        mode,
-        lambda _: JointSurrogate(working, prior, mode, rng),
-        complete or JointConditional(model, working),
-        settings,
-        rng,
-        update,
-    )
+    conditional = complete or JointConditional(model, working)
+    proposed: list[np.ndarray] = []
+
+    def attempt(settings: Settings) -> Chains:
+        tried = sorted(proposed, key=lambda theta: theta.tobytes())  # whatever the threads' order
+        proposed.clear()
+
+        def noted(thetas: np.ndarray, rng: np.random.Generator) -> Draws:
+            proposed.extend(thetas)
+            return conditional(thetas, rng)
+
+        def surrogate(_: np.ndarray) -> JointSurrogate:
+            return JointSurrogate(working, prior, mode, rng, tried)
+
+        return sample_chains(prior, likelihood, mode, surrogate, noted, settings, rng, update)
+
+    # NUTS costs a hundred times more here, so a surrogate that fails is first fitted again.
+    chains = None
+    for _ in range(2 * (settings.sampler != "nuts")):
+        with suppress(ConvergenceError):
+            chains = attempt(replace(settings, sampler="tuned"))
+            break
+    chains = chains or attempt(settings)
     chains.info["ess"] = settings.ess
     return chains, mode
 

@@ -11,6 +11,8 @@ the scatters S_b, in which the form is linear, by ridge regression. A quadratic 
 from the mode, takes up what is left. None of this affects the posterior, only the acceptance rate.
 """
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
 from scipy.optimize import nnls
 
@@ -23,10 +25,16 @@ _MOST_CHANGE = 4.0  # of an entry of Δ, whose sampling SD is about one; more wo
 
 
 class JointSurrogate:
-    """Maps rows of θ to log-likelihoods, up to a constant."""
+    """Maps rows of θ to log-likelihoods, up to a constant. `tried` holds the θ that an earlier
+    surrogate proposed in vain, which show where it was wrong."""
 
     def __init__(
-        self, likelihood: JointLikelihood, prior: Density, mode: Mode, rng: np.random.Generator
+        self,
+        likelihood: JointLikelihood,
+        prior: Density,
+        mode: Mode,
+        rng: np.random.Generator,
+        tried: Sequence[np.ndarray] = (),
     ) -> None:
         self._shape, self._centre = likelihood.covariances, mode.theta
         size = self._shape.size
@@ -34,9 +42,13 @@ class JointSurrogate:
         root = np.linalg.cholesky(np.cov(cloud.T))
         self._whitener, self._reach = np.linalg.inv(root).T, np.sqrt(size) + 4
         thetas = cloud[: max(30, size + size // 4 + 10)]
+        thetas = np.vstack([thetas, *tried[: len(thetas)]])
         exact = cores.spread(likelihood.derivatives, thetas)
         traces = np.array([point.traces for point in exact]) @ root
         slopes = traces - np.array([point.squares for point in exact]) @ root
+        steep = np.linalg.norm(slopes, axis=1)  # near a singular matrix, one point would rule all
+        self._trust = np.minimum(np.median(steep) / steep, 1)[:, None]
+        traces, slopes = traces * self._trust, slopes * self._trust
         basis = np.tensordot(root.T, self._shape.basis, 1)
         self._weights = _candidates(likelihood, mode.theta, rng)
         counts = _non_negative(self._slopes(self._inverses(thetas), basis), traces.ravel())
@@ -46,7 +58,9 @@ class JointSurrogate:
         scatter = self._fit_scatter(inverses, basis, slopes)
         fitted = self._slopes(inverses - inverses @ scatter @ inverses, basis) @ self._counts
         self._slope, self._bend = _quadratic(
-            (thetas - mode.theta) @ self._whitener, slopes - fitted.reshape(slopes.shape)
+            (thetas - mode.theta) @ self._whitener,
+            (slopes - fitted.reshape(slopes.shape)) / self._trust,
+            self._trust,
         )
         self._roots = (matrix_power(scatter, 0.5) * (1 - self._padding)).transpose(1, 2, 0)[
             ..., None
@@ -95,12 +109,15 @@ class JointSurrogate:
             len(self._weights), len(basis), -1
         )
         each = slopes.reshape(*slopes.shape[:2], -1).swapaxes(0, 1) @ moves.mT
-        return each.reshape(len(each), -1).T
+        return (each * self._trust).reshape(len(each), -1).T
 
     def _fit_scatter(
         self, inverses: np.ndarray, basis: np.ndarray, slopes: np.ndarray
     ) -> np.ndarray:
-        """S_b = M_b^½ (I + Δ_b/√n_b) M_b^½ at the mode's M_b, with Δ_b shrunk toward zero."""
+        """S_b = M_b^½ (I + Δ_b/√n_b) M_b^½ at the mode's M_b, with Δ_b shrunk toward zero.
+
+        A class of one or two contrasts has a singular scatter, so the bound S_b ≥ 0 is often met.
+        """
         root = matrix_power(self._matrices(self._centre[None])[0], 0.5)
         reach, size = inverses @ root, np.sqrt(self._counts)
         rest = slopes.ravel() - self._slopes(inverses - reach @ reach.mT, basis) @ self._counts
@@ -111,14 +128,38 @@ class JointSurrogate:
             features.append(self._slopes(outer, basis) * -size * (1 + (row != column)))
         design = np.hstack(features)
         gram, moments = design.T @ design, design.T @ rest
+        identity, delta = np.eye(len(root[0])), np.zeros(root.shape)
+
+        def valid(changes: np.ndarray) -> np.ndarray:
+            delta[:, rows, columns] = delta[:, columns, rows] = (
+                changes.reshape(len(rows), -1) / size
+            ).T
+            delta[:] = matrix_power(identity + delta, 1, least=0.01) - identity
+            return (delta[:, rows, columns].T * size).ravel()
+
+        typical = np.diag(gram).reshape(len(rows), -1).mean(axis=0)
+        stiffness = np.outer(1 + (rows != columns), 0.03 * typical + 0.01).ravel()
         for ridge in 0.01 * 5.0 ** np.arange(8):
-            changes = np.linalg.solve(gram + ridge * np.eye(len(gram)), moments)
+            changes = _constrained(gram + ridge * np.eye(len(gram)), moments, valid, stiffness)
             if abs(changes).max() < _MOST_CHANGE:
                 break
-        changes = changes.reshape(len(rows), -1) / size
-        delta = np.zeros(root.shape)
-        delta[:, rows, columns] = delta[:, columns, rows] = changes.T
-        return root @ matrix_power(np.eye(len(root[0])) + delta, 1, least=0.02) @ root
+        return root @ (identity + delta) @ root
+
+
+def _constrained(
+    gram: np.ndarray,
+    moments: np.ndarray,
+    project: Callable[[np.ndarray], np.ndarray],
+    stiffness: np.ndarray,
+) -> np.ndarray:
+    """Least squares within a convex set, by the alternating direction method of multipliers."""
+    inverse = np.linalg.inv(gram + np.diag(stiffness))
+    inside, gap = np.zeros((2, len(moments)))
+    for _ in range(150):
+        free = inverse @ (moments + stiffness * (inside - gap))
+        inside = project(free + gap)
+        gap += free - inside
+    return inside
 
 
 def _candidates(
@@ -160,10 +201,13 @@ def _non_negative(design: np.ndarray, target: np.ndarray) -> np.ndarray:
     return nnls(root.T, projected, maxiter=30 * len(gram))[0] / size
 
 
-def _quadratic(steps: np.ndarray, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _quadratic(
+    steps: np.ndarray, slopes: np.ndarray, trust: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """The g and symmetric H that best give slopes = g + steps·H, from a Lyapunov equation."""
-    centred = steps - steps.mean(axis=0)
+    step, slope = (np.average(x, axis=0, weights=trust[:, 0] ** 2) for x in (steps, slopes))
+    centred = (steps - step) * trust
     sizes, axes = np.linalg.eigh(centred.T @ centred)
-    cross = axes.T @ centred.T @ slopes @ axes
+    cross = axes.T @ centred.T @ (slopes * trust) @ axes
     bend = axes @ ((cross + cross.T) / np.add.outer(sizes, sizes)) @ axes.T
-    return slopes.mean(axis=0) - steps.mean(axis=0) @ bend, bend
+    return slope - step @ bend, bend
