@@ -181,11 +181,11 @@ def key(canvas: Figure, entries: Mapping[str, Artist]) -> None:
 def density(draws: np.ndarray, grid: np.ndarray, ends: Sequence[float] = ()) -> np.ndarray:
     """A Gaussian kernel estimate reflected at the `ends` of the support. The bandwidth is
     1.4 times Silverman's, at which a chain's repeated draws show as false second peaks."""
-    draws = draws[:: -(-len(draws) // 2000)]
     quartiles = np.ptp(np.quantile(draws, [0.25, 0.75])) / 1.34
     spread = min(draws.std(), quartiles or np.inf)
     band = max(1.25 * spread * len(draws) ** -0.2, grid[1] - grid[0])
     points = np.concatenate([draws, *(2 * end - draws for end in ends)])
-    points = points[(points > grid[0] - 5 * band) & (points < grid[-1] + 5 * band)]
-    near = np.exp(-0.5 * np.minimum(((grid[:, None] - points) / band) ** 2, 100))
-    return near.sum(axis=1) / (len(draws) * band * np.sqrt(2 * np.pi))
+    edges = np.arange(grid[0] - 5 * band, grid[-1] + 5 * band, band / 4)
+    counts, middles = np.histogram(points, edges)[0], edges[1:] - band / 8
+    near = np.exp(-0.5 * np.minimum(((grid[:, None] - middles) / band) ** 2, 100))
+    return near @ counts / (len(draws) * band * np.sqrt(2 * np.pi))

@@ -98,7 +98,7 @@ def residuals(fit: Fit) -> c.Figure:
     c.name(left, "Records and fitted values", f"Total value ({fit.trait})", "Adjusted record")
     errors = np.sort(records - values)
     normal = ndtri((np.arange(len(errors)) + 0.5) / len(errors))
-    shown = np.unique(np.searchsorted(normal, np.linspace(normal[0], normal[-1], 300)))
+    shown = np.unique(np.searchsorted(normal, np.linspace(normal[0], normal[-1], 200)))
     c.cloud(right, normal[shown], errors[shown], c.WHOLE, alpha=0.8)  # thinned in the middle only
     right.axline((0, 0), slope=errors.std(), color=c.INK, linewidth=1)
     c.name(right, "Residuals", "Normal quantile", f"Residual ({fit.trait})")

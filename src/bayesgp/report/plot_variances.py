@@ -172,7 +172,7 @@ def _triangle(ax: Axes, split: Split) -> None:
     halves = (_CORNERS + np.roll(_CORNERS, 1, axis=0)) / 2
     for half in halves:
         ax.plot(*np.transpose([half, _CORNERS.mean(axis=0)]), color=c.PALE, linewidth=1)
-    draws = split.posterior[:: -(-len(split.posterior) // 600)]
+    draws = split.posterior[:: -(-len(split.posterior) // 500)]
     leader = draws.argmax(axis=1)
     for place, (part, (x, y)) in enumerate(zip(split.parts, _CORNERS, strict=True)):
         tint = c.colour(part)
