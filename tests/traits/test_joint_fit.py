@@ -9,6 +9,7 @@ import bayesgp as bgp
 from bayesgp.breeding.goal import Goal
 from bayesgp.cli.app import run
 from bayesgp.inference.chains import Settings
+from bayesgp.inference.traits import posterior
 from bayesgp.inference.traits.posterior import sample_joint
 from bayesgp.model.traits.covariances import correlations_of
 from bayesgp.model.traits.pymc_model import draw_records
@@ -52,6 +53,19 @@ def test_the_sampler_matches_prior_draws_weighted_by_the_exact_likelihood():
         for level in (0.1, 0.5, 0.9):
             below = np.average(exact < np.quantile(drawn, level), weights=weights)
             assert below == pytest.approx(level, abs=4 * error * np.sqrt(level * (1 - level)))
+
+
+def test_a_surrogate_that_fails_is_fitted_again_on_its_own_proposals(monkeypatch):
+    fitted_on, usual, data = [], posterior.JointSurrogate, trial()[0].dataset()
+
+    def flat_at_first(*arguments):
+        fitted_on.append(len(arguments[-1]))
+        return usual(*arguments) if len(fitted_on) > 1 else lambda thetas: 0 * thetas[:, 0]
+
+    monkeypatch.setattr(posterior, "JointSurrogate", flat_at_first)
+    fit = bgp.correlations(data, "yield,protein", ess=50)
+    assert fitted_on[0] == 0 < fitted_on[1]
+    assert fit.sampling["sampler"] == "tuned"
 
 
 def test_the_prior_is_lkj_and_its_density_is_that_of_its_draws():
