@@ -14,7 +14,7 @@ import pytest
 import bayesgp as bgp
 from bayesgp.cli.app import run
 from bayesgp.report.page import Table
-from bayesgp.report.pages import notebook_html, report_html
+from bayesgp.report.pages import report_html
 from tests.report.names import TRAIT
 
 KINDS = (
@@ -99,7 +99,7 @@ def test_a_model_shows_its_terms_and_priors(data):
     assert shown.text("h4") == [f"GxG model of {TRAIT}"]
     assert "additive_share ~ Beta(2, 1)" in shown.text("pre")[0]
     joint = bgp.MultiTraitModel(data, [TRAIT, "height"])
-    assert str(joint).splitlines()[-1] in Html(notebook_html(joint)).text("pre")[0]
+    assert str(joint).splitlines()[-1] in Html(joint._repr_html_()).text("pre")[0]
 
 
 @pytest.fixture
