@@ -111,7 +111,7 @@ def race(files, environments):
     gap = np.abs(peer["accuracy"] - cells["accuracy"]).max()
     print(
         f"{5 * len(scores):,} fits on {cores.available()} cores: bayesgp {seconds:.1f} s, gaston "
-        f"{peer['seconds']:.1f} s, ratio {peer['seconds'] / seconds:.2f}; accuracies within {gap:.4f}"
+        f"{peer['seconds']:.1f} s, ratio {peer['seconds'] / seconds:.2f}; results within {gap:.4f}"
     )
 
 

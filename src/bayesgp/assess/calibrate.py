@@ -18,10 +18,11 @@ from bayesgp import cores
 from bayesgp.assess.result import Result, pooled, require_count, run_details
 from bayesgp.assess.truths import simulate_truth
 from bayesgp.errors import ConvergenceError, InputError, Note
-from bayesgp.inference.chains import Settings
+from bayesgp.inference.chains import Settings, generator
 from bayesgp.inference.effects import Conditional, LineTerms
 from bayesgp.inference.estimate import estimate
-from bayesgp.inference.posterior import derived, generator, sample_model
+from bayesgp.inference.posterior import sample_model
+from bayesgp.inference.tree import derived
 from bayesgp.model.mixed import MixedModel
 from bayesgp.progress import progress as progress_bar
 

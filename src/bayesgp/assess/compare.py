@@ -16,10 +16,11 @@ from bayesgp.assess.ratio_tests import ratio_test
 from bayesgp.assess.result import Result, pooled, run_details
 from bayesgp.assess.rivals import Rivals, build_rivals, rival_inputs
 from bayesgp.errors import Note
-from bayesgp.inference.chains import Settings, complete_all
+from bayesgp.inference.chains import Settings, complete_all, generator
 from bayesgp.inference.estimate import Reml, estimate
-from bayesgp.inference.posterior import Working, generator, sample_model, variances_only
-from bayesgp.model.mixed import Inputs, MixedModel
+from bayesgp.inference.posterior import Working, sample_model, variances_only
+from bayesgp.model.inputs import Inputs
+from bayesgp.model.mixed import MixedModel
 from bayesgp.model.rows import independent_columns
 from bayesgp.progress import progress as progress_bar
 

@@ -15,9 +15,8 @@ from bayesgp.assess.rivals import Rivals, build_rivals, rival_inputs
 from bayesgp.assess.scores import line_targets, paired_differences, score
 from bayesgp.data.dataset import checksums
 from bayesgp.errors import ConvergenceError, InputError, Note, unknown
-from bayesgp.inference.chains import Settings
+from bayesgp.inference.chains import Settings, generator
 from bayesgp.inference.estimate import estimate
-from bayesgp.inference.posterior import generator
 from bayesgp.model.mixed import MixedModel
 from bayesgp.progress import progress as progress_bar
 

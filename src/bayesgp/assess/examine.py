@@ -12,7 +12,7 @@ from bayesgp.assess.result import Result
 from bayesgp.assess.sensitivity import sensitivity
 from bayesgp.errors import InputError, Note
 from bayesgp.inference.fit import Fit
-from bayesgp.model.mixed import PriorChoice
+from bayesgp.model.inputs import PriorChoice
 
 _SENSITIVE = 0.5  # posterior SDs
 

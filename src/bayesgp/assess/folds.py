@@ -13,7 +13,7 @@ from bayesgp.data.numbers import is_missing
 from bayesgp.data.records import Records
 from bayesgp.data.tables import Source, read_table
 from bayesgp.errors import InputError, Note, some, unknown
-from bayesgp.inference.posterior import generator
+from bayesgp.inference.chains import generator
 
 type FoldChoice = int | Source | Mapping[str, object] | pd.Series
 
@@ -37,7 +37,7 @@ def make_folds(
     line, names = pd.factorize(records.table["line"], sort=True)
     notes: tuple[Note, ...] = ()
     if isinstance(folds, str) and folds.strip().lstrip("+-").replace(".", "", 1).isdigit():
-        folds = float(folds) if "." in folds else int(folds)  # type: ignore[assignment]
+        folds = float(folds) if "." in folds else int(folds)
     if isinstance(folds, str | Path | pd.DataFrame | pd.Series | Mapping):
         schemes, notes = _read_folds(folds, names, leave_out)
         labels = [scheme[line] for scheme in schemes]
@@ -46,7 +46,7 @@ def make_folds(
         labels, how = [_levels(records, leave_out)], f"{leave_out!r} needs at least two levels."
     else:
         require_count("folds", folds, 2, len(names))
-        require_count("repeats", repeats, 1, max(1, _MOST_FOLDS // folds))  # type: ignore[operator]
+        require_count("repeats", repeats, 1, max(1, _MOST_FOLDS // folds))
         rng, how = generator(seed), ""
         turns = [rng.permutation(len(names)) % folds + 1 for _ in range(repeats)]
         labels = [turn.astype(str)[line] for turn in turns]
@@ -89,7 +89,7 @@ def _read_folds(
     """Each repeat's label for each line. A repeat is a column, or a level of `repeat`."""
     if isinstance(source, Mapping | pd.Series):
         source = pd.Series(source).rename_axis("line").reset_index(name="fold")
-    table = read_table(source)  # type: ignore[arg-type]
+    table = read_table(source)
     if table.shape[1] < 2 or table.empty:
         raise InputError(f"The folds need a column of lines and one of folds, not: {some(table)}.")
     key = find_header(table, (*LINE_HEADERS, *PLAIN_HEADERS)) or table.columns[0]

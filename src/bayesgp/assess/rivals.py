@@ -9,7 +9,8 @@ import numpy as np
 from bayesgp.data.names import split_names
 from bayesgp.errors import InputError, Note
 from bayesgp.model.genome import Genome
-from bayesgp.model.mixed import Inputs, MixedModel
+from bayesgp.model.inputs import Inputs
+from bayesgp.model.mixed import MixedModel
 from bayesgp.model.spec import Spec, model_name
 from bayesgp.model.usable import complete_records
 
@@ -35,7 +36,8 @@ def rival_inputs(base: MixedModel, models: Rivals) -> dict[str, Inputs]:
         else:
             own, changes = _parse(rival) if isinstance(rival, str) else ("", dict(rival))
             name = model_name(changes.get("model") or base.name)
-            options = asdict(start.spec) | {"three_way": base.spec.three_way and name == base.name}
+            options: dict[str, Any] = asdict(start.spec)
+            options["three_way"] &= name == base.name
             options |= changes | {"model": name if name != base.name else base.spec.model}
             extras = replace(start.extras, prior=options.pop("prior", base.extras.prior))
             spec = Spec.of(**options)
@@ -67,7 +69,10 @@ def build_rivals(
 
 def _as_asked(model: MixedModel) -> Inputs:
     """A model's inputs before the data chose any "top" marker, so that each fold chooses anew."""
-    names, notes = getattr(model, "_search", None) or (model.spec.fixed_markers, model.extras.notes)
+    names, notes = getattr(model, "top_search", None) or (
+        model.spec.fixed_markers,
+        model.extras.notes,
+    )
     spec, extras = replace(model.spec, fixed_markers=names), replace(model.extras, notes=notes)
     return replace(model.inputs, spec=spec, extras=extras)
 
@@ -127,7 +132,8 @@ def _same_markers(rivals: Mapping[str, Inputs], notes: list[Note]) -> dict[str, 
         genome, names = Genome(inputs.genotypes, plain), inputs.genotypes.markers.index
         kernel_markers[label] = names[genome.coding.columns]
         used.append({*kernel_markers[label], *names[genome.fixed.columns]})
-    common, found, lost = set.intersection(*used), dict(rivals), {}
+    common, found = set.intersection(*used), dict(rivals)
+    lost: dict[str, None] = {}
     for label, inputs in rivals.items():
         if extra := [name for name in kernel_markers[label] if name not in common]:
             markers = inputs.genotypes.markers

@@ -8,8 +8,9 @@ import pandas as pd
 from bayesgp.data.records import Records
 from bayesgp.errors import ConvergenceError, InputError
 from bayesgp.inference.estimate import estimate
+from bayesgp.model.inputs import Extras, Inputs
 from bayesgp.model.kernels import Kernel
-from bayesgp.model.mixed import Extras, Inputs, MixedModel
+from bayesgp.model.mixed import MixedModel
 from bayesgp.model.spec import Spec
 
 

@@ -10,9 +10,11 @@ from bayesgp.assess.result import pooled
 from bayesgp.inference.chains import Settings
 from bayesgp.inference.estimate import Reml
 from bayesgp.inference.fit import Fit
-from bayesgp.inference.posterior import derived, sample_model, variances_only
+from bayesgp.inference.posterior import sample_model, variances_only
 from bayesgp.inference.summary import named_table, summarise
-from bayesgp.model.mixed import MixedModel, PriorChoice
+from bayesgp.inference.tree import derived
+from bayesgp.model.inputs import PriorChoice
+from bayesgp.model.mixed import MixedModel
 from bayesgp.model.priors import SplitPrior
 
 FITTED = "as fitted"

@@ -13,9 +13,9 @@ from bayesgp.assess.result import Result, pooled, require_count, run_details
 from bayesgp.data.dataset import Dataset
 from bayesgp.data.genotypes import Genotypes
 from bayesgp.errors import InputError, unknown
-from bayesgp.inference.chains import Settings
+from bayesgp.inference.chains import Settings, generator
 from bayesgp.inference.estimate import estimate
-from bayesgp.inference.posterior import generator, sample_model, variances_only
+from bayesgp.inference.posterior import sample_model, variances_only
 from bayesgp.inference.summary import COLUMNS, summarise
 from bayesgp.model.coding import chunks
 from bayesgp.model.genome import Genome
