@@ -1,7 +1,7 @@
 """Several traits and environments: speed against BGLR, accuracy on W-GY, and coverage.
 
     python benchmarks/multitrait.py [speed masked coverage]
-    python benchmarks/multitrait.py [errors-t3_srw errors-replicated errors-single]
+    python benchmarks/multitrait.py [errors-t3_srw errors-replicated errors-single errors-long]
 
 A rate is the bulk ESS of the worst variance or covariance, divided by wall time. Ours includes
 building the model, REML and the draws of line values, and for the command also its imports, files
@@ -115,7 +115,7 @@ def coverage(count: int = 40) -> None:
     print(every.groupby("kind")[["50%", "95%", "reml 95%"]].mean().round(3))
 
 
-def errors(design: str, count: int = 50) -> None:
+def errors(design: str, count: int = 50, both: bool = True) -> None:
     """Coverage of 95% intervals when the trials' errors are those that REML finds in t3_srw."""
     folder = SHARED / "data/t3_srw"
     real = bgp.Dataset(*(folder / n for n in ("genotypes.csv.gz", "phenotypes.csv", "markers.csv")))
@@ -127,7 +127,9 @@ def errors(design: str, count: int = 50) -> None:
             250, 1050, environments=10, coverage=0.2, replicates=replicates
         ).dataset()
     apart = bgp.Model(data, TRAIT, residual_by_environment=True)
-    models = {"one": apart.with_options(residual_by_environment=False), "each": apart}
+    models = {"one": apart.with_options(residual_by_environment=False)} | (
+        {"each": apart} if both else {}
+    )
     layout = apart.layout
     theta = found if layout.cell_term else np.append(found[:3], found[4:] + found[3])
     noise = theta[-10:][layout.environment]
@@ -157,6 +159,7 @@ def errors(design: str, count: int = 50) -> None:
 
 CASES = {case.__name__: case for case in (speed, masked, coverage)}
 CASES |= {f"errors-{name}": partial(errors, name) for name in ("t3_srw", "replicated", "single")}
+CASES["errors-long"] = partial(errors, "t3_srw", 300, both=False)
 
 if __name__ == "__main__":
     for chosen in sys.argv[1:] or CASES:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from bayesgp.api import refuse_edits
 from bayesgp.data.dataset import Dataset, checksums
 from bayesgp.data.limits import require_memory
 from bayesgp.data.names import find_name, split_names
@@ -16,7 +17,7 @@ from bayesgp.inference.storage import read_fit
 from bayesgp.inference.traits.estimate import MultiTraitReml, estimate
 from bayesgp.inference.traits.fit import MultiTraitFit
 from bayesgp.inference.traits.posterior import sample_tree
-from bayesgp.model.mixed import Extras, Inputs
+from bayesgp.model.inputs import Extras, Inputs
 from bayesgp.model.spec import Spec
 from bayesgp.model.traits.joint import JointModel
 from bayesgp.progress import progress as progress_bar
@@ -118,8 +119,7 @@ class MultiTraitModel(JointModel):
         progress: bool = True,
     ) -> MultiTraitFit:
         """Draw until every variance and covariance has converged, as `Model.sample` does."""
-        if "pymc" in self.__dict__ and list(self.pymc.named_vars)[-1] != "y":
-            raise InputError("`sample` cannot see what was added to model.pymc. Use pm.sample.")
+        refuse_edits(self)
         if self.covariances.size > MOST_SAMPLED and sampler != "nuts":
             raise InputError(
                 f"This model has {self.covariances.size} variances and covariances, and the tuned "
