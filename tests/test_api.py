@@ -1,5 +1,7 @@
 """Defaults, and the input that `Model` refuses."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -95,11 +97,23 @@ def test_bad_kernels_are_refused():
 
 
 def test_replicates_do_not_invent_epistasis():
-    variances = {"additive": 20, "line_by_environment": 25, "residual": 30, "environment": 100}
-    sim = bgp.simulate(400, 2100, environments=6, replicates=3, variances=variances)
-    fit = bgp.Model(sim.dataset(), TRAIT, "ABDxABD").sample(ess=300)
-    assert "line_by_environment" in fit.labels("term")
-    assert fit.draws("epistatic_share").mean() < 0.2
+    """An additive trait on 400 W-GY lines, with the variances of Sarinelli et al.'s grain yield."""
+    rng, file = np.random.default_rng(0), Path(__file__).parents[1] / "data/wgy/genotypes.csv.gz"
+    calls = 2 * pd.read_csv(file, index_col="line", dtype={"line": str})[:400]
+    markers = pd.DataFrame(
+        {"marker": calls.columns, "chromosome": np.resize(["1A", "1B", "1D"], 1279)}
+    )
+    values = calls.to_numpy() @ rng.normal(size=1279)
+    cells = (values * 19.8**0.5 / values.std())[:, None] + rng.normal(0, 50.7**0.5, (400, 6))
+    index = pd.MultiIndex.from_product([calls.index, list("abcdef")], names=["line", "environment"])
+    plots = pd.Series(cells.ravel(), index, name=TRAIT).repeat(3) + rng.normal(0, 39.7**0.5, 7200)
+    model = bgp.Model(bgp.Dataset(calls, plots.reset_index(), markers), TRAIT, "ABDxABD")
+    default, pooled = (
+        m.sample(ess=200).draws("epistatic_share").mean()
+        for m in (model, model.with_options(pool_replicates=True))
+    )
+    assert default < 0.2
+    assert default < pooled
 
 
 def test_pure_noise_has_little_heritability():

@@ -20,8 +20,9 @@ from bayesgp.inference.estimate import Reml, estimate
 from bayesgp.inference.fit import Fit
 from bayesgp.inference.posterior import sample_tree
 from bayesgp.inference.storage import read_fit, read_notes
+from bayesgp.model.inputs import Extras, Inputs, PriorChoice
 from bayesgp.model.kernels import Kernel, checked_covariance
-from bayesgp.model.mixed import Extras, Inputs, MixedModel, PriorChoice
+from bayesgp.model.mixed import MixedModel
 from bayesgp.model.spec import Spec
 from bayesgp.progress import progress as progress_bar
 from bayesgp.results import notebook_html, read_run
@@ -100,11 +101,11 @@ class Model(MixedModel):
 
     def _build(self, inputs: Inputs) -> None:
         """The fixed marker "top" stands for the most significant one in these records."""
-        names, self._search = inputs.spec.fixed_markers, None
+        names, self.top_search = inputs.spec.fixed_markers, None
         if "top" in names and "top" not in inputs.genotypes.markers.index:
             from bayesgp.inference.association import top_marker
 
-            self._search = names, inputs.extras.notes
+            self.top_search = names, inputs.extras.notes
             spec = replace(
                 inputs.spec, fixed_markers=tuple(name for name in names if name != "top")
             )
@@ -120,7 +121,7 @@ class Model(MixedModel):
 
     def with_records(self, records: Records) -> Self:
         """The same model on other records, which alone decide any "top" marker too."""
-        if self._search is None:
+        if self.top_search is None:
             return super().with_records(records)
         return self._again(records)
 
@@ -130,7 +131,7 @@ class Model(MixedModel):
         return super().with_options(**changes)
 
     def _again(self, records: Records, **changes: Any) -> Self:
-        names, notes = self._search or (self.spec.fixed_markers, self.extras.notes)
+        names, notes = self.top_search or (self.spec.fixed_markers, self.extras.notes)
         spec = Spec.of(**asdict(self.spec) | {"fixed_markers": names} | changes)
         return self.of(
             Inputs(self.genome.genotypes, records, spec, replace(self.extras, notes=notes))
@@ -154,7 +155,7 @@ class Model(MixedModel):
         `sampler` is "tuned", "nuts", or "auto": tuned, then NUTS if its proposals fail. Raises
         `ConvergenceError` rather than return chains that have not converged in `most_draws`.
         """
-        self._refuse_edits()
+        refuse_edits(self)
         lines, markers = self.genome.genotypes.dosage.shape
         each = lines * (len(self.terms) + 3) * (2 + bool(self.genome.uncalled))
         each += markers * (self.name == "RRBLUP")
@@ -174,16 +175,18 @@ class Model(MixedModel):
             idata["posterior"].dataset = posterior
         return fit
 
-    def _refuse_edits(self) -> None:
-        built = self.__dict__.get("pymc")
-        if built is not None and list(built.named_vars)[-1] != "y":
-            raise InputError(
-                "model.pymc was added to, and `sample` would not see that. Pass the change as "
-                "`prior`, or run pm.sample(model=model.pymc)."
-            )
-
     def _repr_html_(self) -> str:
         return notebook_html(self)
+
+
+def refuse_edits(model: object) -> None:
+    """The samplers do not read `model.pymc`, so a change to it must not pass unnoticed."""
+    built = vars(model).get("pymc")
+    if built is not None and list(built.named_vars)[-1] != "y":
+        raise InputError(
+            "model.pymc was added to, and `sample` would not see that. Change the model's prior "
+            "instead, or run pm.sample(model=model.pymc)."
+        )
 
 
 def load(folder: str | Path) -> Any:

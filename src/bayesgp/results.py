@@ -14,7 +14,6 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import asdict
 from importlib import import_module
-from importlib.metadata import version
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -78,6 +77,8 @@ def result_folder(
     An earlier result of the same kind is replaced. Other files there are never touched. `report`
     is the result object to write a `report.html` for.
     """
+    from importlib.metadata import version
+
     folder = Path(folder).absolute()
     check_destination(folder, kind)
     fresh = not folder.exists()

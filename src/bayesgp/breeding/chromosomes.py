@@ -11,7 +11,7 @@ from bayesgp.breeding.goal import Fits, Goal
 from bayesgp.data.weights import Weights
 from bayesgp.errors import InputError, Note
 from bayesgp.inference.summary import line_table, named_table, summarise
-from bayesgp.model.recipes import _levels, _partition
+from bayesgp.model.recipes import partition_labels, sorted_labels
 
 UNPLACED = "unplaced"
 _MOST_SETS = 500
@@ -40,8 +40,8 @@ def chromosome_values(
 
 
 def split_values(goal: Goal, by: str) -> ChromosomeValues:
-    labels = _partition(goal.genotypes.markers, by)
-    names = _levels(labels[goal.in_use])
+    labels = partition_labels(goal.genotypes.markers, by)
+    names = sorted_labels(labels[goal.in_use])
     if not names:
         raise InputError(f"No marker of this fit has a {by}. Fit again with a map (--markers).")
     if len(names) > _MOST_SETS:

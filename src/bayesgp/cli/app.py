@@ -44,6 +44,7 @@ def build(wanted: Sequence[str]) -> App:
         name="bayesgp",
         help="Bayesian genomic prediction for allopolyploid crops.",
         version=__version__,
+        help_format="plaintext",  # Markdown would add a quarter to the time of --help
         default_parameter=Parameter(negative=()),
         result_action="return_value",
         suppress_keyboard_interrupt=False,

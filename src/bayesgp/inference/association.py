@@ -24,8 +24,9 @@ from bayesgp.errors import InputError, Note
 from bayesgp.inference.estimate import Reml, estimate
 from bayesgp.model.coding import Coding, chunks, leading_eigenvectors, marker_moments
 from bayesgp.model.genome import Genome
+from bayesgp.model.inputs import Extras
 from bayesgp.model.kernels import LowRankKernel
-from bayesgp.model.mixed import Extras, MixedModel
+from bayesgp.model.mixed import MixedModel
 from bayesgp.model.spec import Spec
 from bayesgp.model.spectral import Spectrum, unit_weights
 from bayesgp.model.usable import complete_records
@@ -155,7 +156,7 @@ def _test(fit: Reml, coding: Coding, places: np.ndarray, freedom: int) -> np.nda
     model = fit.model
     with cores.blas_for(len(model.genome.lines)):
         at = fit.solution
-        products, quadratic = np.vstack([at.dual, at.gain]), at._quadratic
+        products, quadratic = np.vstack([at.dual, at.gain]), at.quadratic
 
     def work(part: np.ndarray) -> np.ndarray:
         w = coding.centred(model.genome.genotypes.dosage, part)

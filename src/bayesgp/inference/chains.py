@@ -54,6 +54,12 @@ class Chains:
     stats: Draws = field(default_factory=dict)
 
 
+def generator(seed: int) -> np.random.Generator:
+    if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**63:
+        raise InputError(f"A seed is a whole number from 0 to 2^63 - 1, not {seed!r}.")
+    return np.random.default_rng(seed)
+
+
 def mixing(thetas: np.ndarray) -> tuple[float, float]:
     """The least bulk ESS and the greatest R-hat, among the parameters that are not held."""
     moving = thetas[:, :, np.ptp(thetas, axis=(0, 1)) > 0]

@@ -20,7 +20,8 @@ from bayesgp.inference.estimate import Reml
 from bayesgp.inference.extend import Predictor, TrainingDraws, draw_marker_effects
 from bayesgp.inference.storage import write_fit
 from bayesgp.inference.summary import line_table, named_table, summarise
-from bayesgp.model.mixed import Inputs, MixedModel
+from bayesgp.model.inputs import Inputs
+from bayesgp.model.mixed import MixedModel
 from bayesgp.results import notebook_html, result_folder
 
 _HERITABILITIES = (

@@ -16,8 +16,8 @@ import xarray as xr
 from bayesgp.data.genotypes import Genotypes
 from bayesgp.data.records import Records
 from bayesgp.errors import InputError, Note
+from bayesgp.model.inputs import Extras, Inputs
 from bayesgp.model.kernels import Kernel
-from bayesgp.model.mixed import Extras, Inputs
 from bayesgp.model.spec import Spec
 
 _MISSING = 255

@@ -93,11 +93,11 @@ class Solution:
         root = np.linalg.cholesky(products)
         self.beta_root = np.linalg.inv(root[:-1, :-1])  # Cov(β) is its transpose times itself
         self.beta = root[-1, :-1] @ self.beta_root
-        self._quadratic = float(root[-1, -1] ** 2)
+        self.quadratic = float(root[-1, -1] ** 2)
         self._determinant = float(
             determinant + 2 * np.log(np.diag(root)[:-1]).sum() + likelihood.df * _LOG_2PI
         )
-        self.value = -0.5 * (self._determinant + self._quadratic)
+        self.value = -0.5 * (self._determinant + self.quadratic)
         if not np.isfinite(self.value):
             raise np.linalg.LinAlgError("the covariance overflows")
 
@@ -169,7 +169,7 @@ class Solution:
         diagonal -= np.einsum("ij,ij->i", leverage, leverage)  # now that of P
         return Derivatives(
             self._determinant,
-            self._quadratic,
+            self.quadratic,
             np.concatenate([kernel_traces, diagonal @ loadings]),
             projected[:, 0] @ moves,
             (average + average.T) / 2,

@@ -1,8 +1,7 @@
 """A model on its records: terms, fixed effects, likelihood and prior, with no solver attached."""
 
 import copy
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -10,13 +9,13 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from bayesgp.data.genotypes import Genotypes
 from bayesgp.data.records import Records, require_variation
 from bayesgp.data.screen import screen
 from bayesgp.errors import InputError, Note, unknown
 from bayesgp.model.dense import DenseLikelihood, within_units
 from bayesgp.model.design import build_design
 from bayesgp.model.genome import Genome
+from bayesgp.model.inputs import Extras, Inputs, PriorChoice
 from bayesgp.model.kernels import Kernel, LowRankKernel, checked_covariance
 from bayesgp.model.priors import BglrPrior, Prior, SplitPrior
 from bayesgp.model.rows import Rows, reduce_records
@@ -27,29 +26,6 @@ from bayesgp.model.usable import complete_records, without_copies
 
 if TYPE_CHECKING:
     import pymc as pm
-
-type PriorChoice = str | Callable[..., Mapping[str, Any]] | Mapping[str, Any]
-
-
-@dataclass(frozen=True, eq=False)
-class Extras:
-    """What a model holds besides plain options. `kernels` gives each name its kind and matrix."""
-
-    prior: PriorChoice = "default"
-    kernels: Mapping[str, tuple[str, Kernel]] = field(default_factory=dict)
-    error_covariance: pd.DataFrame | None = None
-    provenance: Mapping[str, Any] = field(default_factory=dict)
-    notes: tuple[Note, ...] = ()
-
-
-@dataclass(frozen=True, eq=False)
-class Inputs:
-    """All that a model is built from, and that a saved fit keeps."""
-
-    genotypes: Genotypes
-    records: Records
-    spec: Spec
-    extras: Extras
 
 
 class MixedModel:

@@ -7,7 +7,7 @@ the value and the gradient from a single factorisation of lines × lines.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -49,33 +49,39 @@ class RestrictedNormalLogp(Op):
         return [grad_not_implemented(self, 0, inputs[0]), cotangents[0] * outputs[1]]
 
 
-def build_pymc(model: MixedModel) -> pm.Model:
-    observed = model.residuals * np.sqrt(model.unit)
+def observe(
+    model: Any, theta: Any, observed: np.ndarray, simulate: Callable[..., np.ndarray]
+) -> None:
+    """Inside a `pm.Model`, add `y`. `simulate(rows of θ, rng)` gives rows like `observed`."""
     density = RestrictedNormalLogp(model, observed)
 
-    def random(variances: np.ndarray, rng: np.random.Generator, size: Any) -> np.ndarray:
-        shape = variances.shape[:-1] if size is None else tuple(size)
-        rows = np.broadcast_to(variances, (*shape, variances.shape[-1])).reshape(
-            -1, len(model.terms)
-        )
-        records = draw_records(model.layout, rows, rng)[0]
-        return model.design.least_squares(records.T)[1].T.reshape(*shape, -1)
+    def random(thetas: np.ndarray, rng: np.random.Generator, size: Any) -> np.ndarray:
+        batch, width = thetas.shape[:-1] if size is None else tuple(size), thetas.shape[-1]
+        rows = np.broadcast_to(thetas, (*batch, width)).reshape(-1, width)
+        return simulate(rows, rng).reshape(*batch, -1)
 
-    coords = {"term": [term.name for term in model.terms], "record": range(len(observed))}
+    pm.CustomDist(
+        "y",
+        theta,
+        logp=lambda records, theta: density(records, theta)[0],
+        random=random,
+        signature=f"(l)->({len(observed)})",
+        class_name="RestrictedMvNormal",
+        observed=observed,
+        dims="record",
+    )
+
+
+def build_pymc(model: MixedModel) -> pm.Model:
+    def simulate(variances: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return model.design.least_squares(draw_records(model.layout, variances, rng)[0].T)[1].T
+
+    coords = {"term": [term.name for term in model.terms], "record": range(len(model.records))}
     with pm.Model(coords=coords, model=None) as built:
         free = model.prior.variables()
         stacked = pt.stack([free.get(term.name, term.held) for term in model.terms])
         variance = pm.Deterministic("variance", stacked, dims="term")
         explained = variance * np.array([term.scale for term in model.terms])
         pm.Deterministic("share", explained / explained.sum(), dims="term")
-        pm.CustomDist(
-            "y",
-            variance,
-            logp=lambda records, variances: density(records, variances)[0],
-            random=random,
-            signature=f"(l)->({len(observed)})",
-            class_name="RestrictedMvNormal",
-            observed=observed,
-            dims="record",
-        )
+        observe(model, variance, model.residuals * np.sqrt(model.unit), simulate)
     return built

@@ -6,7 +6,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from bayesgp.data.subgenomes import why_no_subgenomes
+from bayesgp.data.subgenomes import whole_chromosomes, why_no_subgenomes
 from bayesgp.errors import InputError, Note, unknown
 from bayesgp.model.spec import Spec
 
@@ -39,7 +39,7 @@ class Plan:
 def plan_terms(markers: pd.DataFrame, usable: np.ndarray, spec: Spec) -> Plan:
     """`usable` marks the polymorphic markers that are not fixed effects."""
     placed = (markers["subgenome"] != "").to_numpy()
-    subgenomes = _levels(markers["subgenome"][usable])
+    subgenomes = sorted_labels(markers["subgenome"][usable])
     model = spec.model or ("ABD" if len(subgenomes) > 1 else "G")
     if model == "none":
         return Plan(model, np.flatnonzero(usable), {}, (), ())
@@ -58,7 +58,7 @@ def plan_terms(markers: pd.DataFrame, usable: np.ndarray, spec: Spec) -> Plan:
     splits = {"all": pd.Series("", markers.index), "subgenome": markers["subgenome"]}
     keep = usable & placed if by_subgenome or spec.mapped_only else usable
     if spec.partition:
-        splits["partition"] = _partition(markers, spec.partition)
+        splits["partition"] = partition_labels(markers, spec.partition)
         keep = keep & (splits["partition"] != "").to_numpy()
     if not keep.any():
         raise InputError("No marker is left for this model: none varies, or none is on the map.")
@@ -66,7 +66,7 @@ def plan_terms(markers: pd.DataFrame, usable: np.ndarray, spec: Spec) -> Plan:
         group = _groups(markers)
         splits["homoeolog"] = (group + "|" + markers["subgenome"]).where(group != "", "")
     splits = {split: labels[keep] for split, labels in splits.items()}
-    keys = {split: [(split, x) for x in _levels(labels)] for split, labels in splits.items()}
+    keys = {split: [(split, x) for x in sorted_labels(labels)] for split, labels in splits.items()}
     recipes = _additive(model, keys) + _epistatic(model, interactions, keys, spec)
     if spec.marker_by_environment:
         parts = keys["subgenome"] if spec.marker_by_environment == "subgenome" else [ALL]
@@ -121,7 +121,7 @@ def _epistatic(
     return recipes
 
 
-def _partition(markers: pd.DataFrame, by: str) -> pd.Series:
+def partition_labels(markers: pd.DataFrame, by: str) -> pd.Series:
     """Each marker's set; "" leaves it out. In a column of the user's, a blank is `other`."""
     if by == "group":
         group = _groups(markers)
@@ -129,25 +129,18 @@ def _partition(markers: pd.DataFrame, by: str) -> pd.Series:
     if by not in markers:
         raise unknown("partition", by, ["group", *markers.select_dtypes(exclude="number")])
     if by == "chromosome":
-        return chromosomes(markers)
+        return whole_chromosomes(markers)
     labels = markers[by].astype("str").fillna("")
     return labels if by == "subgenome" else labels.replace("", "other")
-
-
-def chromosomes(markers: pd.DataFrame) -> pd.Series:
-    """Each marker's chromosome, with arms and parts joined; "" where it has none."""
-    from bayesgp.data.subgenomes import whole_chromosomes
-
-    return whole_chromosomes(markers)
 
 
 def _groups(markers: pd.DataFrame) -> pd.Series:
     """The homoeologous group: the map's column of that name, else the chromosome's number."""
     if "homoeologous_group" in markers:
         return markers["homoeologous_group"].astype("str").fillna("")
-    return chromosomes(markers).str.extract(r"0*(\d+)", expand=False).fillna("")
+    return whole_chromosomes(markers).str.extract(r"0*(\d+)", expand=False).fillna("")
 
 
-def _levels(labels: pd.Series) -> list[str]:
+def sorted_labels(labels: pd.Series) -> list[str]:
     found = [label for label in labels.unique() if label]
     return sorted(found, key=lambda label: (len(label) if label[0].isdigit() else 0, label))

@@ -15,8 +15,8 @@ from bayesgp.data.weights import formula
 from bayesgp.errors import InputError
 from bayesgp.inference.effects import LineTerms, prior_diagonals
 from bayesgp.inference.fit import Fit
-from bayesgp.inference.posterior import derived
-from bayesgp.model.mixed import Inputs
+from bayesgp.inference.tree import derived
+from bayesgp.model.inputs import Inputs
 from bayesgp.model.traits.joint import JointModel
 
 

@@ -1,22 +1,22 @@
 """Sampling a `JointModel`, and naming its draws as one trait's are, with a dimension `trait`."""
 
-import json
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import xarray as xr
 
-from bayesgp import __version__, cores
+from bayesgp import cores
 from bayesgp.errors import ConvergenceError
-from bayesgp.inference.chains import Chains, Complete, Draws, Settings
+from bayesgp.inference.chains import Chains, Complete, Draws, Settings, generator
 from bayesgp.inference.effects import LineTerms
 from bayesgp.inference.mode import Mode, find_mode
-from bayesgp.inference.posterior import _ROUNDING, _dataset, derived, generator
+from bayesgp.inference.precision import TOLERANCE, audit_points, ratio_error
 from bayesgp.inference.sampler import sample_chains
 from bayesgp.inference.traits.effects import JointConditional
 from bayesgp.inference.traits.estimate import MultiTraitReml, estimate
 from bayesgp.inference.traits.surrogate import JointSurrogate
+from bayesgp.inference.tree import derived, named_tree
 from bayesgp.model.traits.covariances import correlations_of
 from bayesgp.model.traits.joint import JointModel
 from bayesgp.progress import Update
@@ -34,12 +34,10 @@ def sample_joint(
     with cores.blas_for(len(model.layout.unit_line)):
         mode = find_mode(prior, likelihood)
     working = likelihood.single
-    if working is not likelihood:  # kept only if it is as good on points wider than the posterior
-        thetas = prior(mode.point + 1.5 * rng.standard_normal((6, len(mode.point))) @ mode.root.T)[
-            1
-        ]
+    if working is not likelihood:
+        thetas = audit_points(prior, mode, rng)
         errors = cores.spread(lambda theta: working.value(theta) - likelihood.value(theta), thetas)
-        if not (np.isfinite(errors).all() and np.ptp(errors) < _ROUNDING):
+        if ratio_error(errors) >= TOLERANCE:
             working = likelihood
     conditional = complete or JointConditional(model, working)
     proposed: list[np.ndarray] = []
@@ -74,10 +72,7 @@ def sample_tree(model: JointModel, settings: Settings, seed: int, update: Update
     chains, mode = sample_joint(model, settings, rng, update=update)
     with suppress(ConvergenceError):
         reml = estimate(model, mode.theta)
-    tree = _tree(model, chains, reml, rng)
-    info = {"bayesgp": __version__, "options": model.options, "seed": int(seed)}
-    tree.attrs["info"] = json.dumps(info | {"sampling": chains.info, "description": str(model)})
-    return tree
+    return _tree(model, chains, reml, seed, rng)
 
 
 def _covariances(model: JointModel, thetas: np.ndarray) -> dict[str, tuple]:
@@ -93,7 +88,11 @@ def _covariances(model: JointModel, thetas: np.ndarray) -> dict[str, tuple]:
 
 
 def _tree(
-    model: JointModel, chains: Chains, reml: MultiTraitReml | None, rng: np.random.Generator
+    model: JointModel,
+    chains: Chains,
+    reml: MultiTraitReml | None,
+    seed: int,
+    rng: np.random.Generator,
 ) -> xr.DataTree:
     draws, terms, each = chains.draws, LineTerms(model.carrier(0)), ("chain", "draw", "trait")
     named = [(k, name) for k, part in enumerate(model.parts) for name in part.design.names]
@@ -139,5 +138,4 @@ def _tree(
         "line_term": terms.names,
         "part": terms.names[:-2],
     }
-    coordinates = {name: np.array(values, dtype=object) for name, values in labels.items()}
-    return xr.DataTree.from_dict({name: _dataset(g, coordinates) for name, g in groups.items()})
+    return named_tree(groups, labels, model, chains, seed)

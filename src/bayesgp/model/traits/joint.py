@@ -21,8 +21,9 @@ from bayesgp import cores
 from bayesgp.data.records import Records
 from bayesgp.data.traits import PLOT, TRAIT
 from bayesgp.errors import InputError, Note, some
+from bayesgp.model.inputs import Extras, Inputs
 from bayesgp.model.kernels import LowRankKernel
-from bayesgp.model.mixed import Extras, Inputs, MixedModel
+from bayesgp.model.mixed import MixedModel
 from bayesgp.model.terms import Layout
 from bayesgp.model.traits.covariances import Covariances
 from bayesgp.model.traits.likelihood import JointLikelihood

@@ -3,14 +3,14 @@ least-squares fit on X, whose multivariate normal density is the restricted like
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
 from bayesgp.model.generate import draw_term
-from bayesgp.model.pymc_model import RestrictedNormalLogp
+from bayesgp.model.pymc_model import observe
 from bayesgp.model.traits.covariances import matrix_power
 
 if TYPE_CHECKING:
@@ -33,16 +33,12 @@ def draw_records(model: JointModel, theta: np.ndarray, rng: np.random.Generator)
 
 def build_pymc(model: JointModel) -> pm.Model:
     observed, shape = model.residuals * model.record_units, model.covariances
-    density = RestrictedNormalLogp(model, observed)  # type: ignore[arg-type]
     design = model.stacked.data[:, :-1]
     gram = (design.T @ design).toarray()
 
-    def random(thetas: np.ndarray, rng: np.random.Generator, size: Any) -> np.ndarray:
-        batch = thetas.shape[:-1] if size is None else tuple(size)
-        rows = np.broadcast_to(thetas, (*batch, shape.size)).reshape(-1, shape.size)
-        records = np.column_stack([draw_records(model, theta, rng) for theta in rows])
-        records -= design @ np.linalg.solve(gram, design.T @ records)
-        return records.T.reshape(*batch, -1)
+    def simulate(thetas: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        records = np.column_stack([draw_records(model, theta, rng) for theta in thetas])
+        return (records - design @ np.linalg.solve(gram, design.T @ records)).T
 
     coords = {
         "term": [term.name for term in model.terms],
@@ -56,14 +52,5 @@ def build_pymc(model: JointModel) -> pm.Model:
         covariance = pm.Deterministic("covariance", matrices, dims=dims)
         sds = pt.sqrt(pt.diagonal(covariance, axis1=1, axis2=2))
         pm.Deterministic("correlation", covariance / sds[:, None] / sds[:, :, None], dims=dims)
-        pm.CustomDist(
-            "y",
-            covariance[shape.term, shape.row, shape.column],
-            logp=lambda records, theta: density(records, theta)[0],
-            random=random,
-            signature=f"(l)->({len(observed)})",
-            class_name="RestrictedMvNormal",
-            observed=observed,
-            dims="record",
-        )
+        observe(model, covariance[shape.term, shape.row, shape.column], observed, simulate)
     return built
