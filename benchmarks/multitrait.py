@@ -1,6 +1,6 @@
 """Several traits and environments: speed against BGLR, accuracy on W-GY, and coverage.
 
-    python benchmarks/multitrait.py [speed masked coverage]
+    python benchmarks/multitrait.py [speed masked coverage coverage-all]
     python benchmarks/multitrait.py [errors-t3_srw errors-replicated errors-single errors-long]
 
 A rate is the bulk ESS of the worst variance or covariance, divided by wall time. Ours includes
@@ -77,7 +77,7 @@ def masked(repeats: int = 4) -> None:
     print(f"  gain over {best}: {gain.mean():.3f}, standard error {gain.sem():.3f}")
 
 
-def coverage(count: int = 40) -> None:
+def coverage(count: int = 40, qtl: int = 300) -> None:
     """Three traits on 200 lines in 3 unbalanced trials, with a fifth of the values missing."""
     names, pairs = ["a", "b", "c"], np.triu_indices(3, 1)
     truth = {
@@ -88,7 +88,7 @@ def coverage(count: int = 40) -> None:
     for seed in range(count):
         options = {f"{kind}_correlation": matrix for kind, matrix in truth.items()}
         sim = bgp.simulate(
-            200, 1050, seed=seed, traits=names, environments=3, coverage=0.7, **options
+            200, 1050, seed=seed, qtl=qtl, traits=names, environments=3, coverage=0.7, **options
         )
         table = sim.phenotypes.copy()
         table[names] = table[names].mask(np.random.default_rng(seed).random((len(table), 3)) < 0.2)
@@ -160,6 +160,7 @@ def errors(design: str, count: int = 50, both: bool = True) -> None:
 CASES = {case.__name__: case for case in (speed, masked, coverage)}
 CASES |= {f"errors-{name}": partial(errors, name) for name in ("t3_srw", "replicated", "single")}
 CASES["errors-long"] = partial(errors, "t3_srw", 300, both=False)
+CASES["coverage-all"] = partial(coverage, qtl=1050)  # every marker has an effect, as modelled
 
 if __name__ == "__main__":
     for chosen in sys.argv[1:] or CASES:
