@@ -90,7 +90,8 @@ def compare(
             "tests are given only for pairs with the same fixed_effects label"
         )
         added += (Note("different fixed effects", message),)
-    rows, points, trees = [], [], {}
+    rows: list[dict[str, Any]] = []
+    points, trees = [], {}
     with progress_bar("Comparing", progress) as update:
         remls = dict(zip(rivals, cores.spread(estimate, rivals.values()), strict=True))
         for (name, own), stream in zip(rivals.items(), rng.spawn(len(rivals)), strict=True):
@@ -160,7 +161,7 @@ def _assess(
         blocks = complete_all(made[0], thetas["theta"], stream, settings.block)
         return log_mean(np.concatenate([block["pointwise"][:, place] for block in blocks]))
 
-    jobs = zip(doubtful, rng.spawn(len(doubtful)), strict=True)
+    jobs = zip(doubtful.tolist(), rng.spawn(len(doubtful)), strict=True)
     elpd[doubtful] = cores.spread(refit, jobs) if len(doubtful) > 1 else [*map(refit, jobs)]
     within = sum(log_mean(own) for own in pooled(chains)["pointwise"].T)
     row = {"elpd": elpd.sum(), "elpd_se": _sum_error(elpd), "p_loo": within - elpd.sum()}

@@ -43,7 +43,7 @@ class LeaveOneOut:
         design = model.design.matrix.toarray()
         self._data = np.column_stack([design, model.residuals])
         self._cells = indicator(
-            layout.cell, np.ones(len(design)), (layout.cell.max() + 1, len(design))
+            layout.cell, np.ones(len(design)), (int(layout.cell.max()) + 1, len(design))
         )
         basis = design @ np.linalg.inv(np.linalg.cholesky(design.T @ design)).T
         _, starts, sizes = np.unique(layout.line, return_index=True, return_counts=True)
