@@ -1,6 +1,6 @@
 """Effective draws per second against BGLR and plain PyMC, and REML against gaston.
 
-    python benchmarks/sampling.py [wgy paper plots single nuts reml]
+    python benchmarks/sampling.py [wgy paper report plots single nuts reml]
 
 A rate is the bulk ESS of the worst variance, over all chains, divided by wall time. Ours includes
 everything; BGLR's leaves out its set-up and burn-in.
@@ -79,7 +79,7 @@ def bglr_rate(model: bgp.Model, iterations: int) -> float:
     return ess / found["seconds"]
 
 
-def command(name: str, seeds: int) -> tuple[float, float]:
+def command(name: str, seeds: int, *more: str) -> tuple[float, float]:
     """The whole `fit` command: its rate over some seeds, and its mean seconds."""
     out, total_ess, seconds, peak = Path(SCRATCH.name, "out"), 0.0, 0.0, 0.0
     options = [word for role, path in files(name).items() for word in (f"--{role}", path)]
@@ -93,7 +93,7 @@ def command(name: str, seeds: int) -> tuple[float, float]:
         *["--environment", "E1"] * (name == "wgy"),
     ]
     for seed in range(1, seeds + 1):
-        timing = time_command([*BAYESGP, "fit", *options, "--seed", seed])
+        timing = time_command([*BAYESGP, "fit", *options, "--seed", seed, *more])
         total_ess += pd.read_csv(out / "variances.csv")["ess"].min()
         seconds, peak = seconds + timing.seconds, max(peak, timing.peak_mib)
     rate = total_ess / seconds
@@ -107,6 +107,11 @@ def wgy() -> None:
 
 def paper() -> None:
     print(f"  ratio {command('paper', 2)[0] / bglr_rate(model_of('paper'), 5_000):.0f}")
+
+
+def report() -> None:
+    gaps = [command("wgy", 1)[1] - command("wgy", 1, "--no-report")[1] for _ in range(4)]
+    print(f"  the report adds {np.mean(gaps):.1f} s")
 
 
 def plots() -> None:
@@ -133,6 +138,7 @@ def nuts() -> None:
     seconds, fit = time_call(lambda: model.sample(sampler="nuts", progress=False))
     ours = fit.variances()["ess"].min() / seconds
     print(f"  sampler='nuts': {seconds:.0f} s, {ours:.3g} a second")
+    print(fit)
     genotypes, used = model.genome.genotypes, model.genome.coding.columns
     y = model.records.table["value"].to_numpy()
     plain = runpy.run_path(str(ROOT / "models/abdxabd.py"))["build"](
@@ -170,7 +176,7 @@ def reml() -> None:
         )
 
 
-CASES = {case.__name__: case for case in (wgy, paper, plots, single, nuts, reml)}
+CASES = {case.__name__: case for case in (wgy, paper, report, plots, single, nuts, reml)}
 
 if __name__ == "__main__":
     for chosen in sys.argv[1:] or CASES:

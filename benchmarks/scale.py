@@ -42,9 +42,10 @@ def show(label: str, timing: Timing) -> None:
 
 
 def five_thousand() -> None:
+    """A short run, so the set-up weighs more on each draw than it does by default."""
     matrix = np.asfortranarray(np.eye(5000) + 0.5)
     cholesky = time_call(lambda: dpotrf(matrix, lower=1, clean=0), repeats=3)[0]
-    timing = fit(simulated(5000, 11604, epistasis=0.25), "--model", "ABDxABD")
+    timing = fit(simulated(5000, 11604, epistasis=0.25), "--model", "ABDxABD", "--ess", 300)
     ess = pd.read_csv(HOME / "fit/variances.csv")["ess"].min()
     show("ABDxABD", timing)
     print(f"  {read_run(HOME / 'fit')['sampling']}")

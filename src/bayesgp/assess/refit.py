@@ -1,6 +1,5 @@
 """One fold: the model fitted to the other records alone, and what it predicts."""
 
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -10,21 +9,18 @@ from bayesgp.assess.holdout import Holdout
 from bayesgp.assess.mixtures import mixture_scores, mixture_summary
 from bayesgp.assess.result import pooled
 from bayesgp.data.records import Records
-from bayesgp.errors import ConvergenceError, Note
+from bayesgp.errors import Note
 from bayesgp.inference.chains import Settings
-from bayesgp.inference.estimate import Reml, estimate
+from bayesgp.inference.estimate import ROUGH_FROM, Reml, estimate, rough_optimum
 from bayesgp.inference.posterior import Working, sample_model
-from bayesgp.inference.reml import maximise
 from bayesgp.model.dense import DenseLikelihood
 from bayesgp.model.kernels import Kernel
 from bayesgp.model.mixed import MixedModel
 from bayesgp.model.packed import Packed
-from bayesgp.model.priors import SplitPrior
 from bayesgp.model.terms import Layout
 
 type Columns = dict[str, np.ndarray]
 
-_SINGLE_FROM = 300  # lines
 _UNSEEN = Note(
     "unseen effects",
     "Records in an environment, or at a level of a factor, that their fold's model had not seen "
@@ -88,23 +84,13 @@ def _quick_reml(model: MixedModel) -> Reml:
     """REML to about 0.02 standard errors, which single precision reaches at a third of
     the cost. Small folds, and those with next to no residual, are solved in full."""
     plain = type(model.terms[0].kernel) is Kernel  # a thin kernel has a quicker form of its own
-    if (
-        plain
-        and len(model.layout.unit_line) >= _SINGLE_FROM
-        and not model.spec.marker_by_environment
-    ):
+    if plain and len(model.layout.unit_line) >= ROUGH_FROM and not model.spec.marker_by_environment:
         single = DenseLikelihood(model.rows, _single_stack(model.layout))
-        guess = SplitPrior(model.terms, model.unit, model.unit)
-        start, unit = guess(guess.start[None])[1][0], model.unit
-        near = np.array([1e-3 / term.scale * (term.kind == "residual") for term in model.terms])
-        free = np.array([term.held is None for term in model.terms])
-        with suppress(ConvergenceError, np.linalg.LinAlgError):
-            best = maximise(single, start, near, free, tolerance=0.01, ahead=True)
-            if (best.theta >= 2 * near).all():
-                loglik = best.loglik + model.loglik_shift
-                reml = Reml(model, best.theta * unit, best.covariance * unit**2, loglik, 0)
-                vars(reml)["solution"] = single.solve(best.theta)
-                return reml
+        if best := rough_optimum(model, single, 0.01):
+            loglik, unit = best.loglik + model.loglik_shift, model.unit
+            reml = Reml(model, best.theta * unit, best.covariance * unit**2, loglik, 0)
+            vars(reml)["solution"] = single.solve(best.theta)
+            return reml
     return estimate(model)
 
 

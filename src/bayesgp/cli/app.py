@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 from cyclopts import App, CycloptsError, Parameter
 
@@ -61,6 +62,8 @@ def run(argv: Sequence[str]) -> int:
     running = results.command.set(list(argv))
     try:
         build(wanted)(list(argv), exit_on_error=False, print_error=False)
+    except BrokenPipeError:  # whatever was reading the output has had enough
+        return 141
     except (CycloptsError, InputError, OSError) as error:
         print(f"bayesgp: {error}", file=sys.stderr)
         return 2
@@ -96,6 +99,7 @@ def main() -> None:
     gc.set_threshold(100_000)  # collections are a fifth of the import time
     _stop_when_interrupted()
     status = run(sys.argv[1:])
-    sys.stdout.flush()
+    with suppress(BrokenPipeError):
+        sys.stdout.flush()
     sys.stderr.flush()
     os._exit(status)

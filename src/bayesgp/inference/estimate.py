@@ -1,5 +1,6 @@
 """A model's REML estimates, with their BLUPs and error variances."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,33 +12,27 @@ from bayesgp import cores
 from bayesgp.data.tables import write_table
 from bayesgp.errors import ConvergenceError, Note, unknown
 from bayesgp.inference.effects import LineTerms, prior_diagonals, reliabilities, uncalled_variance
-from bayesgp.inference.reml import maximise
+from bayesgp.inference.reml import Optimum, maximise
 from bayesgp.inference.summary import line_table, named_table, normal_summary
 from bayesgp.model.dense import DenseLikelihood, Solution
+from bayesgp.model.likelihood import Likelihood
 from bayesgp.model.mixed import MixedModel
 from bayesgp.model.priors import SplitPrior
 from bayesgp.results import notebook_html, result_folder
 
+ROUGH_FROM = 300  # lines
 _LEAST_RESIDUAL = 1e-8  # in standard units; reported as zero
 
 
 def estimate(model: MixedModel) -> "Reml":
     """Maximise the restricted likelihood, from a start that is the same for all data."""
-    guess = SplitPrior(model.terms, model.unit, model.unit)
-    start = guess(guess.start[None])[1][0]
-    scales = np.array([term.scale for term in model.terms])
-    floor = _floor(model)
-    free = np.array([term.held is None for term in model.terms])
-    iterations = 0
+    start, free = _start(model)
+    floor, iterations = _floor(model), 0
     with cores.blas_for(len(model.layout.unit_line)):
         likelihood = model.likelihood
-        if isinstance(likelihood, DenseLikelihood) and likelihood.rows.units >= 300:
-            try:  # single precision covers most of the way at half the cost
-                near = np.where(floor > 0, 1e-3 / scales, 0)
-                rough = maximise(likelihood.single, start, near, free, tolerance=2e-3, ahead=True)
-                start, iterations = rough.theta, rough.iterations
-            except (ConvergenceError, np.linalg.LinAlgError):
-                pass
+        dense = isinstance(likelihood, DenseLikelihood) and likelihood.rows.units >= ROUGH_FROM
+        if dense and (rough := rough_optimum(model, likelihood.single, 2e-3)):
+            start, iterations = rough.theta, rough.iterations
         best = maximise(likelihood, start, floor, free)
     return Reml(
         model,
@@ -46,6 +41,22 @@ def estimate(model: MixedModel) -> "Reml":
         best.loglik + model.loglik_shift,
         iterations + best.iterations,
     )
+
+
+def rough_optimum(model: MixedModel, single: Likelihood, tolerance: float) -> Optimum | None:
+    """Single precision covers most of the way at half the cost, unless a residual is tiny."""
+    (start, free), near = _start(model), _floor(model) * 1e-3 / _LEAST_RESIDUAL
+    with suppress(ConvergenceError, np.linalg.LinAlgError):
+        best = maximise(single, start, near, free, tolerance, ahead=True)
+        if (best.theta >= 2 * near).all():
+            return best
+    return None
+
+
+def _start(model: MixedModel) -> tuple[np.ndarray, np.ndarray]:
+    """The default prior's centre, and which variances are free."""
+    guess = SplitPrior(model.terms, model.unit, model.unit)
+    return guess(guess.start[None])[1][0], np.array([term.held is None for term in model.terms])
 
 
 def _floor(model: MixedModel) -> np.ndarray:

@@ -49,9 +49,9 @@ def sample_tuned(
         errors = run.weights + proposals.widened(run.points)[1] - proposals.surrogate(run.thetas)
         proposals.thinning = Thinning(features, run.thetas[:512], errors[:512])
         run = _Run(proposals, complete, settings, rng, update)
-    wanted = -(-(settings.ess - len(run.weights)) // CHAINS) + 8
+    wanted = max(1, (settings.ess - len(run.weights)) // CHAINS + 4)
     while wanted:
-        acceptance = run.extend(max(wanted, 8))
+        acceptance = run.extend(max(wanted, 4))
         wanted = min(more_draws(run.thetas[run.index], settings), run.index.shape[1] // 4 + 8)
     info = {
         "sampler": "tuned",
@@ -157,13 +157,15 @@ def _widen(
 
 def _metropolis(weights: np.ndarray, slack: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each chain's proposal at each step, and whether it was new. The chains take proposals in
-    turn, and their first eight steps are warm-up."""
+    turn, and are warm once a start has had less than a 1% chance of being kept."""
     weight, reach = weights.tolist(), (weights + slack).tolist()
     index = list(range(len(weights)))
     for i in range(CHAINS, len(index)):
         if not reach[i] > weight[index[i - CHAINS]]:
             index[i] = index[i - CHAINS]
-    kept = np.reshape(index, (-1, CHAINS)).T[:, 7:]
+    steps = np.reshape(index, (-1, CHAINS)).T
+    staying = np.clip((np.diff(steps) == 0).mean(), 0.01, 1 - _LEAST_ACCEPTANCE)
+    kept = steps[:, int(np.log(0.01) / np.log(staying)) :]
     return kept[:, 1:], np.diff(kept) > 0
 
 
