@@ -97,9 +97,9 @@ FEATURES = {
         {"gram": 1, "cholesky": 5 * 100 * 0.8**3},
     ),
     "compare": Feature(
-        f"compare {MODEL} --models G,GxG",
-        lambda data, _: bgp.compare(model(data), "G,GxG"),
-        {"gram": 3, "cholesky": 2 * 400 * 2},  # leaving one out needs the factor's inverse
+        f"compare {MODEL} --models G,GxG --ess 100",
+        lambda data, _: bgp.compare(model(data), "G,GxG", ess=100),
+        {"gram": 3, "cholesky": 2 * 100 * 2},  # leaving one out needs the factor's inverse
     ),
     "examine": Feature(
         "examine fit --no-sensitivity",
