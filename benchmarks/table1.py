@@ -124,6 +124,14 @@ def cost(files):
     print(
         f"{model.name}: one fit {fit:.2f} s; 5 × 10 folds {folds:.1f} s, or {folds / fit:.1f} fits"
     )
+    options = [word for role, file in files.items() for word in (f"--{role}", file)]
+    options += ["--trait", "grain_yield", "--model", model.name, "--environment", "E1"]
+    with tempfile.TemporaryDirectory() as scratch:
+        fit, folds = (
+            time_command([*BAYESGP, name, *options, "--out", Path(scratch, name)]).seconds
+            for name in ("fit", "cv")
+        )
+    print(f"As commands: fit {fit:.1f} s; cv {folds:.1f} s, or {folds / fit:.1f} fits")
 
 
 if __name__ == "__main__":

@@ -39,7 +39,7 @@ def reference() -> None:
 def bglr() -> None:
     """BGLR's prior against a long BGLR run."""
     model = model_of("wgy", prior="bglr")
-    peer, fit = run_bglr(model, 25_000, burn=2000), model.sample(ess=4000)
+    peer, fit = run_bglr(model, 15_000, burn=1000), model.sample(ess=4000)
     draws = peer["draws"]
     print(f"  BGLR's least ESS is {ess_bulk(draws).min():.0f}")
     gaps("variances", fit.variances(), draws.mean(axis=(0, 1)), draws.std(axis=(0, 1)))
