@@ -14,14 +14,12 @@ import pandas as pd
 
 import bayesgp as bgp
 from bayesgp.inference.chains import Settings
-from bayesgp.inference.posterior import sample_model, variances_only
+from bayesgp.inference.posterior import Posterior
 
 
 def too_narrow(model, rng):
     """The right centre with half the spread, as inner chains that are cut short would give."""
-    logs = np.log(
-        np.vstack(sample_model(model, Settings(ess=100), rng, variances_only).draws["theta"])
-    )
+    logs = np.log(np.vstack(Posterior(model, rng).variances(Settings(ess=100)).draws["theta"]))
     return np.exp((logs + logs.mean(axis=0)) / 2) * model.unit
 
 

@@ -159,7 +159,7 @@ class Model(MixedModel):
         lines, markers = self.genome.genotypes.dosage.shape
         each = lines * (len(self.terms) + 3) * (2 + bool(self.genome.uncalled))
         each += markers * (self.name == "RRBLUP")
-        block = 128 if len(self.terms) == 2 else 32 if lines < 2500 else 8
+        block = 128 if len(self.terms) == 2 else 32
         settings = Settings(sampler, ess, most_draws, block=block)
         require_memory(
             8 * ess * each, f"keeping the draws of {lines:,} lines", "Ask for a lower ess."

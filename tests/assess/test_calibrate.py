@@ -6,7 +6,7 @@ import bayesgp as bgp
 from bayesgp.assess.result import pooled
 from bayesgp.assess.truths import simulate_truth
 from bayesgp.inference.chains import Settings
-from bayesgp.inference.posterior import sample_model, variances_only
+from bayesgp.inference.posterior import Posterior
 from tests.cases import MODELS, pair, population
 
 
@@ -29,7 +29,7 @@ def test_intervals_cover_within_monte_carlo_error(name):
 
 
 def too_narrow(model, rng):
-    logs = np.log(pooled(sample_model(model, Settings(ess=100), rng, variances_only))["theta"])
+    logs = np.log(pooled(Posterior(model, rng).variances(Settings(ess=100)))["theta"])
     return np.exp((logs + logs.mean(axis=0)) / 2) * model.unit
 
 

@@ -9,7 +9,7 @@ from bayesgp.assess.loo import LeaveOneOut, without_line
 from bayesgp.assess.ratio_tests import boundary_weights, ratio_test
 from bayesgp.assess.result import pooled
 from bayesgp.inference.chains import Settings
-from bayesgp.inference.posterior import sample_model, variances_only
+from bayesgp.inference.posterior import Posterior
 from bayesgp.model import genome
 from tests.assess.cases import CASES, model_of
 from tests.cases import TRAIT, pair, population
@@ -85,9 +85,9 @@ def test_leave_one_out_and_evidence_match_quadrature(brute_force):
 def test_refits_match_quadrature(brute_force):
     model, _, densities = brute_force
     settings, rng = Settings(ess=1000), np.random.default_rng(0)
-    densities_at = LeaveOneOut(model, model.likelihood)
     for place in np.argsort(densities)[:2]:  # the two most surprising lines
-        chains = sample_model(without_line(model, place), settings, rng, variances_only)
+        chains = Posterior(without_line(model, place), rng).variances(settings)
+        densities_at = LeaveOneOut(model, model.dense, only=place)
         found = np.exp(densities_at(pooled(chains)["theta"])["pointwise"][:, place])
         assert abs(found.mean() - np.exp(densities[place])) < 4 * found.std() / np.sqrt(1000)
 
@@ -100,6 +100,20 @@ def test_an_influential_line_is_refitted_by_default():
     line = bgp.compare(model, "G").pointwise.set_index("line").loc[table["line"][0]]
     assert line["pareto_k"] > 0.7
     assert line["refitted"]
+
+
+def test_a_high_k_among_equal_weights_is_refitted_only_on_request():
+    model = pair(population("means", 300), "G")[0]
+    result = bgp.compare(model, "G", ess=50)
+    weights = np.exp(-result.idata["G"]["log_likelihood"]["y"].values)
+    equal = weights.max(axis=(0, 1)) < 2 * weights.mean(axis=(0, 1))
+    assert not result.pointwise["refitted"][equal].any()
+    limit = result.pointwise["pareto_k"][equal].nlargest(3).min()
+    asked = bgp.compare(model, "G", ess=50, refit_above=limit).pointwise
+    changed = asked["refitted"] & equal
+    assert changed.sum() == 2
+    error = weights.std(axis=(0, 1)) / weights.mean(axis=(0, 1)) * np.sqrt(2 / 50)
+    assert (abs(asked["elpd"] - result.pointwise["elpd"]) < 4 * error)[changed].all()
 
 
 def test_evidence_of_seven_variances_matches_sampling_from_the_prior():

@@ -118,6 +118,30 @@ def test_single_precision(monkeypatch):
     assert_exact(fit, dense)
 
 
+@pytest.mark.parametrize(
+    ("design", "name", "options"),
+    [("means", "ABD", {}), ("replicates", "GxG", {"pcs": 2, "fixed_markers": ["Rht"]})],
+)
+def test_iterative_solves(design, name, options, monkeypatch):
+    monkeypatch.setattr(posterior, "_SINGLE_FROM", 0)
+    monkeypatch.setattr(posterior, "_ITERATIVE_FROM", 0)
+    model, dense = pair(population(design), name, **options)
+    fit = model.sample(sampler="tuned")
+    assert fit.sampling["iterative_share"] > 0.25
+    assert_exact(fit, dense)
+
+
+def test_nuts_never_keeps_an_unweighted_estimate(monkeypatch):
+    monkeypatch.setattr(posterior, "_SINGLE_FROM", 0)
+    monkeypatch.setattr(posterior, "_ITERATIVE_FROM", 0)
+    monkeypatch.setattr(posterior, "Surrogate", lambda *_, **__: lambda thetas: -50 * thetas[:, 1])
+    model = bgp.Model(population().dataset(), TRAIT, "GxG")
+    fit = model.sample(ess=50)
+    assert fit.sampling["sampler"] == "nuts"
+    exact = [*map(model.log_likelihood, fit.draws("variance"))]
+    np.testing.assert_allclose(fit.draws("loglik", "sample_stats"), exact, atol=1e-3)
+
+
 def test_fewer_markers_than_lines(monkeypatch):
     monkeypatch.setattr(genome, "_LOW_RANK_LINES", 0)
     monkeypatch.setattr(posterior, "_SINGLE_FROM", 0)
@@ -156,8 +180,8 @@ def test_failed_proposals_move_to_nuts(monkeypatch):
 def test_inner_chains_cut_short_are_caught(steps, options):
     model = bgp.Model(population().dataset(), TRAIT, "ABDxABD", **options)
     with pytest.raises(bgp.ConvergenceError, match="inner chains did not converge"):
-        posterior.sample_model(
-            model, Settings("tuned", most_inner_steps=steps), np.random.default_rng(0)
+        posterior.Posterior(model, np.random.default_rng(0)).variances(
+            Settings("tuned", most_inner_steps=steps)
         )
 
 

@@ -21,7 +21,7 @@ from bayesgp.errors import ConvergenceError, InputError, Note
 from bayesgp.inference.chains import Settings, generator
 from bayesgp.inference.effects import Conditional, LineTerms
 from bayesgp.inference.estimate import estimate
-from bayesgp.inference.posterior import sample_model
+from bayesgp.inference.posterior import Posterior
 from bayesgp.inference.tree import derived
 from bayesgp.model.mixed import MixedModel
 from bayesgp.progress import progress as progress_bar
@@ -145,7 +145,7 @@ def _check(
 ) -> tuple[list[dict], dict[str, int]]:
     """One simulation's scores for each quantity and method, and its ranks."""
     if isinstance(sampler, Settings):
-        draws = pooled(sample_model(model, sampler, rng))
+        draws = pooled(Posterior(model, rng).everything(sampler))
     else:
         thetas = np.asarray(sampler(model, rng), dtype=float) / model.unit
         if thetas.shape[1:] != variances.shape or len(thetas) < RANKS:

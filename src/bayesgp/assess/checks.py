@@ -14,7 +14,7 @@ from bayesgp import cores
 from bayesgp.assess.result import require_count
 from bayesgp.inference.fit import Fit
 from bayesgp.inference.summary import COLUMNS, summarise
-from bayesgp.model.generate import draw_records
+from bayesgp.model.generate import draw_records, prepare_roots
 from bayesgp.model.mixed import MixedModel
 from bayesgp.model.rows import indicator
 from bayesgp.model.terms import GENETIC
@@ -33,6 +33,7 @@ def predictive_checks(fit: Fit, replicates: int = 400) -> tuple[pd.DataFrame, pd
     model, variances = fit.model, fit.draws("variance")
     chosen = variances[np.linspace(0, len(variances) - 1, replicates).astype(int)]
     measure = _statistics(model)
+    prepare_roots(model.layout)
 
     def replicate(job: tuple[np.ndarray, np.random.Generator]) -> pd.DataFrame:
         return measure(draw_records(model.layout, *job)[0].T)

@@ -1,6 +1,5 @@
 """Comparing models: leave-one-line-out density, Bayes factors, AIC and likelihood-ratio tests."""
 
-import warnings
 from dataclasses import dataclass, replace
 from itertools import combinations, permutations
 from typing import Any, ClassVar
@@ -10,15 +9,16 @@ import pandas as pd
 import xarray as xr
 
 from bayesgp import cores
-from bayesgp.assess.evidence import log_evidence, log_mean
-from bayesgp.assess.loo import LeaveOneOut, without_line
+from bayesgp.assess.elpd import line_densities
+from bayesgp.assess.evidence import log_evidence
+from bayesgp.assess.loo import LeaveOneOut
 from bayesgp.assess.ratio_tests import ratio_test
-from bayesgp.assess.result import Result, pooled, run_details
+from bayesgp.assess.result import Result, run_details
 from bayesgp.assess.rivals import Rivals, build_rivals, rival_inputs
 from bayesgp.errors import Note
-from bayesgp.inference.chains import Settings, complete_all, generator
+from bayesgp.inference.chains import Settings, generator
 from bayesgp.inference.estimate import Reml, estimate
-from bayesgp.inference.posterior import Working, sample_model, variances_only
+from bayesgp.inference.posterior import Posterior
 from bayesgp.model.inputs import Inputs
 from bayesgp.model.mixed import MixedModel
 from bayesgp.model.rows import independent_columns
@@ -71,7 +71,8 @@ def compare(
     no_line_effect
         Do not add `line_effect` to the models when epistasis is judged and that term is identified.
     refit_above
-        The Pareto k above which a line's density comes from a refit. Default: ArviZ's threshold.
+        The Pareto k above which a line's density comes from a refit. Default: ArviZ's threshold,
+        for lines whose largest importance weight is over twice the mean.
     """
     settings, rng = Settings(sampler, ess), generator(seed)
     inputs = rival_inputs(model, _usual_models(model) if models is None else models)
@@ -125,56 +126,16 @@ def _assess(
     model: MixedModel, settings: Settings, refit_above: float | None, rng: np.random.Generator
 ) -> tuple[dict[str, Any], pd.DataFrame, xr.DataTree]:
     """A model's row of the comparison, its lines' densities, and its draws."""
-    from arviz_base import from_dict
-    from arviz_stats import loo
-
-    made: list[LeaveOneOut] = []
-
-    def completer(_: MixedModel, likelihood: Working, dtype: type) -> LeaveOneOut:
-        made.append(LeaveOneOut(model, likelihood))
-        return made[0]
-
-    chains = sample_model(model, settings, rng, completer)
-    lines, densities = model.genome.lines[model.layout.phenotyped], chains.draws["pointwise"]
-    tree = from_dict(
-        {
-            "posterior": {"variance": chains.draws["theta"] * model.unit},
-            "log_likelihood": {"y": densities},
-        },
-        coords={"term": [term.name for term in model.terms], "line": lines.to_numpy(object)},
-        dims={"variance": ["term"], "y": ["line"]},
-    )
-    varies = np.ptp(densities, axis=(0, 1)) > 1e-9  # else its fixed effects absorb the line whole
-    elpd, k = densities[0, 0].copy(), np.full(len(lines), np.nan)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Estimated shape parameter")  # those lines are refitted
-        efficiency = min(1, settings.ess / densities[..., 0].size)
-        smoothed = loo(tree.isel(line=varies), pointwise=True, reff=efficiency)
-    elpd[varies], k[varies] = smoothed.elpd_i.values, smoothed.pareto_k.values
-    doubtful = np.flatnonzero(
-        varies & ~(k <= (smoothed.good_k if refit_above is None else refit_above))
-    )
-
-    def refit(job: tuple[int, np.random.Generator]) -> float:
-        place, stream = job
-        thetas = pooled(sample_model(without_line(model, place), settings, stream, variances_only))
-        blocks = complete_all(made[0], thetas["theta"], stream, settings.block)
-        return log_mean(np.concatenate([block["pointwise"][:, place] for block in blocks]))
-
-    jobs = zip(doubtful.tolist(), rng.spawn(len(doubtful)), strict=True)
-    elpd[doubtful] = cores.spread(refit, jobs) if len(doubtful) > 1 else [*map(refit, jobs)]
-    within = sum(log_mean(own) for own in pooled(chains)["pointwise"].T)
-    row = {"elpd": elpd.sum(), "elpd_se": _sum_error(elpd), "p_loo": within - elpd.sum()}
-    row |= {"pareto_k": np.nanmax(k), "refits": len(doubtful)}
+    posterior = Posterior(model, rng)
+    chains = posterior.sample(LeaveOneOut(model, posterior.working), settings)
+    lines, tree = line_densities(model, posterior.working, chains, settings, refit_above, rng)
+    elpd, within = lines["elpd"].sum(), lines.pop("within").sum()
+    row = {"elpd": elpd, "elpd_se": _sum_error(lines["elpd"]), "p_loo": within - elpd}
+    row |= {"pareto_k": lines["pareto_k"].max(), "refits": int(lines["refitted"].sum())}
     row["log_evidence"], row["log_evidence_se"] = log_evidence(
-        model, chains, made[0].likelihood, rng
+        model, chains, posterior.working, rng
     )
-    refitted = np.isin(np.arange(len(lines)), doubtful)
-    return (
-        row,
-        pd.DataFrame({"line": lines, "elpd": elpd, "pareto_k": k, "refitted": refitted}),
-        tree,
-    )
+    return row, lines, tree
 
 
 def _sum_error(values: np.ndarray | pd.Series) -> float:

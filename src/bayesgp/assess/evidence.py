@@ -6,13 +6,11 @@ only if their fixed effects are the same.
 """
 
 import numpy as np
-from scipy.special import expit, logsumexp
+from scipy.special import expit
 
-from bayesgp import cores
-from bayesgp.inference.chains import Chains
+from bayesgp.inference.chains import Chains, complete_all
 from bayesgp.inference.diagnostics import ess_bulk
-from bayesgp.inference.posterior import Working
-from bayesgp.model.mixed import MixedModel
+from bayesgp.model.mixed import MixedModel, Working
 
 
 def log_evidence(
@@ -38,9 +36,11 @@ def log_evidence(
         log_q = -0.5 * (white**2 + np.log(2 * np.pi)).sum(axis=0) - np.log(np.diag(root)).sum()
         return np.nan_to_num(model.prior(at)[0] + loglik - log_q, nan=-1e300)
 
-    blocks = np.array_split(model.prior(fresh)[1], 16)
-    heights = cores.spread(lambda thetas: [working.value(theta) for theta in thetas], blocks)
-    proposed = log_ratio(fresh, np.concatenate(heights))
+    heights = complete_all(
+        lambda thetas, rng: {"loglik": working.log_likelihoods(thetas, rng)},
+        *(model.prior(fresh)[1], rng, 32),
+    )
+    proposed = log_ratio(fresh, np.concatenate([block["loglik"] for block in heights]))
     sampled = log_ratio(late, chains.draws["loglik"][:, third:].ravel())
     estimate, odds = float(np.median(sampled)), np.log(len(late) / len(fresh))
     for _ in range(200):
@@ -54,7 +54,3 @@ def log_evidence(
     theta = model.prior(centre[None])[1][0]
     rounding = model.likelihood.value(theta) - working.value(theta)
     return estimate + rounding + model.loglik_shift, float(np.sqrt(variance))
-
-
-def log_mean(log_values: np.ndarray) -> float:
-    return float(logsumexp(log_values) - np.log(len(log_values)))

@@ -15,12 +15,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from bayesgp.assess.solver import Solved, solver
 from bayesgp.data.records import Records
 from bayesgp.inference.chains import Draws
-from bayesgp.inference.posterior import Working
 from bayesgp.model.design import build_design
-from bayesgp.model.mixed import MixedModel
+from bayesgp.model.mixed import MixedModel, Solved, Working
 from bayesgp.model.rows import indicator
 from bayesgp.model.terms import GENETIC, Term
 
@@ -33,7 +31,7 @@ class Holdout:
     def __init__(
         self, model: MixedModel, likelihood: Working, held: Records, whole: MixedModel
     ) -> None:
-        self._model, self._solver = model, solver(likelihood)
+        self._model, self._likelihood = model, likelihood
         line = model.genome.lines.get_indexer(held.table["line"])
         self.lines, self._line = np.unique(line, return_inverse=True)
         self._design, self._free = _design_rows(model, held, line)
@@ -59,7 +57,7 @@ class Holdout:
         cross, self._value_prior, self._unit_prior, self._along = map(
             np.array, zip(*parts, strict=True)
         )
-        self._cross = self._solver.prepare(cross)
+        self._cross = likelihood.prepare(cross)
         columns, uncalled = model.genome.fixed_columns()
         chosen = model.design.line_column[:, None] == np.arange(columns.shape[1])
         chosen = chosen / model.design.scales[:, None]
@@ -71,7 +69,7 @@ class Holdout:
         moments = np.ones((2, len(thetas), len(self.lines) + len(self._line)))
         for i, theta in enumerate(thetas):
             try:
-                at = self._solver(theta)
+                at = self._likelihood.solve(theta)
             except np.linalg.LinAlgError:
                 continue
             loglik[i], moments[:, i] = at.value, self._moments(theta, at)
@@ -82,7 +80,7 @@ class Holdout:
     def _moments(self, theta: np.ndarray, at: Solved) -> tuple[np.ndarray, np.ndarray]:
         kernels, count, model = theta[: len(self._cross)], len(self.lines), self._model
         cross = kernels.astype(self._cross.dtype) @ self._cross.reshape(len(kernels), -1)
-        white = at.white(cross.reshape(self._cross.shape[1:]))
+        white = at.whiten(cross.reshape(self._cross.shape[1:]))
         through = white @ at.white_means.T
         random = through[:, -1] - through[:, :-1] @ at.beta
         beta = at.beta + model.offsets / np.sqrt(model.unit)

@@ -15,10 +15,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from bayesgp.assess.solver import Solved, solver
 from bayesgp.inference.chains import Draws
-from bayesgp.inference.posterior import Working
-from bayesgp.model.mixed import MixedModel
+from bayesgp.model.mixed import MixedModel, Solved, Working
 from bayesgp.model.rows import independent_columns, indicator
 
 
@@ -35,10 +33,11 @@ class _Group:
 
 class LeaveOneOut:
     """Completes rows of θ with `pointwise`, the log density of each phenotyped line's records in
-    the trait's units. What a fixed effect of the line's own absorbs is no part of that density."""
+    the trait's units. What a fixed effect of the line's own absorbs is no part of that density.
+    With `only`, the other lines are left at zero, which spares the inverse."""
 
-    def __init__(self, model: MixedModel, likelihood: Working, dtype: type = float) -> None:
-        layout, self.likelihood = model.layout, likelihood
+    def __init__(self, model: MixedModel, likelihood: Working, only: int | None = None) -> None:
+        layout, self._likelihood = model.layout, likelihood
         self._layout, self._log_unit = layout, np.log(2 * np.pi * model.unit)
         design = model.design.matrix.toarray()
         self._data = np.column_stack([design, model.residuals])
@@ -48,8 +47,9 @@ class LeaveOneOut:
         basis = design @ np.linalg.inv(np.linalg.cholesky(design.T @ design)).T
         _, starts, sizes = np.unique(layout.line, return_index=True, return_counts=True)
         units, blocks = len(layout.unit_line), []
-        for size in np.unique(sizes):
-            lines = np.flatnonzero(sizes == size)
+        chosen = np.arange(len(sizes)) if only is None else np.array([only])
+        for size in np.unique(sizes[chosen]):
+            lines = chosen[sizes[chosen] == size]
             records = starts[lines, None] + np.arange(size)  # they are sorted by line
             leverage, axes = np.linalg.eigh(basis[records] @ basis[records].mT)
             cell, unit = layout.cell[records], layout.unit[records]
@@ -59,14 +59,13 @@ class LeaveOneOut:
         wanted = np.unique(np.concatenate([group.pair.ravel() for group in blocks]))
         self._groups = [replace(g, pair=np.searchsorted(wanted, g.pair)) for g in blocks]
         self._pairs = np.divmod(wanted, units)
-        self._solver = solver(likelihood, self._pairs)
 
     def __call__(self, thetas: np.ndarray, rng: np.random.Generator | None = None) -> Draws:
         loglik = np.full(len(thetas), -np.inf)
         pointwise = np.zeros((len(thetas), len(self._layout.phenotyped)))
         for i, theta in enumerate(thetas):
             try:
-                at = self._solver(theta)
+                at = self._likelihood.solve(theta)
                 pointwise[i], loglik[i] = self._densities(theta, at), at.value
             except np.linalg.LinAlgError:
                 continue
@@ -81,14 +80,13 @@ class LeaveOneOut:
         )
         damping = 1 / (1 + cell * (self._cells @ own)[layout.cell])
         share = own * damping / at.unit_precision[layout.unit]
-        inverse, solved_means = at.inverse()
-        between = inverse - at.unit_precision[first] * (first == second)
+        between = at.inverse_at(first, second) - at.unit_precision[first] * (first == second)
         solved = own[:, None] * self._data
         if cell:
             solved -= (cell * own * damping)[:, None] * (self._cells @ solved)[layout.cell]
-        solved += share[:, None] * (solved_means - at.unit_precision * at.means).T[layout.unit]
+        solved += share[:, None] * (at.solved_means - at.unit_precision * at.means).T[layout.unit]
         projected, gain = solved @ np.append(-at.beta, 1), solved[:, :-1] @ at.beta_root.T
-        densities = np.empty(len(layout.phenotyped))
+        densities = np.zeros(len(layout.phenotyped))
         for group in self._groups:
             q, a, g = own[group.records], share[group.records], gain[group.records]
             block = between[group.pair] * a[:, :, None] * a[:, None] - g @ g.mT + group.absorbed

@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 
 from bayesgp.data.records import Records
+from bayesgp.data.screen import KEEP_ALL
 from bayesgp.errors import ConvergenceError, InputError
 from bayesgp.inference.estimate import estimate
 from bayesgp.model.inputs import Extras, Inputs
-from bayesgp.model.kernels import Kernel
+from bayesgp.model.kernels import LowRankKernel
 from bayesgp.model.mixed import MixedModel
 from bayesgp.model.spec import Spec
 
@@ -23,17 +24,18 @@ def line_targets(model: MixedModel, records: Records) -> pd.DataFrame:
     weight = pd.Series(records.numbers(spec.weights) if spec.weights else 1.0, table.index)
     blups, repeated = None, table["line"].duplicated().any()
     if repeated or spec.covariates or spec.factors:
-        kept = dict.fromkeys(("keep_zeros", "keep_outliers", "keep_constant"), True)
         own = {name: getattr(spec, name) for name in ("covariates", "factors", "weights")}
-        plain = Spec.of(model="none", pool_replicates=True, **kept, **own)
+        plain = Spec.of(model="none", pool_replicates=True, **KEEP_ALL, **own)
         genotypes = model.genome.genotypes
-        genotypes = genotypes.take(genotypes.lines.isin(table["line"]))
-        extras = Extras(kernels={"line": ("additive", Kernel(np.eye(len(genotypes.lines))))})
+        genotypes = genotypes.take(genotypes.lines.isin(table["line"]), np.empty(0, int))
+        extras = Extras(
+            kernels={"line": ("additive", LowRankKernel.identity(len(genotypes.lines)))}
+        )
         try:
             simple = MixedModel.of(Inputs(genotypes, records, plain, extras))
             residuals = simple.residuals
             if simple.within is not None and (reml := estimate(simple)).estimates[0] > 0:
-                residuals = residuals - simple.design.matrix @ reml.solution.beta
+                residuals = residuals - simple.design.matrix @ reml.solved.at.beta
                 blups = reml.blups()
             table, weight = simple.records.table, pd.Series(simple.layout.weight)
             adjusted = pd.Series(residuals * np.sqrt(simple.unit))

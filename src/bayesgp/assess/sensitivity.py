@@ -10,7 +10,7 @@ from bayesgp.assess.result import pooled
 from bayesgp.inference.chains import Settings
 from bayesgp.inference.estimate import Reml
 from bayesgp.inference.fit import Fit
-from bayesgp.inference.posterior import sample_model, variances_only
+from bayesgp.inference.posterior import Posterior
 from bayesgp.inference.summary import named_table, summarise
 from bayesgp.inference.tree import derived
 from bayesgp.model.inputs import PriorChoice
@@ -40,7 +40,7 @@ def sensitivity(
     )
     draws = {FITTED: fit.draws("variance")}
     for name, other in others.items():
-        chains = sample_model(other, settings, np.random.default_rng([fit.seed, 4]), variances_only)
+        chains = Posterior(other, np.random.default_rng([fit.seed, 4])).variances(settings)
         draws[name] = pooled(chains)["theta"] * model.unit
     tables = {name: _shares(model, variances) for name, variances in draws.items()}
     blups = {

@@ -15,7 +15,7 @@ from bayesgp.data.genotypes import Genotypes
 from bayesgp.errors import InputError, unknown
 from bayesgp.inference.chains import Settings, generator
 from bayesgp.inference.estimate import estimate
-from bayesgp.inference.posterior import sample_model, variances_only
+from bayesgp.inference.posterior import Posterior
 from bayesgp.inference.summary import COLUMNS, summarise
 from bayesgp.model.coding import chunks
 from bayesgp.model.genome import Genome
@@ -136,7 +136,7 @@ def _variances(
     table, among = reml.variances().drop(columns="share"), reml.correlations()
     table.insert(1, "kind", [term.kind for term in model.terms])
     if settings:
-        chains = sample_model(model, settings, generator(seed), variances_only)
+        chains = Posterior(model, generator(seed)).variances(settings)
         table[list(COLUMNS)] = summarise(pooled(chains)["theta"] * model.unit).T
     pairs = [(a, b, among.loc[a, b]) for a, b in combinations(among, 2)]
     return table, pd.DataFrame(pairs, columns=["term1", "term2", "correlation"])

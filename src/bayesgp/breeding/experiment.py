@@ -19,7 +19,7 @@ from bayesgp.breeding.training_methods import METHODS, Selector, method_name
 from bayesgp.data.dataset import Dataset
 from bayesgp.data.names import find_name, split_names
 from bayesgp.data.records import Records
-from bayesgp.data.screen import screen
+from bayesgp.data.screen import KEEP_ALL, screen
 from bayesgp.data.tables import write_table
 from bayesgp.errors import InputError, Note, unknown
 from bayesgp.progress import progress
@@ -102,7 +102,7 @@ def experiment(
             f"sets is {sets}, set_size {set_size} and seed {seed}. Give at least 2, 4 and 0."
         )
     treatments = _treatments(split_names(fixed_markers), data.genotypes.markers.index)
-    keep = {name: options[name] for name in ("keep_zeros", "keep_outliers", "keep_constant")}
+    keep = {name: options[name] for name in KEEP_ALL}
     records = _line_means(data, trait, environment, keep)
     lines = pd.Index(records.table["line"])
     least = _FEWEST_LINES + max(map(len, treatments.values()))

@@ -10,13 +10,14 @@ import pandas as pd
 from bayesgp.breeding.ridge import Ridge, fit_ridge
 from bayesgp.breeding.training_methods import METHODS, Problem, Selector
 from bayesgp.data.records import Records
+from bayesgp.data.screen import KEEP_ALL
 from bayesgp.inference.association import top_marker
 from bayesgp.model.rows import independent_columns
 from bayesgp.model.spec import Spec
 from bayesgp.model.spectral import Spectrum
 
 NONE, TOP = "none", "top marker"
-_SCREENED = Spec(keep_zeros=True, keep_outliers=True, keep_constant=True)
+_SCREENED = Spec(**KEEP_ALL)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,7 @@
 """Setting aside the records that cannot be measurements."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,7 @@ RULES = {
     "outliers": (f"over {OUTLIER_SDS} SD from the environment's mean", "--keep-outliers"),
     "constant": ("in an environment where every value is the same", "--keep-constant"),
 }
+KEEP_ALL: dict[str, Any] = {f"keep_{rule}": True for rule in RULES}  # for records screened already
 
 
 def screen(

@@ -13,22 +13,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import eigh
 from scipy.special import stdtr
 
 from bayesgp import cores
 from bayesgp.data.genotypes import Genotypes
 from bayesgp.data.records import Records
-from bayesgp.data.screen import screen
+from bayesgp.data.screen import KEEP_ALL, screen
 from bayesgp.errors import InputError, Note
-from bayesgp.inference.estimate import Reml, estimate
+from bayesgp.inference.estimate import Reml, rough_estimate
 from bayesgp.model.coding import Coding, chunks, leading_eigenvectors, marker_moments
 from bayesgp.model.genome import Genome
 from bayesgp.model.inputs import Extras
-from bayesgp.model.kernels import LowRankKernel
 from bayesgp.model.mixed import MixedModel
 from bayesgp.model.spec import Spec
-from bayesgp.model.spectral import Spectrum, unit_weights
 from bayesgp.model.usable import complete_records
 
 ALPHA, COMPONENTS, RARE = 0.01, 3, 0.05
@@ -49,23 +46,6 @@ class Scan:
         return alpha / max(1, int(self.table["p"].count()))
 
 
-class _NullModel(MixedModel):
-    """A model on a genome that is already built."""
-
-    def __init__(self, genome: Genome, records: Records, spec: Spec, extras: Extras) -> None:
-        self.genome, self.spec, self.extras = genome, spec, extras
-        self._bind(records)
-        if len(self.terms) == 2 and not isinstance(self.terms[0].kernel, LowRankKernel):
-            # The spectrum only finds the variances, for which single precision is ample.
-            root = np.sqrt(unit_weights(self.rows), dtype=np.float32)
-            block = self.layout.unit_kernel(self.terms[0]).astype(np.float32)
-            block *= root
-            block *= root[:, None]
-            with cores.blas_for(len(block)):
-                values, vectors = eigh(block.T, overwrite_a=True, check_finite=False, driver="evd")
-            self._shared["spectrum"] = Spectrum(values.clip(0).astype(float), vectors.astype(float))
-
-
 def scan(
     genotypes: Genotypes,
     records: Records,
@@ -80,8 +60,7 @@ def scan(
     Where lines span environments each has an independent effect too. Without it, whatever K
     misses of a line would be counted again in each of its records, and inflate the tests.
     """
-    keep = {name: getattr(spec, name) for name in ("keep_zeros", "keep_outliers", "keep_constant")}
-    records = screen(complete_records(records, spec), **keep)
+    records = screen(complete_records(records, spec), **spec.screening)
     line, lines = pd.factorize(records.table["line"], sort=True)
     if pcs < 0 or len(lines) < pcs + len(spec.fixed_markers) + 5:
         raise InputError(
@@ -100,11 +79,11 @@ def scan(
         weights=spec.weights,
         line_effect=len(records.table.drop_duplicates(["line", "environment"])) > len(lines),
         residual_by_environment=spec.residual_by_environment,
-        **dict.fromkeys(keep, True),  # type: ignore[arg-type]
+        **KEEP_ALL,
     )
     records = replace(records, table=records.table.assign(**structure))
     extras = Extras(error_covariance=error_covariance)
-    fit = estimate(_NullModel(genome, records, null, extras))
+    fit = rough_estimate(MixedModel.on(genome, records, null, extras), 1e-3)
 
     coding = Coding.of(np.arange(len(genotypes.markers)), marker_moments(genotypes.dosage))
     frequency = coding.mean / 2
@@ -155,7 +134,7 @@ def _test(fit: Reml, coding: Coding, places: np.ndarray, freedom: int) -> np.nda
     """Effect, standard error and p of some markers. `freedom` counts lines, not plots."""
     model = fit.model
     with cores.blas_for(len(model.genome.lines)):
-        at = fit.solution
+        at = model.dense.solve(fit.theta)
         products, quadratic = np.vstack([at.dual, at.gain]), at.quadratic
 
     def work(part: np.ndarray) -> np.ndarray:

@@ -8,10 +8,9 @@ factorisation that gave the likelihood, and the products with the kernels batch 
 import numpy as np
 
 from bayesgp.inference.chains import Draws
-from bayesgp.model.dense import DenseLikelihood
-from bayesgp.model.generate import at_units, draw_term
-from bayesgp.model.mixed import MixedModel
-from bayesgp.model.spectral import SpectralLikelihood
+from bayesgp.model.generate import at_units, draw_term, prepare_roots
+from bayesgp.model.iterative import IterativeLikelihood
+from bayesgp.model.mixed import MixedModel, Working
 from bayesgp.model.terms import GENETIC, Term
 
 
@@ -47,12 +46,13 @@ class Conditional:
     """
 
     def __init__(
-        self, model: MixedModel, likelihood: DenseLikelihood | SpectralLikelihood, dtype: type
+        self, model: MixedModel, likelihood: Working | IterativeLikelihood, dtype: type
     ) -> None:
         self._model, self._likelihood, self._dtype = model, likelihood, dtype
         self.terms = LineTerms(model)
         self._columns, self._fixed_uncalled = model.genome.fixed_columns()
         self._uncalled = model.genome.uncalled
+        prepare_roots(model.layout, dtype)
 
     def __call__(self, thetas: np.ndarray, rng: np.random.Generator) -> Draws:
         model, layout, terms = self._model, self._model.layout, self.terms

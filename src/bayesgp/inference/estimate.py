@@ -1,4 +1,4 @@
-"""A model's REML estimates, with their BLUPs and error variances."""
+"""A model's REML estimates."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,16 +11,17 @@ import pandas as pd
 from bayesgp import cores
 from bayesgp.data.tables import write_table
 from bayesgp.errors import ConvergenceError, Note, unknown
-from bayesgp.inference.effects import LineTerms, prior_diagonals, reliabilities, uncalled_variance
+from bayesgp.inference.blups import Blups
+from bayesgp.inference.effects import prior_diagonals, reliabilities
 from bayesgp.inference.reml import Optimum, maximise
 from bayesgp.inference.summary import line_table, named_table, normal_summary
-from bayesgp.model.dense import DenseLikelihood, Solution
-from bayesgp.model.likelihood import Likelihood
-from bayesgp.model.mixed import MixedModel
+from bayesgp.model.dense import DenseLikelihood
+from bayesgp.model.kernels import LowRankKernel
+from bayesgp.model.mixed import MixedModel, Working
 from bayesgp.model.priors import SplitPrior
 from bayesgp.results import notebook_html, result_folder
 
-ROUGH_FROM = 300  # lines
+_ROUGH_FROM = 300  # lines
 _LEAST_RESIDUAL = 1e-8  # in standard units; reported as zero
 
 
@@ -30,20 +31,37 @@ def estimate(model: MixedModel) -> "Reml":
     floor, iterations = _floor(model), 0
     with cores.blas_for(len(model.layout.unit_line)):
         likelihood = model.likelihood
-        dense = isinstance(likelihood, DenseLikelihood) and likelihood.rows.units >= ROUGH_FROM
-        if dense and (rough := rough_optimum(model, likelihood.single, 2e-3)):
+        dense = isinstance(likelihood, DenseLikelihood) and likelihood.rows.units >= _ROUGH_FROM
+        if dense and (rough := _rough_optimum(model, model.dense.single, 2e-3)):
             start, iterations = rough.theta, rough.iterations
         best = maximise(likelihood, start, floor, free)
+    return _result(model, best, iterations, likelihood)
+
+
+def rough_estimate(model: MixedModel, tolerance: float) -> "Reml":
+    """REML in single precision alone, at a third of the cost; a `tolerance` of 0.01 is about 0.02
+    standard errors. Small models, thin kernels and those with no residual are solved in full."""
+    thin = isinstance(model.terms[0].kernel, LowRankKernel) and len(model.terms) == 2
+    if len(model.layout.unit_line) >= _ROUGH_FROM and not thin:
+        single = DenseLikelihood(model.rows, model.layout.stack(np.float32))
+        with cores.blas_for(len(model.layout.unit_line)):
+            if best := _rough_optimum(model, single, tolerance):
+                return _result(model, best, 0, single)
+    return estimate(model)
+
+
+def _result(model: MixedModel, best: Optimum, earlier: int, likelihood: Working) -> "Reml":
     return Reml(
         model,
-        np.where(best.theta > floor, best.theta, 0) * model.unit,
+        np.where(best.theta > _floor(model), best.theta, 0) * model.unit,
         best.covariance * model.unit**2,
         best.loglik + model.loglik_shift,
-        iterations + best.iterations,
+        earlier + best.iterations,
+        likelihood,
     )
 
 
-def rough_optimum(model: MixedModel, single: Likelihood, tolerance: float) -> Optimum | None:
+def _rough_optimum(model: MixedModel, single: DenseLikelihood, tolerance: float) -> Optimum | None:
     """Single precision covers most of the way at half the cost, unless a residual is tiny."""
     (start, free), near = _start(model), _floor(model) * 1e-3 / _LEAST_RESIDUAL
     with suppress(ConvergenceError, np.linalg.LinAlgError):
@@ -65,13 +83,15 @@ def _floor(model: MixedModel) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Reml:
-    """`estimates` holds each term's σ², and `covariance` the inverse of the average information."""
+    """`estimates` holds each term's σ², and `covariance` the inverse of the average information.
+    `likelihood` is the form that the BLUPs come from, if not the model's usual one."""
 
     model: MixedModel
     estimates: np.ndarray
     covariance: np.ndarray
     loglik: float
     iterations: int
+    likelihood: Working | None = None
 
     @property
     def aic(self) -> float:
@@ -100,38 +120,43 @@ class Reml:
         se = np.where(se > 0, se, np.nan)
         return pd.DataFrame(self.covariance / np.outer(se, se), index=names, columns=names)
 
+    @property
+    def theta(self) -> np.ndarray:
+        """The estimates in standard units, with a residual that is never quite zero."""
+        return np.maximum(self.estimates / self.model.unit, _floor(self.model))
+
     @cached_property
-    def solution(self) -> Solution:
-        """The model solved at the estimates, in standard units."""
-        return self.model.dense.solve(
-            np.maximum(self.estimates / self.model.unit, _floor(self.model))
-        )
+    def solved(self) -> Blups:
+        with cores.blas_for(len(self.model.layout.unit_line)):
+            return Blups(self.model, self.likelihood or self.model.likelihood, self.theta)
 
     def fixed_effects(self) -> pd.DataFrame:
         """`effect, mean, sd, lower, upper`, with the variances taken as known."""
-        model, size = self.model, np.sqrt(self.model.unit)
-        sd = np.linalg.norm(self.solution.beta_root, axis=0) * size / model.design.scales
-        return named_table("effect", model.design.names, normal_summary(self._fixed, sd))
+        summary = normal_summary(self.solved.fixed, self.solved.fixed_sd)
+        return named_table("effect", self.model.design.names, summary)
 
     def blups(self, term: str = "total") -> pd.Series:
         """Every genotyped line's BLUP of one term. Without error variances this is quick."""
-        if term not in self._terms.names:
-            raise unknown("term", term, self._terms.names)
-        return pd.Series(
-            self._means[self._terms.names.index(term)], self.model.genome.lines, name=term
-        )
+        if term not in (names := self.solved.terms.names):
+            raise unknown("term", term, names)
+        return pd.Series(self.solved.means[names.index(term)], self.model.genome.lines, name=term)
 
     def lines(self) -> pd.DataFrame:
         """`line, term, mean, sd, lower, upper, pev, reliability, phenotyped`: the BLUPs, whose
         error variance (`pev`) takes the estimated variances as known."""
-        model, terms, errors = self.model, self._terms, self._errors
+        model, terms, means, errors = (
+            self.model,
+            self.solved.terms,
+            self.solved.means,
+            self.solved.errors,
+        )
         prior = self.estimates[terms.places, None] * prior_diagonals(model, terms)
         return line_table(
             model.genome.lines,
             terms.names,
-            normal_summary(self._means, np.sqrt(errors)),
+            normal_summary(means, np.sqrt(errors)),
             pev=errors,
-            reliability=reliabilities(terms.sums, prior, self._means, errors),
+            reliability=reliabilities(terms.sums, prior, means, errors),
             phenotyped=model.layout.centre > 0,
         )
 
@@ -154,65 +179,3 @@ class Reml:
 
     def _repr_html_(self) -> str:
         return notebook_html(self)
-
-    @cached_property
-    def _terms(self) -> LineTerms:
-        return LineTerms(self.model)
-
-    @cached_property
-    def _fixed(self) -> np.ndarray:
-        model = self.model
-        return (model.offsets + self.solution.beta * np.sqrt(model.unit)) / model.design.scales
-
-    @cached_property
-    def _means(self) -> np.ndarray:
-        model, terms, layout = self.model, self._terms, self.model.layout
-        dual = np.bincount(layout.unit_line, self.solution.dual, len(layout.centre)) / np.sqrt(
-            model.unit
-        )
-        parts = [
-            self.estimates[place] * term.kernel.times(dual)
-            for term, place in zip(terms.random, terms.places, strict=True)
-            if term.kernel
-        ]
-        parts += [model.genome.fixed_columns()[0] @ (self._fixed @ m) for m in terms.loadings]
-        means = terms.sums @ np.array(parts)
-        return means - (means @ layout.centre)[:, None]
-
-    @cached_property
-    def _errors(self) -> np.ndarray:
-        """A target g + c'β that has covariance k with the units' means has error variance
-        Var(g) - k'V⁻¹k + r'Cov(β)r, where r = c - B'V⁻¹k."""
-        model, terms, layout, at = self.model, self._terms, self.model.layout, self.solution
-        columns, fixed_uncalled = model.genome.fixed_columns()
-        columns = columns - layout.centre @ columns
-        random = [
-            (self.estimates[p] / model.unit, t.kernel)
-            for t, p in zip(terms.random, terms.places, strict=True)
-            if t.kernel
-        ]
-        means = [kernel.times(layout.centre)[layout.unit_line] for _, kernel in random]
-
-        def explained(start: int) -> np.ndarray:
-            lines = slice(start, start + 256)
-            white = np.zeros((len(terms.names), len(columns[lines]), len(layout.unit_line)))
-            direct = np.zeros((*white.shape[:2], len(at.beta)))
-            for position, (theta, kernel) in enumerate(random):
-                if theta:
-                    covariance = (
-                        kernel.matrix[lines].take(layout.unit_line, axis=1) - means[position]
-                    )
-                    white[position] = at.whiten(theta * covariance)
-            for position, loadings in enumerate(terms.loadings, len(random)):
-                direct[position] = columns[lines] @ loadings.T / model.design.scales
-            terms.add_sums(white.swapaxes(0, 1))
-            terms.add_sums(direct.swapaxes(0, 1))
-            through_fixed = (direct - white @ at.white_means[:-1].T) @ at.beta_root.T
-            return np.vecdot(white, white) - np.vecdot(through_fixed, through_fixed)
-
-        gained = np.hstack(cores.spread(explained, range(0, len(columns), 256))) * model.unit
-        prior = uncalled_variance(
-            terms, self.estimates[None], self._fixed[None], {}, fixed_uncalled
-        )[0].astype(float)
-        prior[: len(random)] = self.estimates[terms.places, None] * prior_diagonals(model, terms)
-        return np.maximum(terms.sums @ prior - gained, 0)

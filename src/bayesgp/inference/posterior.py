@@ -12,93 +12,107 @@ from bayesgp.errors import ConvergenceError
 from bayesgp.inference.chains import Chains, Complete, Settings, generator
 from bayesgp.inference.effects import Conditional
 from bayesgp.inference.estimate import Reml, estimate
-from bayesgp.inference.mode import Mode, find_mode
+from bayesgp.inference.mode import find_mode
 from bayesgp.inference.precision import TOLERANCE, audit_points, ratio_error
 from bayesgp.inference.sampler import sample_chains
 from bayesgp.inference.surrogate import Surrogate
 from bayesgp.inference.tree import model_tree
 from bayesgp.model.dense import DenseLikelihood
-from bayesgp.model.mixed import MixedModel
-from bayesgp.model.spectral import SpectralLikelihood
-from bayesgp.model.terms import Term
+from bayesgp.model.iterative import IterativeLikelihood
+from bayesgp.model.mixed import MixedModel, Working
 from bayesgp.progress import Update
 
-type Working = DenseLikelihood | SpectralLikelihood
-type Completer = Callable[[MixedModel, Working, type], Complete]
-
 _SINGLE_FROM = 400  # lines; below this the factorisation is not what a draw costs
+_ITERATIVE_FROM = 140  # lines for each kernel, and for the preconditioner
 
 
-def variances_only(model: MixedModel, likelihood: Working, dtype: type) -> Complete:
-    """A completer that draws nothing but θ."""
-    return lambda thetas, rng: {"loglik": np.array([likelihood.value(theta) for theta in thetas])}
+class Posterior:
+    """A model made ready to sample: its mode, and the `working` likelihood, which is in single
+    precision where an audit allows. The chains' `theta` and `loglik` are in standard units."""
 
+    def __init__(self, model: MixedModel, rng: np.random.Generator) -> None:
+        self._model, self._rng, self._rounding = model, rng, np.inf
+        with cores.blas_for(len(model.layout.unit_line)):
+            exact = model.likelihood
+            if len(model.layout.unit_line) >= _SINGLE_FROM:
+                with suppress(ConvergenceError):
+                    self.mode = find_mode(model.prior, exact.single)
+                    self._rounding = self._rounding_error()
+            self.working: Working = exact.single if self._rounding < TOLERANCE else exact
+            if self.working is exact:
+                self.mode = find_mode(model.prior, exact)
 
-def sample_model(
-    model: MixedModel,
-    settings: Settings,
-    rng: np.random.Generator,
-    completer: Completer = Conditional,
-    update: Update = lambda done, total: None,
-    mode: Mode | None = None,
-) -> Chains:
-    """Converged chains of a model. `theta` and `loglik` are in standard units."""
-    with cores.blas_for(len(model.layout.unit_line)):
-        exact = model.likelihood
-    with cores.one_blas_thread():
-        mode = mode or posterior_mode(model)
-        rounding = _rounding_error(model, mode, rng)
-        working, dtype = (exact.single, np.float32) if rounding < TOLERANCE else (exact, np.float64)
-        complete = completer(model, working, dtype)
-        surrogate = partial(Surrogate, exact, within=model.within)
-        features = partial(_root_shares, model.terms)
+    def variances(self, settings: Settings) -> Chains:
+        """Chains of θ alone."""
+
+        def completer(likelihood: Working | IterativeLikelihood) -> Complete:
+            return lambda thetas, rng: {"loglik": likelihood.log_likelihoods(thetas, rng)}
+
+        return self.sample(completer(self.working), settings, quicken=completer)
+
+    def everything(self, settings: Settings, update: Update = lambda done, total: None) -> Chains:
+        """Chains of θ, the fixed effects and the lines' values."""
+        dtype = np.float32 if self._rounding < TOLERANCE else np.float64
+        completer = partial(Conditional, self._model, dtype=dtype)
+        return self.sample(completer(self.working), settings, update, completer)
+
+    def sample(
+        self,
+        complete: Complete,
+        settings: Settings,
+        update: Update = lambda done, total: None,
+        quicken: Callable[[IterativeLikelihood], Complete] | None = None,
+    ) -> Chains:
+        """Chains of θ, and of what `complete` gives for each. `quicken` makes its counterpart
+        for iterative solves, which is used where they pay."""
+        model, weighted, known = self._model, None, None
+        if quicken and settings.sampler != "nuts" and (iterative := self._iterative()):
+            weighted, known = quicken(iterative), iterative.second
+        surrogate = partial(Surrogate, model.likelihood, within=model.within, known=known)
         chains = sample_chains(
-            model.prior, working, mode, surrogate, complete, settings, rng, update, features
+            *(model.prior, self.working, self.mode, surrogate, complete),
+            *(settings, self._rng, update, self._root_shares, weighted),
         )
-    chains.info["ess"] = settings.ess
-    if working is not exact:
-        chains.info["rounding_error"] = rounding
-    return chains
+        chains.info["ess"] = settings.ess
+        if self._rounding < TOLERANCE:
+            chains.info["rounding_error"] = self._rounding
+        if weighted and iterative and chains.info["sampler"] == "tuned":
+            near = iterative.is_near(np.vstack(list(chains.draws["theta"])))
+            chains.info["iterative_share"] = float(near.mean())
+        return chains
 
+    def _iterative(self) -> IterativeLikelihood | None:
+        layout, working = self._model.layout, self.working
+        large = working.rows.units >= _ITERATIVE_FROM * (len(layout.kernel_terms) + 1)
+        if not (large and isinstance(working, DenseLikelihood) and self._rounding < TOLERANCE):
+            return None
+        kernels = [layout.unit_kernel(term, np.float32) for term in layout.kernel_terms]
+        with cores.blas_for(working.rows.units):
+            return IterativeLikelihood(working, kernels, self.mode.theta)
 
-def _root_shares(terms: list[Term], thetas: np.ndarray) -> np.ndarray:
-    explained = thetas * [term.scale for term in terms]
-    return np.sqrt(explained / explained.sum(axis=1, keepdims=True))
+    def _root_shares(self, thetas: np.ndarray) -> np.ndarray:
+        explained = thetas * [term.scale for term in self._model.terms]
+        return np.sqrt(explained / explained.sum(axis=1, keepdims=True))
 
-
-def posterior_mode(model: MixedModel) -> Mode:
-    return find_mode(model.prior, model.likelihood)
-
-
-def _rounding_error(model: MixedModel, mode: Mode, rng: np.random.Generator) -> float:
-    """Infinite where single precision is not worth trying, or not safe for the line values."""
-    layout, exact = model.layout, model.likelihood
-    if len(layout.unit_line) < _SINGLE_FROM:
-        return np.inf
-    thetas = audit_points(model.prior, mode, rng)
-    noise = (_root_shares(model.terms, thetas)[:, len(layout.kernel_terms) :] ** 2).sum(axis=1)
-    if not noise.min() > 1e-3:
-        return np.inf
-    nothing = np.zeros((len(thetas), len(layout.unit_line)), np.float32)
-    jobs: list[Callable] = [
-        lambda: [exact.value(theta) for theta in thetas],
-        lambda: exact.single.condition(thetas, nothing, rng)[0],
-    ]
-    return ratio_error(np.subtract(*cores.spread(lambda job: job(), jobs)))
+    def _rounding_error(self) -> float:
+        """Infinite where single precision is not safe for the line values."""
+        model, exact = self._model, self._model.likelihood
+        thetas = audit_points(model.prior, self.mode, self._rng)
+        noise = (self._root_shares(thetas)[:, len(model.layout.kernel_terms) :] ** 2).sum(axis=1)
+        return ratio_error(exact.single, exact, thetas) if noise.min() > 1e-3 else np.inf
 
 
 def sample_tree(model: MixedModel, settings: Settings, seed: int, update: Update) -> xr.DataTree:
     """The posterior of everything, with REML beside it."""
     rng = generator(seed)
     with cores.blas_for(len(model.layout.unit_line)):
-        _ = model.prior, model.likelihood  # built once, before threads share them
+        _ = model.prior, model.likelihood.single  # built once, before threads share them
 
     def check() -> Reml | None:
         with suppress(ConvergenceError):
             return estimate(model)
         return None
 
-    jobs: list[Callable] = [partial(posterior_mode, model), check]
-    mode, reml = cores.spread(lambda job: job(), jobs)
-    chains = sample_model(model, settings, rng, update=update, mode=mode)
-    return model_tree(model, chains, reml, seed, rng)
+    jobs: list[Callable] = [partial(Posterior, model, rng), check]
+    posterior, reml = cores.spread(lambda job: job(), jobs)
+    return model_tree(model, posterior.everything(settings, update), reml, seed, rng)

@@ -5,9 +5,10 @@ exp(ε), so the two precisions are compared on points spread wider than the post
 """
 
 import numpy as np
-from numpy.typing import ArrayLike
 
+from bayesgp import cores
 from bayesgp.inference.mode import Density, Mode
+from bayesgp.model.likelihood import Likelihood
 
 TOLERANCE = 0.01
 
@@ -17,7 +18,7 @@ def audit_points(prior: Density, mode: Mode, rng: np.random.Generator) -> np.nda
     return prior(mode.point + 1.5 * rng.standard_normal((6, len(mode.point))) @ mode.root.T)[1]
 
 
-def ratio_error(errors: ArrayLike) -> float:
-    """The worst error of a ratio, given the error of each log-likelihood."""
-    errors = np.asarray(errors)
+def ratio_error(single: Likelihood, exact: Likelihood, thetas: np.ndarray) -> float:
+    """The worst error of a log-likelihood ratio between two of these θ."""
+    errors = cores.spread(lambda theta: single.value(theta) - exact.value(theta), thetas)
     return float(np.ptp(errors)) if np.isfinite(errors).all() else np.inf

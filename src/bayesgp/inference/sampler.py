@@ -27,10 +27,13 @@ def sample_chains(
     rng: np.random.Generator,
     update: Update = lambda done, total: None,
     features: Features | None = None,
+    weighted: Complete | None = None,
 ) -> Chains:
     """Converged chains, or `ConvergenceError`.
 
     `surrogate_at(θ)` gives a cheap log-likelihood for rows of θ, good around the mode's θ.
+    `weighted` is a quicker `complete` whose draws are right only once weighted by its `loglik`,
+    which the tuned sampler does and NUTS does not.
     """
     reason, shapes = {}, [Shape.normal(mode)]
     with cores.one_blas_thread():
@@ -38,7 +41,9 @@ def sample_chains(
             proposals = Proposals(prior, mode, surrogate_at(mode.theta), settings, rng)
             shapes.append(proposals.inner.shape)
             if settings.sampler != "nuts":
-                return sample_tuned(proposals, complete, settings, rng, update, features)
+                return sample_tuned(
+                    proposals, weighted or complete, settings, rng, update, features
+                )
         except (ProposalError, np.linalg.LinAlgError) as error:
             if settings.sampler == "tuned":
                 raise ConvergenceError(

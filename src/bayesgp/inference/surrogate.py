@@ -19,12 +19,17 @@ from bayesgp.model.likelihood import Likelihood
 
 
 class Surrogate:
-    """Maps rows of θ to log-likelihoods, relative to that at `theta`."""
+    """Maps rows of θ to log-likelihoods, relative to that at `theta`. `known` is the leading block
+    of F, if that has been found already."""
 
     def __init__(
-        self, likelihood: Likelihood, theta: np.ndarray, within: Likelihood | None = None
+        self,
+        likelihood: Likelihood,
+        theta: np.ndarray,
+        within: Likelihood | None = None,
+        known: np.ndarray | None = None,
     ) -> None:
-        whole = _moments(likelihood, theta)
+        whole = _moments(likelihood, theta, known)
         if within is None or within.df >= likelihood.df:
             self._parts = [_Part(theta, *whole)]
         else:
@@ -36,13 +41,17 @@ class Surrogate:
         return np.sum([part(thetas) for part in self._parts], axis=0)
 
 
-def _moments(likelihood: Likelihood, theta: np.ndarray) -> list[np.ndarray]:
+def _moments(
+    likelihood: Likelihood, theta: np.ndarray, known: np.ndarray | None = None
+) -> list[np.ndarray]:
     """S, t, q, A and F. F is minus the derivative of t, and a difference costs half of what the
     products of matrices in its definition would."""
-    steps = 1e-5 * np.maximum(theta, 1e-3 * theta.max())
-    points = np.vstack([theta, theta + np.diag(steps)])
-    here, *nearby = cores.spread(likelihood.derivatives, points)
-    second = np.array([here.traces - there.traces for there in nearby]) / steps[:, None]
+    first, second = 0 if known is None else len(known), np.empty((len(theta), len(theta)))
+    steps = np.diag(1e-5 * np.maximum(theta, 1e-3 * theta.max()))[first:]
+    here, *nearby = cores.spread(likelihood.derivatives, np.vstack([theta, theta + steps]))
+    second[first:] = [here.traces - there.traces for there in nearby] / steps.sum(axis=1)[:, None]
+    if known is not None:
+        second[:first] = np.hstack([known, second[first:, :first].T])
     second = (second + second.T) / 2
     return [np.asarray(here.quadratic), here.traces, here.squares, here.average, second]
 

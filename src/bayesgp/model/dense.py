@@ -49,13 +49,23 @@ class DenseLikelihood:
     def solve(self, theta: np.ndarray) -> "Solution":
         return Solution(self, np.asarray(theta, dtype=float))
 
+    def prepare(self, rows: np.ndarray) -> np.ndarray:
+        """Vectors over units in the form that every `Solution.whiten` takes quickest."""
+        return rows.astype(self.stack.dtype)
+
+    def log_likelihoods(self, thetas: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return self.condition(thetas, None, rng)[0]
+
     def condition(
-        self, thetas: np.ndarray, simulated: np.ndarray, rng: np.random.Generator
+        self, thetas: np.ndarray, simulated: np.ndarray | None, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each θ: the log-likelihood, a draw of β, and V⁻¹(data - simulated data).
 
-        `simulated` holds a prior draw of the sum of the kernel terms for each θ.
+        `simulated` holds a prior draw of the sum of the kernel terms for each θ. Without it the
+        last result is of no use.
         """
+        if simulated is None:
+            simulated = np.zeros((len(thetas), self.rows.units))
         deviances, betas, duals = self.bordered.condition(thetas, simulated, rng)
         return -0.5 * (deviances + self.df * _LOG_2PI), betas, duals
 
@@ -87,7 +97,8 @@ class Solution:
         if not likelihood.fixed_units:
             self._factor = theta[: len(stack)].astype(stack.dtype) @ stack
             self._factor[self._packed.diagonal] += 1 / self.unit_precision
-            determinant += self._packed.factorise(self._factor)
+            self.unit_determinant = self._packed.factorise(self._factor)  # log|V|
+            determinant += self.unit_determinant
             self.white_means = self.whiten(self.means)
             products += self.white_means @ self.white_means.T
         root = np.linalg.cholesky(products)
@@ -114,26 +125,37 @@ class Solution:
     @cached_property
     def dual(self) -> np.ndarray:
         """Z'Py: the conditional mean of term l is θ_l K_l times this."""
-        return np.append(-self.beta, 1) @ self._solved_means
+        return np.append(-self.beta, 1) @ self.solved_means
 
     @cached_property
     def gain(self) -> np.ndarray:
         """H such that Z'PZ = V⁻¹ - H'H."""
-        return self.beta_root @ self._solved_means[:-1]
+        return self.beta_root @ self.solved_means[:-1]
 
     @cached_property
-    def _solved_means(self) -> np.ndarray:
+    def solved_means(self) -> np.ndarray:
         if self._likelihood.fixed_units:
             return np.zeros_like(self.means)
         return self._packed.whiten(self._factor, self.white_means, back=True)
+
+    def whitener(self) -> np.ndarray:
+        """L⁻ᵀ, as a full matrix."""
+        return self._packed.inverse_root(self._factor)
 
     def inverse(self) -> np.ndarray:
         """V⁻¹, packed."""
         return self._packed.inverse(self._factor)
 
-    def projection(self) -> np.ndarray:
-        """Z'PZ, as a full matrix."""
-        return self._packed.unpack(self.inverse()) - self.gain.T @ self.gain
+    def inverse_at(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Entries of V⁻¹, with no more of it than they need."""
+        wanted, place = np.unique(first, return_inverse=True)
+        if 8 * len(wanted) < self._packed.n:
+            return self.solve(wanted[:, None] == np.arange(self._packed.n))[place, second]
+        if np.array_equal(first, second):
+            root = self.whitener()
+            return np.vecdot(root, root)[first]
+        lower = np.maximum(first, second), np.minimum(first, second)
+        return self.inverse()[self._packed.place(*lower)]
 
     def derivatives(self) -> Derivatives:
         """Everything follows from Σ⁻¹f = R⁻¹(f - Z f̄) + R⁻¹Z D⁻¹V⁻¹f̄, with f̄ the unit means."""

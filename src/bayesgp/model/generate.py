@@ -2,7 +2,13 @@
 
 import numpy as np
 
+from bayesgp import cores
 from bayesgp.model.terms import Layout, Term
+
+
+def prepare_roots(layout: Layout, dtype: type = np.float64) -> None:
+    """Factorise each kernel once, before threads that draw from it would each do so."""
+    cores.spread(lambda term: term.kernel and term.kernel.root(dtype), layout.kernel_terms)
 
 
 def draw_term(

@@ -23,11 +23,15 @@ class Kernel:
     def matrix(self) -> np.ndarray:
         return self._matrix
 
-    def block(self, places: np.ndarray) -> np.ndarray:
-        matrix = self.matrix
+    def block(self, places: np.ndarray, dtype: type = np.float64) -> np.ndarray:
+        matrix = self._single if dtype is np.float32 else self.matrix
         if np.array_equal(places, np.arange(len(matrix))):
             return matrix
         return matrix.take(places, axis=0).take(places, axis=1)
+
+    def across(self, rows: np.ndarray, columns: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """The block between two sets of lines that share none, times a matrix."""
+        return self.matrix[rows].take(columns, axis=1) @ right
 
     def diagonal(self) -> np.ndarray:
         return np.diag(self.matrix)
@@ -67,6 +71,13 @@ class LowRankKernel(Kernel):
         matrix = self.features @ self.features.T
         matrix[np.diag_indices(len(matrix))] += self.nugget
         return matrix
+
+    @classmethod
+    def identity(cls, lines: int) -> "LowRankKernel":
+        return cls(np.empty((lines, 0)), 1.0)
+
+    def across(self, rows: np.ndarray, columns: np.ndarray, right: np.ndarray) -> np.ndarray:
+        return np.linalg.multi_dot([self.features[rows], self.features[columns].T, right])
 
     def diagonal(self) -> np.ndarray:
         return np.einsum("ij,ij->i", self.features, self.features) + self.nugget

@@ -12,20 +12,23 @@ from scipy import sparse
 from bayesgp.data.records import Records, require_variation
 from bayesgp.data.screen import screen
 from bayesgp.errors import InputError, Note, unknown
-from bayesgp.model.dense import DenseLikelihood, within_units
+from bayesgp.model.dense import DenseLikelihood, Solution, within_units
 from bayesgp.model.design import build_design
 from bayesgp.model.genome import Genome
 from bayesgp.model.inputs import Extras, Inputs, PriorChoice
-from bayesgp.model.kernels import Kernel, LowRankKernel, checked_covariance
+from bayesgp.model.kernels import Kernel, checked_covariance
 from bayesgp.model.priors import BglrPrior, Prior, SplitPrior
 from bayesgp.model.rows import Rows, reduce_records
 from bayesgp.model.spec import GENOME_OPTIONS, Spec
-from bayesgp.model.spectral import SpectralLikelihood, Spectrum, unit_weights
+from bayesgp.model.spectral import SpectralLikelihood, SpectralSolution, Spectrum, unit_weights
 from bayesgp.model.terms import Layout, Term
 from bayesgp.model.usable import complete_records, without_copies
 
 if TYPE_CHECKING:
     import pymc as pm
+
+type Working = DenseLikelihood | SpectralLikelihood
+type Solved = Solution | SpectralSolution
 
 
 class MixedModel:
@@ -45,6 +48,14 @@ class MixedModel:
         model._build(inputs)
         return model
 
+    @classmethod
+    def on(cls, genome: Genome, records: Records, spec: Spec, extras: Extras) -> Self:
+        """The model on a genome that is built already."""
+        model = cls.__new__(cls)
+        model.genome, model.spec, model.extras = genome, spec, extras
+        model._bind(records)
+        return model
+
     @property
     def inputs(self) -> Inputs:
         return Inputs(self.genome.genotypes, self.source, self.spec, self.extras)
@@ -56,12 +67,7 @@ class MixedModel:
 
     def _bind(self, source: Records) -> None:
         spec, self.source, self.trait = self.spec, source, source.trait
-        records = screen(
-            complete_records(source, spec),
-            keep_zeros=spec.keep_zeros,
-            keep_outliers=spec.keep_outliers,
-            keep_constant=spec.keep_constant,
-        )
+        records = screen(complete_records(source, spec), **spec.screening)
         require_variation(records)
         line = self.genome.lines.get_indexer(records.table["line"])
         if len(np.unique(line)) < 5:
@@ -162,21 +168,18 @@ class MixedModel:
     @cached_property
     def dense(self) -> DenseLikelihood:
         """The likelihood by Cholesky factorisation; `dense.solve(θ)` gives the solved model."""
-        return DenseLikelihood(self.rows, self.layout.stack)
+        return DenseLikelihood(self.rows, self.layout.stack())
 
     @cached_property
-    def likelihood(self) -> DenseLikelihood | SpectralLikelihood:
+    def likelihood(self) -> Working:
         """The quickest form of the likelihood for many evaluations."""
         if len(self.terms) > 2:
             return self.dense
         if not self._shared:
-            kernel, weight = self.terms[0].kernel, unit_weights(self.rows)
-            if isinstance(kernel, LowRankKernel) and not (kernel.nugget and np.ptp(weight)):
-                features = kernel.features[self.layout.unit_line]
-                self._shared["spectrum"] = Spectrum.of_features(features, kernel.nugget, weight)
-            else:
-                block = self.layout.unit_kernel(self.terms[0])
-                self._shared["spectrum"] = Spectrum.of_matrix(block, weight)
+            kernel = self.terms[0].kernel
+            assert kernel is not None
+            lines, weight = self.layout.unit_line, unit_weights(self.rows)
+            self._shared["spectrum"] = Spectrum.of_kernel(kernel, lines, weight)
         return SpectralLikelihood(self.rows, self._shared["spectrum"])
 
     @cached_property

@@ -36,9 +36,8 @@ class Packed:
         return out
 
     def unpack(self, packed: np.ndarray) -> np.ndarray:
-        full = np.zeros((self.n, self.n), packed.dtype)
-        checked("tfttr", packed, b"N", b"L", self.n, packed, full, self.n)
-        full = full + full.T
+        upper = self._triangle(packed)
+        full = upper + upper.T
         np.fill_diagonal(full, packed[self.diagonal])
         return full
 
@@ -74,6 +73,12 @@ class Packed:
         checked("pftri", out, b"N", b"L", self.n, out)
         return out
 
+    def inverse_root(self, factor: np.ndarray) -> np.ndarray:
+        """L⁻ᵀ, as a full matrix."""
+        out = factor.copy()
+        checked("tftri", out, b"N", b"L", b"N", self.n, out)
+        return self._triangle(out)
+
     def subtract_outer(self, packed: np.ndarray, rows: np.ndarray) -> None:
         """Subtract bb' for each row b, in place."""
         rows = np.ascontiguousarray(rows, dtype=packed.dtype)
@@ -97,6 +102,11 @@ class Packed:
         call("gemv", x, b"N", tail, head, 1.0, below, stride, x, 1, 1.0, y[head:], 1)
         call("gemv", x, b"T", tail, head, 1.0, below, stride, x[head:], 1, 1.0, y, 1)
         return y
+
+    def _triangle(self, packed: np.ndarray) -> np.ndarray:
+        upper = np.zeros((self.n, self.n), packed.dtype)
+        checked("tfttr", packed, b"N", b"L", self.n, packed, upper, self.n)
+        return upper
 
     def _blocks(self, packed: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return packed[self._first :], packed[self._first + self._head :], packed[self._second :]

@@ -52,15 +52,18 @@ class Rows:
         """Given each kind's precision: each unit's precision, its weighted mean of [X y] (a row
         for each column), and the weighted cross-products of what lies within units. Rows of
         precisions give a stack of each."""
-        counts, sums, products = self._maps
+        _, sums, products = self._maps
         batch, width = precision.shape[:-1], self.data.shape[1]
-        unit_precision = (counts @ precision.T).T
+        unit_precision = self.unit_precision(precision)
         totals = (sums @ precision.T).T.reshape(*batch, width, self.units)
         means = totals / unit_precision[..., None, :]
         if products is None:
             return unit_precision, means, np.zeros((*batch, width, width))
         whole = (products @ precision.T).T.reshape(*batch, width, width)
         return unit_precision, means, whole - totals @ means.mT
+
+    def unit_precision(self, precision: np.ndarray) -> np.ndarray:
+        return (self._maps[0] @ precision.T).T
 
     def log_determinant(self, precision: np.ndarray) -> np.ndarray:
         return self.constant - np.log(precision) @ self._kind_count

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayesgp.data.names import split_names
+from bayesgp.data.screen import KEEP_ALL
 from bayesgp.errors import InputError, unknown
 
 MODELS = ("G", "ABD", "GxG", "ABDxABD", "RRBLUP", "none")
@@ -62,6 +63,11 @@ class Spec:
         spec = cls(**options)
         spec._check()
         return spec
+
+    @property
+    def screening(self) -> dict[str, bool]:
+        """The options of `data.screen.screen`."""
+        return {name: getattr(self, name) for name in KEEP_ALL}
 
     def _check(self) -> None:
         for name in set(self.interactions) - set(INTERACTIONS):

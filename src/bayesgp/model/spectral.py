@@ -10,6 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
+from bayesgp.model.kernels import Kernel, LowRankKernel
 from bayesgp.model.likelihood import Derivatives
 from bayesgp.model.rows import Rows, draw_fixed, root_rows
 
@@ -21,6 +22,20 @@ class Spectrum:
     values: np.ndarray
     vectors: np.ndarray
     rest: float = 0.0
+
+    @classmethod
+    def of_kernel(cls, kernel: Kernel, lines: np.ndarray, weight: np.ndarray) -> "Spectrum":
+        """Among some of a kernel's lines, by the cheapest way that is exact."""
+        if isinstance(kernel, LowRankKernel):
+            if not kernel.features.size:
+                return cls(kernel.nugget * weight, np.eye(len(lines)))
+            if not (kernel.nugget and np.ptp(weight)):
+                return cls.of_features(kernel.features[lines], kernel.nugget, weight)
+        return cls.of_matrix(kernel.block(lines), weight)
+
+    @cached_property
+    def squares(self) -> np.ndarray:
+        return self.vectors**2
 
     @classmethod
     def of_matrix(cls, kernel: np.ndarray, weight: np.ndarray) -> "Spectrum":
@@ -39,7 +54,7 @@ class Spectrum:
 
 
 def unit_weights(rows: Rows) -> np.ndarray:
-    return rows.collapse(1 / rows.loadings[:, 0])[0]
+    return rows.unit_precision(1 / rows.loadings[:, 0])
 
 
 class SpectralLikelihood:
@@ -50,7 +65,7 @@ class SpectralLikelihood:
         self._vectors: np.ndarray = spectrum.vectors.astype(dtype, copy=False)
         precision = 1 / rows.loadings[:, 0]
         weight, means, within = rows.collapse(precision)
-        self._root_weight = np.sqrt(weight)
+        self.weight, self.means, self._root_weight = weight, means, np.sqrt(weight)
         self._means = means * self._root_weight
         rotated = self._means @ spectrum.vectors
         outside = self._means - rotated @ spectrum.vectors.T
@@ -76,9 +91,25 @@ class SpectralLikelihood:
 
     def value(self, theta: np.ndarray) -> float:
         try:
-            return self.derivatives(theta).value
+            return self.solve(theta).value
         except np.linalg.LinAlgError:
             return -np.inf
+
+    def solve(self, theta: np.ndarray) -> "SpectralSolution":
+        _, (root,), (determinant,) = self._factorise(np.asarray(theta)[None])
+        return SpectralSolution(self, theta, root, determinant)
+
+    def prepare(self, rows: np.ndarray) -> np.ndarray:
+        """Vectors over units, rotated. What lies outside a thin U follows, as it is."""
+        vectors, scaled = self.spectrum.vectors, rows * self._root_weight
+        inside = scaled @ vectors
+        if vectors.shape[1] == len(vectors):
+            return inside
+        return np.concatenate([inside, scaled - inside @ vectors.T], axis=-1)
+
+    @cached_property
+    def prepared_means(self) -> np.ndarray:
+        return self.prepare(self.means)
 
     def derivatives(self, theta: np.ndarray) -> Derivatives:
         (precision,), (root,), (determinant,) = self._factorise(np.asarray(theta)[None])
@@ -94,6 +125,10 @@ class SpectralLikelihood:
             moves * precision @ moves.T - explained @ explained.T,
         )
 
+    def log_likelihoods(self, thetas: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        _, root, determinant = self._factorise(thetas)
+        return -0.5 * (determinant + draw_fixed(root, rng)[0])
+
     def condition(
         self, thetas: np.ndarray, simulated: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -104,9 +139,7 @@ class SpectralLikelihood:
         root_weight = self._root_weight.astype(dtype)
         gap = rng.standard_normal(simulated.shape, dtype=dtype)
         gap *= np.sqrt(thetas[:, 1:], dtype=dtype)
-        gap += np.append(-betas, np.ones((len(betas), 1)), axis=1).astype(
-            dtype
-        ) @ self._means.astype(dtype)
+        gap += np.c_[-betas, np.ones(len(betas))].astype(dtype) @ self._means.astype(dtype)
         gap -= simulated * root_weight
         inside = precision[:, : vectors.shape[1]]
         if vectors.shape[1] == len(vectors):
@@ -123,3 +156,72 @@ class SpectralLikelihood:
         precision = 1 / variance
         root = np.linalg.cholesky((precision[:, None, :] * self._data.T) @ self._data)
         return precision, root, np.log(variance) @ self._count + self._constant
+
+
+class SpectralSolution:
+    """As `dense.Solution`, with V⁻¹ = √w U diag(1 / (θ_g λ + θ_e)) U' √w."""
+
+    def __init__(
+        self,
+        likelihood: SpectralLikelihood,
+        theta: np.ndarray,
+        root: np.ndarray,
+        determinant: float,
+    ) -> None:
+        self._likelihood, self._spectrum = likelihood, likelihood.spectrum
+        self.means, self.unit_precision = likelihood.means, likelihood.weight / theta[1]
+        self.beta_root = np.linalg.inv(root[:-1, :-1])
+        self.beta = root[-1, :-1] @ self.beta_root
+        self.value = -0.5 * float(
+            determinant + 2 * np.log(np.diag(root)[:-1]).sum() + root[-1, -1] ** 2
+        )
+        self._inside = 1 / (theta[0] * self._spectrum.values + theta[1])
+        thin = len(self._inside) < len(likelihood.weight)
+        self._outside = thin / (theta[0] * self._spectrum.rest + theta[1])
+
+    def whiten(self, prepared: np.ndarray) -> np.ndarray:
+        """Rows whose inner products are a'V⁻¹b, from those of `SpectralLikelihood.prepare`."""
+        rest = np.full(prepared.shape[1] - len(self._inside), self._outside)
+        return prepared * np.sqrt(np.append(self._inside, rest))
+
+    def solve(self, right: np.ndarray) -> np.ndarray:
+        return self._solve(right * np.sqrt(self._likelihood.weight) @ self._spectrum.vectors, right)
+
+    @cached_property
+    def white_means(self) -> np.ndarray:
+        return self.whiten(self._likelihood.prepared_means)
+
+    @cached_property
+    def solved_means(self) -> np.ndarray:
+        return self._solve(self._likelihood.prepared_means[:, : len(self._inside)], self.means)
+
+    def inverse_at(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        spectrum, weight = self._spectrum, self._likelihood.weight
+        extra = self._inside - self._outside
+        if np.array_equal(first, second):
+            return (weight * (spectrum.squares @ extra + self._outside))[first]
+        inside = np.vecdot(spectrum.vectors[first] * extra, spectrum.vectors[second])
+        return np.sqrt(weight[first] * weight[second]) * (
+            inside + self._outside * (first == second)
+        )
+
+    def explained(self, kernel: Kernel, lines: np.ndarray) -> np.ndarray:
+        """k'V⁻¹k for each row k of the kernel, whose `lines` are the units.
+
+        A unit's own row rotates to its row of UΛ/√w. Only such rows reach outside a thin U.
+        """
+        spectrum, weight = self._spectrum, self._likelihood.weight
+        beyond = self._outside * spectrum.rest**2
+        found = np.empty(len(kernel.diagonal()))
+        found[lines] = (
+            spectrum.squares @ (self._inside * spectrum.values**2 - beyond) + beyond
+        ) / weight
+        if len(others := np.setdiff1d(np.arange(len(found)), lines)):
+            rotation = np.sqrt(weight)[:, None] * spectrum.vectors
+            found[others] = kernel.across(others, lines, rotation) ** 2 @ self._inside
+        return found
+
+    def _solve(self, rotated: np.ndarray, right: np.ndarray) -> np.ndarray:
+        weight = self._likelihood.weight
+        inside = rotated * (self._inside - self._outside) @ self._spectrum.vectors.T
+        return np.sqrt(weight) * inside + self._outside * weight * right

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -13,6 +12,7 @@ from bayesgp.errors import InputError
 from bayesgp.model.genome import Genome
 from bayesgp.model.kernels import Kernel, LowRankKernel
 from bayesgp.model.packed import Packed
+from bayesgp.model.rows import indicator
 from bayesgp.model.spec import Spec
 
 GENETIC = ("additive", "epistatic")
@@ -71,15 +71,14 @@ class Layout:
         dense = count > 1 or spans or replicated or not genome.low_rank
         require_memory(
             dense
-            * (len(self.unit_line) ** 2 * (8 * count + 40) + len(genome.lines) ** 2 * 16 * count),
+            * (len(self.unit_line) ** 2 * (12 * count + 40) + len(genome.lines) ** 2 * 16 * count),
             f"fitting {count} kernels on {len(self.unit_line):,} {'cells' if by_cell else 'lines'}",
             "Use fewer lines or terms, or a machine with more memory.",
         )
         found = [(r.name, r.kind, genome.kernels[r.name]) for r in genome.recipes]
         found += [(name, kind, kernel) for name, (kind, kernel) in kernels.items()]
         if spec.line_effect:
-            identity = LowRankKernel(np.empty((len(genome.lines), 0)), 1.0)
-            found.append(("line_effect", "line_effect", identity))
+            found.append(("line_effect", "line_effect", LowRankKernel.identity(len(genome.lines))))
         self.kernel_terms = [self._term(*entry) for entry in found]
         self.terms = [*self.kernel_terms, *self._noise_terms()]
         if not any(term.kind in GENETIC for term in self.terms):
@@ -90,22 +89,26 @@ class Layout:
                     f"The name {name!r} is taken. Rename your kernel or set of markers."
                 )
 
-    def unit_kernel(self, term: Term) -> np.ndarray:
+    def unit_kernel(self, term: Term, dtype: type = np.float64) -> np.ndarray:
         """A term's kernel among the units."""
         assert term.kernel is not None
-        block = term.kernel.block(self.unit_line)
+        block = term.kernel.block(self.unit_line, dtype)
         if term.kind == "marker_by_environment":
             return block * (self.unit_environment[:, None] == self.unit_environment)
         return block
 
-    @cached_property
-    def stack(self) -> np.ndarray:
+    def stack(self, dtype: type = np.float64) -> np.ndarray:
         """The packed kernels among the units."""
         packed = Packed(len(self.unit_line))
-        stack = np.empty((len(self.kernel_terms), packed.size))
+        stack: np.ndarray = np.empty((len(self.kernel_terms), packed.size), dtype)
         for term, row in zip(self.kernel_terms, stack, strict=True):
-            packed.pack(self.unit_kernel(term), row)
+            packed.pack(self.unit_kernel(term, dtype), row)
         return stack
+
+    def by_line(self, values: np.ndarray) -> np.ndarray:
+        """Rows over the units, summed into rows over all the genotyped lines."""
+        units = len(self.unit_line)
+        return (indicator(self.unit_line, np.ones(units), (len(self.centre), units)) @ values.T).T
 
     def _term(self, name: str, kind: str, kernel: Kernel) -> Term:
         diagonal = self.centre @ kernel.diagonal()

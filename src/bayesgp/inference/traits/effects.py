@@ -10,7 +10,7 @@ import numpy as np
 
 from bayesgp.inference.chains import Draws
 from bayesgp.inference.effects import LineTerms
-from bayesgp.model.generate import draw_term
+from bayesgp.model.generate import draw_term, prepare_roots
 from bayesgp.model.traits.covariances import matrix_power
 from bayesgp.model.traits.joint import JointModel
 from bayesgp.model.traits.likelihood import JointLikelihood, JointSolution
@@ -32,9 +32,7 @@ class JointConditional:
             p.layout.centre.all() for p in model.parts
         )
         self._ends = np.cumsum([len(part.offsets) for part in model.parts])
-        for term in model.layout.kernel_terms:
-            assert term.kernel is not None
-            term.kernel.root(np.float32)  # built once, before threads share it
+        prepare_roots(model.layout, np.float32)
 
     def __call__(self, thetas: np.ndarray, rng: np.random.Generator) -> Draws:
         model, layout, count = self._model, self._model.layout, len(thetas)

@@ -35,10 +35,8 @@ def sample_joint(
         mode = find_mode(prior, likelihood)
     working = likelihood.single
     if working is not likelihood:
-        thetas = audit_points(prior, mode, rng)
-        errors = cores.spread(lambda theta: working.value(theta) - likelihood.value(theta), thetas)
-        if ratio_error(errors) >= TOLERANCE:
-            working = likelihood
+        error = ratio_error(working, likelihood, audit_points(prior, mode, rng))
+        working = working if error < TOLERANCE else likelihood
     conditional = complete or JointConditional(model, working)
     proposed: list[np.ndarray] = []
 

@@ -53,7 +53,7 @@ class JointModel:
         self.inputs, self.spec, self._joint = inputs, inputs.spec, inputs.extras.provenance["joint"]
         self.by_environment = bool(self._joint["environments"])
         self.independent = self._joint["relationship"] == "independent"
-        identity = LowRankKernel(np.empty((len(inputs.genotypes.lines), 0)), 1.0)
+        identity = LowRankKernel.identity(len(inputs.genotypes.lines))
         kernels = {"line": ("additive", identity)} if self.independent else {}
         groups = inputs.records.table.groupby(TRAIT, sort=False)
         each = [Records(name, table.reset_index(drop=True)) for name, table in groups]
