@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from peers import time_command
 
-from bayesgp.data.tables import write_matrix
+from bayesgp.data.writing import write_matrix
 
 OURS = ("from bayesgp.data.read_genotypes import read_genotypes", "read_genotypes(path).dosage")
 ARROW = (

@@ -14,7 +14,7 @@ from peers import BAYESGP, Timing, time_call, time_command
 from scipy.linalg.lapack import dpotrf
 
 import bayesgp as bgp
-from bayesgp.data.tables import write_table
+from bayesgp.data.writing import write_table
 from bayesgp.results import read_run
 
 SCRATCH = tempfile.TemporaryDirectory()

@@ -25,10 +25,10 @@ from bayesgp.model.kernels import Kernel, checked_covariance
 from bayesgp.model.mixed import MixedModel
 from bayesgp.model.spec import Spec
 from bayesgp.progress import progress as progress_bar
-from bayesgp.results import notebook_html, read_run
+from bayesgp.results import Shown, read_run
 
 
-class Model(MixedModel):
+class Model(MixedModel, Shown):
     """A genomic model of one trait.
 
     Parameters
@@ -55,6 +55,9 @@ class Model(MixedModel):
         line_effect, pool_replicates, residual_by_environment, prior_scale, keep_zeros,
         keep_outliers and keep_constant, as `bayesgp fit --help` describes them.
     """
+
+    top_search: tuple[tuple[str, ...], tuple[Note, ...]] | None = None
+    """The fixed markers and the notes as they were given, if the records chose a "top" marker."""
 
     def __init__(
         self,
@@ -101,7 +104,7 @@ class Model(MixedModel):
 
     def _build(self, inputs: Inputs) -> None:
         """The fixed marker "top" stands for the most significant one in these records."""
-        names, self.top_search = inputs.spec.fixed_markers, None
+        names = inputs.spec.fixed_markers
         if "top" in names and "top" not in inputs.genotypes.markers.index:
             from bayesgp.inference.association import top_marker
 
@@ -166,7 +169,7 @@ class Model(MixedModel):
         )
         with progress_bar("Sampling", progress) as update:
             idata = sample_tree(self, settings, seed, update)
-        fit = Fit(idata, self.inputs, self.notes, lambda: self)
+        fit = Fit(idata, self.inputs, self.notes, self)
         if self.name == "RRBLUP":
             names, effects = fit.marker_draws("marker")
             shape = idata["posterior"]["heritability"].shape
@@ -174,9 +177,6 @@ class Model(MixedModel):
             posterior["marker_effect"] = ("chain", "draw", "marker"), effects.reshape(*shape, -1)
             idata["posterior"].dataset = posterior
         return fit
-
-    def _repr_html_(self) -> str:
-        return notebook_html(self)
 
 
 def refuse_edits(model: object) -> None:
@@ -201,7 +201,7 @@ def load(folder: str | Path) -> Any:
             f"{folder} holds a {run['kind']!r} result. Give a folder that `fit` wrote."
         )
     idata, inputs = read_fit(Path(folder))
-    return Fit(idata, inputs, read_notes(run.get("notes", ())), lambda: Model.of(inputs))
+    return Fit(idata, inputs, read_notes(run.get("notes", ())), Model)
 
 
 def _with_partition(genotypes: Genotypes, partition: Any) -> tuple[Genotypes, tuple[Note, ...]]:

@@ -4,7 +4,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 
@@ -27,7 +27,7 @@ def available() -> int:
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     """Keep BLAS on the calling thread: its own threads spin when the machine is shared."""
-    if getattr(_state, "worker", False):
+    if hasattr(_state, "stop"):
         yield
     else:
         with _controller().limit(limits=1, user_api="blas"):
@@ -39,19 +39,24 @@ def blas_for(order: int) -> AbstractContextManager[None]:
     return nullcontext() if order > 1000 else one_blas_thread()
 
 
-def _enlist() -> None:
-    _state.worker = True
+def _enlist(stop: threading.Event) -> None:
+    _state.stop = stop
 
 
 def stream[T, R](work: Callable[[T], R], items: Iterable[T], ahead: int = 2) -> Iterator[R]:
     """Yield work(item) in order, with at most `ahead` items a core in hand.
 
-    A call from inside a worker runs in place.
+    A call from inside a worker runs in place, and ends early if the outer call has been given up,
+    as on Ctrl-C.
     """
-    if getattr(_state, "worker", False):
-        yield from map(work, items)
+    if hasattr(_state, "stop"):
+        for item in items:
+            if _state.stop.is_set():
+                raise CancelledError
+            yield work(item)
         return
-    pool = ThreadPoolExecutor(available(), initializer=_enlist)
+    stop = threading.Event()
+    pool = ThreadPoolExecutor(available(), initializer=_enlist, initargs=(stop,))
     with one_blas_thread():
         try:
             waiting: deque[Future[R]] = deque()
@@ -62,6 +67,7 @@ def stream[T, R](work: Callable[[T], R], items: Iterable[T], ahead: int = 2) -> 
             while waiting:
                 yield waiting.popleft().result()
         finally:
+            stop.set()
             pool.shutdown(wait=False, cancel_futures=True)
 
 

@@ -21,7 +21,7 @@ from bayesgp.model.inputs import Extras, Inputs
 from bayesgp.model.spec import Spec
 from bayesgp.model.traits.joint import JointModel
 from bayesgp.progress import progress as progress_bar
-from bayesgp.results import notebook_html
+from bayesgp.results import Shown
 
 RELATIONSHIPS = ("markers", "independent")
 MOST_SAMPLED = 72  # variances and covariances; the proposals get poorer and dearer with each
@@ -31,7 +31,7 @@ _OPTIONS = (
 )
 
 
-class MultiTraitModel(JointModel):
+class MultiTraitModel(JointModel, Shown):
     """Several traits, or one trait in several environments, with their correlations.
 
     Parameters
@@ -134,9 +134,6 @@ class MultiTraitModel(JointModel):
         )
         with progress_bar("Sampling", progress) as update:
             return MultiTraitFit(sample_tree(self, settings, seed, update), self)
-
-    def _repr_html_(self) -> str:
-        return notebook_html(self)
 
 
 def correlations(

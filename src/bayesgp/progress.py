@@ -1,6 +1,6 @@
 """Progress bars, shown on a terminal and in notebooks only."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 
@@ -23,3 +23,11 @@ def progress(label: str, show: bool = True) -> Iterator[Update]:
     with Progress(console=console, transient=True, refresh_per_second=4) as bar:
         task = bar.add_task(label, total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def tracked[T](label: str, items: Iterable[T], total: int, show: bool = True) -> Iterator[T]:
+    """The items, under a bar that counts them."""
+    with progress(label, show) as update:
+        for done, item in enumerate(items, 1):
+            update(done, total)
+            yield item

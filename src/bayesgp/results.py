@@ -116,9 +116,11 @@ def result_folder(
         shutil.rmtree(stage, ignore_errors=True)
 
 
-def notebook_html(result: object) -> str:
-    """How a model or a result shows in Jupyter."""
-    return _pages().notebook_html(result)
+class Shown:
+    """A model or a result that shows in Jupyter as the summary of its report."""
+
+    def _repr_html_(self) -> str:
+        return _pages().notebook_html(self)
 
 
 def _pages() -> ModuleType:

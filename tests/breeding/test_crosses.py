@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import bayesgp as bgp
-from bayesgp.breeding.crosses import choose
 from bayesgp.breeding.goal import Goal
 from bayesgp.breeding.linkage import read_linkage
+from bayesgp.breeding.pair_search import choose
 from bayesgp.breeding.progeny import Progeny
 from bayesgp.data.genotypes import marker_table
 from tests.breeding.decisions import fitted, inbred_progeny, population

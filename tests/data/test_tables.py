@@ -11,7 +11,8 @@ from bayesgp.data.matrices import read_matrix
 from bayesgp.data.names import match_names
 from bayesgp.data.numbers import to_numbers
 from bayesgp.data.read_genotypes import read_genotypes
-from bayesgp.data.tables import read_names, read_table, write_matrix, write_table
+from bayesgp.data.tables import read_names, read_table
+from bayesgp.data.writing import write_matrix, write_table
 from bayesgp.errors import InputError
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=80)

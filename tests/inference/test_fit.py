@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 
 import bayesgp as bgp
-from bayesgp.inference.extend import draw_marker_effects
+from bayesgp.inference.markers import draw_marker_effects
+from bayesgp.model import genome
 from tests.cases import MODELS, TRAIT, pair, population
 
 
@@ -105,15 +106,33 @@ def test_a_line_without_calls_gets_the_widest_interval():
     assert fit.lines("total").set_index("line")["sd"].idxmax() == "blank"
 
 
-@pytest.mark.parametrize("markers", [30, 210])
-def test_marker_effects_match_ridge_regression(markers):
+@pytest.mark.parametrize("name", ["G", "RRBLUP"])
+def test_the_markers_space_gives_what_the_lines_space_does(name, monkeypatch, tmp_path):
+    sim = population("means", markers=30, missing=0.05)
+    fit = bgp.Model(sim.dataset(), TRAIT, name, pcs=1).sample(ess=100)
+    fit.save(tmp_path, report=False)
+    monkeypatch.setattr(genome, "_LOW_RANK_LINES", 0)
+    thin = bgp.load(tmp_path)
+    assert thin.genome.low_rank
+    new = sim.genotypes[:9].assign(line=list("abcdefghi"))
+    new.iloc[:, 1:12] = sim.genotypes.iloc[20:29, 1:12].to_numpy()
+    for table in (bgp.Fit.marker_effects, lambda f: f.predict(new), lambda f: f.reml.lines()):
+        pd.testing.assert_frame_equal(table(thin), table(fit), atol=1e-4)
+    assert "matrix" not in vars(thin.model.terms[0].kernel)
+
+
+@pytest.mark.parametrize(("markers", "thin_from"), [(30, 0), (30, 1000), (210, 0)])
+def test_marker_effects_match_ridge_regression(markers, thin_from, monkeypatch):
+    monkeypatch.setattr(genome, "_LOW_RANK_LINES", thin_from)
     model, dense = pair(population(markers=markers), "RRBLUP")
     theta, rng = np.array([0.01, 0.5]), np.random.default_rng(0)
     P, W = dense.projection(theta), dense.Z @ dense.W
     mean = theta[0] * W.T @ P @ dense.y
     covariance = theta[0] * np.eye(len(mean)) - theta[0] ** 2 * W.T @ P @ W
     values = (rng.multivariate_normal(mean, covariance, 4000) @ dense.W.T).astype(np.float32)
-    names, effects = draw_marker_effects(model, "marker", values, np.full(4000, theta[0]), rng)
+    names, effects = draw_marker_effects(
+        model.genome, "marker", values, np.full(4000, theta[0]), rng
+    )
     assert list(names) == list(dense.markers)
     sd = np.sqrt(np.diag(covariance))
     assert abs((effects.mean(0) - mean) / sd).max() < 4.5 / 4000**0.5

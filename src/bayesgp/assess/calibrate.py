@@ -23,8 +23,9 @@ from bayesgp.inference.effects import Conditional, LineTerms
 from bayesgp.inference.estimate import estimate
 from bayesgp.inference.posterior import Posterior
 from bayesgp.inference.tree import derived
+from bayesgp.model.generate import prepare_roots
 from bayesgp.model.mixed import MixedModel
-from bayesgp.progress import progress as progress_bar
+from bayesgp.progress import tracked
 
 type Sampler = Callable[[MixedModel, np.random.Generator], np.ndarray]
 """For a model of simulated records: draws × terms of σ², in the trait's units."""
@@ -89,8 +90,9 @@ def calibrate(
         truths = model.prior.draw(rng, simulations) * model.unit
     except NotImplementedError as error:
         raise InputError(f"Calibration simulates from the prior, and {error}.") from None
-    with cores.one_blas_thread():
+    with cores.blas_for(len(model.layout.unit_line)):
         _ = model.likelihood  # the simulations share its factorisation
+    prepare_roots(model.layout)
 
     def run(job: tuple[np.ndarray, np.random.Generator]) -> tuple[list[dict], dict] | str:
         records, values = simulate_truth(model, *job, qtl, error_df)
@@ -100,11 +102,8 @@ def calibrate(
         except ConvergenceError as error:
             return str(error)
 
-    with progress_bar("Calibrating", progress) as update:
-        outcomes = []
-        for outcome in cores.stream(run, zip(truths, rng.spawn(simulations), strict=True)):
-            outcomes.append(outcome)
-            update(len(outcomes), simulations)
+    jobs = cores.stream(run, zip(truths, rng.spawn(simulations), strict=True))
+    outcomes = list(tracked("Calibrating", jobs, simulations, progress))
     done = {i: own for i, own in enumerate(outcomes, 1) if not isinstance(own, str)}
     failed = [f"{i}: {own}" for i, own in enumerate(outcomes, 1) if isinstance(own, str)]
     if len(done) < simulations / 2:

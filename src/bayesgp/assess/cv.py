@@ -18,7 +18,7 @@ from bayesgp.errors import ConvergenceError, InputError, Note, unknown
 from bayesgp.inference.chains import Settings, generator
 from bayesgp.inference.estimate import estimate
 from bayesgp.model.mixed import MixedModel
-from bayesgp.progress import progress as progress_bar
+from bayesgp.progress import tracked
 
 METHODS = ("bayes", "reml")
 
@@ -107,12 +107,8 @@ def cv(
             where = f"Without fold {fold.name} of repeat {fold.repeat}"
             raise type(error)(f"{where}: {error}") from None
 
-    with progress_bar("Cross-validating", progress) as update:
-        full = cores.spread(_full_variances, rivals.items())
-        done = []
-        for outcome in cores.stream(run, jobs, ahead=8):
-            done.append(outcome)
-            update(len(done), len(jobs))
+    full = cores.spread(_full_variances, rivals.items())
+    done = list(tracked("Cross-validating", cores.stream(run, jobs, ahead=8), len(jobs), progress))
     targets = _targets(first, [fold for _, fold in jobs], kept)
     labels = pd.DataFrame([{"model": n, "repeat": f.repeat, "fold": f.name} for n, f in jobs])
     variances = _stack(labels, [own.variances for own in done])

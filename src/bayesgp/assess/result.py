@@ -8,15 +8,15 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from bayesgp.data.tables import write_table
+from bayesgp.data.writing import write_tables
 from bayesgp.errors import InputError, Note
 from bayesgp.inference.chains import Chains, Draws
 from bayesgp.model.mixed import MixedModel
-from bayesgp.results import notebook_html, result_folder
+from bayesgp.results import Shown, result_folder
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Result:
+class Result(Shown):
     """Each DataFrame field is saved as a CSV file of its name, and `details` in `run.json`."""
 
     kind: ClassVar[str]
@@ -41,8 +41,7 @@ class Result:
     def save(self, folder: str | Path, report: bool = True) -> None:
         page = self if report else None
         with result_folder(folder, self.kind, self.details, self.notes, page) as out:
-            for name, table in self.tables.items():
-                write_table(table, out / f"{name}.csv")
+            write_tables(self.tables, out)
 
     def __repr__(self) -> str:
         parts = [
@@ -50,9 +49,6 @@ class Result:
             for title, table in self.shown().items()
         ]
         return "\n\n".join([self.title, *parts])
-
-    def _repr_html_(self) -> str:
-        return notebook_html(self)
 
 
 def run_details(model: MixedModel, seed: int, **options: Any) -> dict[str, Any]:

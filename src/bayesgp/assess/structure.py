@@ -16,12 +16,12 @@ from bayesgp.errors import InputError, unknown
 from bayesgp.inference.chains import Settings, generator
 from bayesgp.inference.estimate import estimate
 from bayesgp.inference.posterior import Posterior
-from bayesgp.inference.summary import COLUMNS, summarise
+from bayesgp.inference.summary import COLUMNS, stacked, summarise
 from bayesgp.model.coding import chunks
 from bayesgp.model.genome import Genome
 from bayesgp.model.mixed import MixedModel
 from bayesgp.model.spec import Spec
-from bayesgp.progress import progress as progress_bar
+from bayesgp.progress import tracked
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -94,7 +94,8 @@ def structure(
     dosage, coding = genome.genotypes.dosage, genome.coding
     if most_pcs > (room := min(len(dosage) - 2, len(coding.columns) - 1)):
         raise InputError(f"These genotypes allow most_pcs up to {max(room, 0)}, not {most_pcs}.")
-    coding = coding.without(dosage, tuple(range(1, most_pcs + 1)))
+    loadings = coding.components(dosage, max(most_pcs, *spec.pcs, 1))
+    coding = replace(coding, loadings=loadings[:, :most_pcs])
     scores = coding.scores(dosage)
     total = sum((coding.centred(dosage, part) ** 2).sum() for part in chunks(coding.places))
     shares, names = (scores**2).sum(axis=0) / total, [f"PC{k + 1}" for k in range(most_pcs)]
@@ -103,16 +104,17 @@ def structure(
 
     def fit(job: tuple[tuple[int, ...], int]) -> tuple[pd.DataFrame, pd.DataFrame]:
         assert isinstance(model, MixedModel)
-        own = model.with_options(pcs=job[0], squared_pcs=spec.squared_pcs and bool(job[0]))
+        options = replace(spec, pcs=job[0], squared_pcs=spec.squared_pcs and bool(job[0]))
+        own = MixedModel.on(
+            Genome(genotypes, options, loadings), model.source, options, model.extras
+        )
         return _variances(own, settings if method == "bayes" else None, job[1])
 
-    fits: list[tuple[pd.DataFrame, pd.DataFrame]] = []
-    with progress_bar("Removing components", progress) as update:
-        for tables in cores.stream(fit, zip(sets, seeds, strict=False), ahead=1):
-            fits.append(tables)
-            update(len(fits), len(sets))
+    jobs = cores.stream(fit, zip(sets, seeds, strict=False), ahead=1)
+    fits = list(tracked("Removing components", jobs, len(sets), progress))
     variances, correlations = (
-        _by("k", {k: own[place] for k, own in enumerate(fits[: most_pcs + 1])}) for place in (0, 1)
+        stacked("k", {k: own[place] for k, own in enumerate(fits[: most_pcs + 1])})
+        for place in (0, 1)
     )
     return Structure(
         title=f"Structure of {len(dosage):,} lines at {len(coding.columns):,} markers",
@@ -125,7 +127,9 @@ def structure(
         kernel_correlations=_kernel_correlations(genome, coding.loadings, scores),
         variances=variances,
         estimate_correlations=correlations,
-        chosen=_by("pcs", {",".join(map(str, spec.pcs)): own[0] for own in fits[most_pcs + 1 :]}),
+        chosen=stacked(
+            "pcs", {",".join(map(str, spec.pcs)): own[0] for own in fits[most_pcs + 1 :]}
+        ),
     )
 
 
@@ -165,9 +169,3 @@ def _kernel_correlations(genome: Genome, loadings: np.ndarray, scores: np.ndarra
             (k, names[a], names[b], among[a, b]) for a, b in combinations(range(len(names)), 2)
         ]
     return pd.DataFrame(rows, columns=["k", "term1", "term2", "correlation"])
-
-
-def _by(name: str, tables: dict[Any, pd.DataFrame]) -> pd.DataFrame:
-    if not tables:
-        return pd.DataFrame()
-    return pd.concat(tables, names=[name]).reset_index(level=0).reset_index(drop=True)

@@ -19,7 +19,7 @@ def probabilities(fit: Fit) -> pd.DataFrame:
     `probability` is P(first explains more variance than second); `probability_sigma2` compares the
     σ², which are the paper's scale. The likelier term is first.
     """
-    terms, kinds = fit.labels("term"), _kinds(fit)
+    terms, kinds = fit.labels("term"), fit.kinds
     draws = np.stack([fit.draws("share"), fit.draws("variance")])
     sides = [
         ((terms[a], draws[..., a]), (terms[b], draws[..., b]))
@@ -66,7 +66,7 @@ def identification(fit: Fit) -> pd.DataFrame:
     columns = ["term", "of", *(f"prior_{name}" for name in COLUMNS), *COLUMNS]
     if "prior" not in fit.idata:
         return pd.DataFrame(columns=[*columns, "contraction", "moved", "identified"])
-    terms, kinds = fit.labels("term"), _kinds(fit)
+    terms, kinds = fit.labels("term"), fit.kinds
     own, genetic = np.eye(len(terms), dtype=bool), np.isin(kinds, GENETIC)
     ratios = [("genetic", "total", genetic, np.ones(len(terms), bool))]
     ratios += [(term, "total", mask, ratios[0][3]) for term, mask in zip(terms, own, strict=True)]
@@ -125,10 +125,6 @@ def realised(fit: Fit) -> pd.DataFrame:
             "p_positive": (draws > 0).mean(axis=0),
         }
     )
-
-
-def _kinds(fit: Fit) -> np.ndarray:
-    return fit.idata["constant_data"]["kind"].values.astype(str)
 
 
 def _distance(prior: np.ndarray, posterior: np.ndarray) -> float:

@@ -15,16 +15,17 @@ from bayesgp.data.dataset import Dataset, checksums
 from bayesgp.data.phenotypes import Phenotypes, read_phenotypes
 from bayesgp.data.screen import screen
 from bayesgp.data.stage_one import BLUES, FACTORS, StageOne
-from bayesgp.data.tables import Source, write_matrix, write_table
+from bayesgp.data.tables import Source
+from bayesgp.data.writing import write_matrix, write_table
 from bayesgp.errors import Note, unknown
-from bayesgp.results import notebook_html, result_folder
+from bayesgp.results import Shown, result_folder
 
 RESIDUALS = ("by-environment", "one")
 MOST_LINES_IN_MATRIX = 2000
 
 
 @dataclass(frozen=True, eq=False)
-class Blues(StageOne):
+class Blues(StageOne, Shown):
     """The result of stage 1. `Dataset` takes it, or its saved folder, as the phenotypes."""
 
     model: str
@@ -51,9 +52,6 @@ class Blues(StageOne):
             if len(lines) <= MOST_LINES_IN_MATRIX:
                 matrix = self.error_covariance.to_numpy()
                 write_matrix(matrix, lines, lines, stage / "covariance.csv")
-
-    def _repr_html_(self) -> str:
-        return notebook_html(self)
 
     def __repr__(self) -> str:
         return f"Blues of {self.trait}: {len(self.blues):,} lines; {self.model}: {self.formula}"

@@ -5,7 +5,7 @@ each pair. The root of E[variance] is known for all pairs at once and is never s
 So pairs are opened in the order of that bound, until none that is left could be better.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import ClassVar
@@ -13,10 +13,10 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 
-from bayesgp import cores
 from bayesgp.breeding.decision import Decision
 from bayesgp.breeding.goal import Fits, Goal
 from bayesgp.breeding.linkage import read_linkage
+from bayesgp.breeding.pair_search import allowed_pairs, choose
 from bayesgp.breeding.progeny import PROGENY, Progeny
 from bayesgp.data.limits import require_memory
 from bayesgp.data.tables import Source
@@ -104,7 +104,7 @@ def crosses(
     )
     intensity = NormalDist().pdf(NormalDist().inv_cdf(top)) / top
     values = goal.line_means("additive")[places]
-    first, second, related = _allowed(family.centred, max_relatedness)
+    first, second, related = allowed_pairs(family.centred, max_relatedness)
     mean = (values[first] + values[second]) / 2
     most_sd = np.sqrt(family.mean_variances()[first, second])
     opened: dict[int, np.ndarray] = {}
@@ -168,51 +168,8 @@ def crosses(
     )
 
 
-def choose(
-    bound: np.ndarray,
-    worth: Callable[[int], float],
-    first: np.ndarray,
-    second: np.ndarray,
-    count: int,
-    max_uses: int,
-) -> list[int]:
-    """The best pair whose parents are still free, again and again. No `worth` exceeds its bound."""
-    waiting, uses = np.argsort(-bound), np.zeros(second.max() + 1, int)
-    known: dict[int, float] = {}
-    chosen: list[int] = []
-    while len(chosen) < count and (known or len(waiting)):
-        best = max(known, key=known.__getitem__, default=None)
-        if best is None or (len(waiting) and bound[waiting[0]] > known[best]):
-            batch, waiting = waiting[:8].tolist(), waiting[8:]
-            known.update(zip(batch, cores.spread(worth, batch), strict=True))
-            continue
-        chosen.append(best)
-        del known[best]
-        both = np.array([first[best], second[best]])
-        uses[both] += 1
-        if max_uses in uses[both]:
-            free = uses < max_uses
-            waiting = waiting[free[first[waiting]] & free[second[waiting]]]
-            known = {p: value for p, value in known.items() if free[first[p]] and free[second[p]]}
-    return chosen
-
-
 def _sd(variances: np.ndarray) -> np.ndarray:
     return np.sqrt(np.maximum(variances, 0), dtype=float)
-
-
-def _allowed(centred: np.ndarray, most: float | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Both parents of each pair that is not too closely related, and their relatedness."""
-    related = centred @ centred.T
-    size = np.sqrt(np.maximum(np.diag(related), 1e-30))
-    related = np.clip(related / size / size[:, None], -1, 1)
-    first, second = np.nonzero(np.triu(related <= (1 if most is None else most), 1))
-    if not len(first):
-        raise InputError(
-            f"No two parents have a relatedness of {most:g} or less: the least is "
-            f"{related.min():.3f}. Raise max_relatedness, or list more parents."
-        )
-    return first, second, related[first, second]
 
 
 def _complementarity(

@@ -6,13 +6,13 @@ from typing import Any, ClassVar
 
 import pandas as pd
 
-from bayesgp.data.tables import write_table
+from bayesgp.data.writing import write_table
 from bayesgp.errors import Note
-from bayesgp.results import notebook_html, result_folder
+from bayesgp.results import Shown, result_folder
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Decision:
+class Decision(Shown):
     """`criterion` says in words what was ranked, and `inputs` has the checksums of the fits."""
 
     kind: ClassVar[str]
@@ -37,6 +37,3 @@ class Decision:
         shown = table.head(10).to_string(index=False, float_format="{:.4g}".format)
         rest = f"\n... and {len(table) - 10:,} more" if len(table) > 10 else ""
         return f"{type(self).__name__}: {self.criterion}\n{shown}{rest}"
-
-    def _repr_html_(self) -> str:
-        return notebook_html(self)

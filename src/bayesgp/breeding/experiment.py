@@ -20,10 +20,10 @@ from bayesgp.data.dataset import Dataset
 from bayesgp.data.names import find_name, split_names
 from bayesgp.data.records import Records
 from bayesgp.data.screen import KEEP_ALL, screen
-from bayesgp.data.tables import write_table
+from bayesgp.data.writing import write_tables
 from bayesgp.errors import InputError, Note, unknown
-from bayesgp.progress import progress
-from bayesgp.results import notebook_html, result_folder
+from bayesgp.progress import tracked
+from bayesgp.results import Shown, result_folder
 
 SIZES = (50, 100, 150, 200, 250, 300, 350)
 _FEWEST_LINES = 10  # in a training set, beyond its fixed markers
@@ -31,7 +31,7 @@ _TABLES = ("abilities", "summary", "table", "anova", "comparisons", "effects", "
 
 
 @dataclass(frozen=True, eq=False)
-class Experiment:
+class Experiment(Shown):
     """`summary` without fixed markers is the paper's Figure 2, and `table` its Table 4."""
 
     trait: str
@@ -50,11 +50,7 @@ class Experiment:
         with result_folder(
             folder, "experiment", self.details, self.notes, self if report else None
         ) as stage:
-            for name in _TABLES:
-                write_table(getattr(self, name), stage / f"{name}.csv")
-
-    def _repr_html_(self) -> str:
-        return notebook_html(self)
+            write_tables({name: getattr(self, name) for name in _TABLES}, stage)
 
     def __repr__(self) -> str:
         return f"Predictive ability for {self.trait}\n{self.table.to_string(index=False)}"
@@ -123,11 +119,8 @@ def experiment(
         np.sort(np.random.default_rng([seed, number]).permutation(len(lines))[:set_size])
         for number in range(1, sets + 1)
     ]
-    outcomes = []
-    with progress("Validation sets") as update:
-        for outcome in cores.stream(lambda k: plan.run(k + 1, held[k], seed), range(sets)):
-            outcomes.append(outcome)
-            update(len(outcomes), sets)
+    runs = cores.stream(lambda k: plan.run(k + 1, held[k], seed), range(sets))
+    outcomes = list(tracked("Validation sets", runs, sets))
     abilities, effects = as_tables(outcomes)
     summary = summarise(abilities)
     anova, comparisons = compare(abilities, set_size / (len(lines) - set_size))

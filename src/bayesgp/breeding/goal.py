@@ -17,6 +17,7 @@ from bayesgp.data.tables import Source, read_names
 from bayesgp.data.weights import Weights, formula, read_weights
 from bayesgp.errors import InputError, Note, some
 from bayesgp.inference.fit import Fit
+from bayesgp.model.terms import GENETIC
 
 type Fits = Any  # a Fit, a MultiTraitFit, the folder of either, or a list of them
 
@@ -37,13 +38,9 @@ class _Part:
 
     def fixed(self, kind: str) -> tuple[list[str], np.ndarray]:
         """The fixed effects of the structure or of the fixed markers, with their draws."""
-        fitted, genome = self.fit.labels("effect"), self.fit.model.genome
+        fitted, genome = self.fit.labels("effect"), self.fit.genome
         names = [n for n, term in genome.fixed_names.items() if term == kind and n in fitted]
         return names, self.pick(self.fit.draws("fixed_effect")[:, [*map(fitted.index, names)]])
-
-    @property
-    def marker_terms(self) -> list[str]:
-        return [r.name for r in self.fit.model.genome.recipes if r.kind == "additive"]
 
 
 class Goal:
@@ -96,10 +93,10 @@ class Goal:
     def other_terms(self) -> list[str]:
         """The random genetic terms that no marker effect stands for."""
         found = [
-            term.name
+            term
             for part in self._parts
-            for term in part.fit.model.terms
-            if term.kind in ("additive", "epistatic") and term.name not in part.marker_terms
+            for term, kind in zip(part.fit.labels("term"), part.fit.kinds, strict=True)
+            if kind in GENETIC and term not in part.fit.marker_terms
         ]
         return list(dict.fromkeys(found))
 
@@ -138,9 +135,9 @@ class Goal:
         total = np.zeros(self._effects[0].shape, np.float32)
         for part, effects in zip(self._parts, self._effects, strict=True):
             total += effects
-            coding, (names, fitted) = part.fit.model.genome.coding, part.fixed("structure")
+            coding, (names, fitted) = part.fit.genome.coding, part.fixed("structure")
             if coding.loadings.size:
-                linear = [f"PC{k}" for k in part.fit.model.spec.pcs]
+                linear = [f"PC{k}" for k in part.fit.inputs.spec.pcs]
                 slopes = pd.DataFrame(fitted, columns=names).reindex(columns=linear, fill_value=0)
                 gap = slopes.to_numpy() - effects[:, coding.columns] @ coding.loadings
                 total[:, coding.columns] += gap @ coding.loadings.T
@@ -149,9 +146,9 @@ class Goal:
     @cached_property
     def subgenomes(self) -> list[str]:
         """Those with markers in the model, if there are two or more."""
-        used = np.concatenate([part.fit.model.genome.coding.columns for part in self._parts])
+        used = np.concatenate([part.fit.genome.coding.columns for part in self._parts])
         found = sorted(set(self.genotypes.markers["subgenome"].iloc[used]) - {""})
-        return found if len(found) > 1 and all(p.marker_terms for p in self._parts) else []
+        return found if len(found) > 1 and all(p.fit.marker_terms for p in self._parts) else []
 
     @cached_property
     def subgenome_draws(self) -> dict[str, np.ndarray]:
@@ -161,7 +158,7 @@ class Goal:
         for name in self.subgenomes:
             pieces = []
             for place, part in enumerate(self._parts):
-                if ("subgenome", name) in part.fit.model.genome.sets and name in part.marker_terms:
+                if ("subgenome", name) in part.fit.genome.sets and name in part.fit.marker_terms:
                     pieces.append(part.pick(part.fit.line_draws(name)))
                     pieces.append(self._fixed_values(part, labels == name))
                 else:
@@ -184,13 +181,13 @@ class Goal:
         """For each part: draws × all markers of the random and the fixed markers' effects."""
         markers, every = self.genotypes.markers.index, []
         for part in self._parts:
-            if not part.marker_terms:
+            if not part.fit.marker_terms:
                 raise InputError(
                     f"The fit of {part.fit.trait} has no marker term, so it has no marker effects. "
                     "Fit a model with markers, such as G or ABD."
                 )
             effects = np.zeros((len(part.order), len(markers)), np.float32)
-            for term in part.marker_terms:
+            for term in part.fit.marker_terms:
                 names, draws = part.fit.marker_draws(term, _MOST_DRAWS)
                 effects[:, markers.get_indexer(names)] = part.weight * draws[part.order]
             genes, draws = part.fixed("fixed_markers")
@@ -200,7 +197,7 @@ class Goal:
 
     def _summed(self, place: int, markers: np.ndarray) -> np.ndarray:
         part = self._parts[place]
-        genome = part.fit.model.genome
+        genome = part.fit.genome
         inside = np.flatnonzero(markers[genome.coding.columns])
         scores = genome.coding.centred(genome.genotypes.dosage, inside, genome.scores)
         effects = self._effects[place].take(genome.coding.columns[inside], axis=1)
@@ -209,7 +206,7 @@ class Goal:
         return values + self._fixed_values(part, markers)
 
     def _fixed_values(self, part: _Part, markers: np.ndarray) -> np.ndarray:
-        genome, (genes, draws) = part.fit.model.genome, part.fixed("fixed_markers")
+        genome, (genes, draws) = part.fit.genome, part.fixed("fixed_markers")
         places = [*map(list(genome.fixed_names).index, genes)]
         inside = markers[self.genotypes.markers.index.get_indexer(genes)]
         return self._values(draws * inside, *(c[:, places] for c in genome.fixed_columns()))

@@ -10,15 +10,15 @@ import pandas as pd
 from scipy.special import chdtri
 
 from bayesgp.data.dataset import Dataset
-from bayesgp.data.tables import write_table
+from bayesgp.data.writing import write_table
 from bayesgp.errors import InputError, Note
 from bayesgp.inference.association import ALPHA, COMPONENTS, RARE, scan
 from bayesgp.model.spec import Spec
-from bayesgp.results import notebook_html, result_folder
+from bayesgp.results import Shown, result_folder
 
 
 @dataclass(frozen=True, eq=False)
-class Associations:
+class Associations(Shown):
     """`table` has the tested markers, in the genotypes' order: marker, chromosome, position,
     counted_allele, frequency, effect (per copy of that allele), se, p and significant."""
 
@@ -41,9 +41,6 @@ class Associations:
         with result_folder(folder, "gwas", details, self.notes, self if report else None) as stage:
             write_table(self.table, stage / "associations.csv")
             write_table(self.variances, stage / "variances.csv")
-
-    def _repr_html_(self) -> str:
-        return notebook_html(self)
 
     def __repr__(self) -> str:
         return (

@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayesgp.breeding.training_methods import Selector
-from bayesgp.breeding.trial_design import respellings
-from bayesgp.data.names import LINE_HEADERS, find_header, find_name, match_names
+from bayesgp.data.names import LINE_HEADERS, find_header, find_name, match_names, respellings
 from bayesgp.data.numbers import is_missing
 from bayesgp.data.tables import Source, label_of, read_table
 from bayesgp.errors import InputError, Note, some

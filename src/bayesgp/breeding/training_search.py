@@ -16,6 +16,7 @@ from scipy.linalg import cho_factor, cho_solve, cholesky, solve_triangular
 from scipy.linalg.blas import dger
 
 _GAIN = 1e-6  # the least relative gain for which two lines are exchanged
+_STEPS_AT_ONCE = 48
 _FRESH = 5  # sweeps after which the updated matrices, with their rounding, are made anew
 
 
@@ -36,22 +37,34 @@ class Criterion:
     def greedy(self, count: int, rank: np.ndarray) -> np.ndarray:
         """The best line, then the best given that one, and so on; lower `rank`s go first.
 
-        S = K - L'L gains a row of L for each line, as in a pivoted Cholesky factorisation.
+        S = K - L'L gains a row of L for each line, as in a pivoted Cholesky factorisation. The
+        targets' rows of S are rewritten only now and then, or once the updates of their squares
+        have cancelled too many digits.
         """
         features = self.candidates
         shared = self._fewest_targets() @ features.T
-        own = _squares(features.T) + self.noise
-        rows = np.empty((count, len(features)))
+        own, squares = _squares(features.T) + self.noise, _squares(shared)
+        many = 32 * count > len(features) and features.shape[1] > 256
+        kernel = features @ features.T if many else None
+        rows, columns = np.empty((count, len(features))), np.empty((count, len(shared)))
+        written, size = 0, squares.sum()
         order = np.empty(count, dtype=int)
         barred = np.full(len(features), -np.inf)
         opens = {int((rank < level).sum()): rank == level for level in np.unique(rank)}
         for k in range(count):
             if k in opens:
                 barred[opens[k]] = 0
-            j = order[k] = (_squares(shared) / own + barred).argmax()
-            scale = own[j] ** -0.5
-            row = rows[k] = (features @ features[j] - rows[:k, j] @ rows[:k]) * scale
-            _add_outer(shared, -scale, shared[:, j].copy(), row)
+            j = order[k] = (squares / own + barred).argmax()
+            scale, late = own[j] ** -0.5, slice(written, k)
+            related = features @ features[j] if kernel is None else kernel[j]
+            row = rows[k] = (related - rows[:k, j] @ rows[:k]) * scale
+            column = columns[k] = (shared[:, j] - rows[late, j] @ columns[late]) * scale
+            along = column @ shared - columns[late] @ column @ rows[late]
+            squares += row * (row * (column @ column) - 2 * along)
+            if k - written >= _STEPS_AT_ONCE or squares.sum() < 0.1 * size:
+                shared -= columns[written : k + 1].T @ rows[written : k + 1]
+                squares = _squares(shared)
+                written, size = k + 1, squares.sum()
             own -= row**2
             own[j], barred[j] = np.inf, -np.inf
         return order
@@ -78,7 +91,7 @@ class Criterion:
 
     def _fewest_targets(self) -> np.ndarray:
         """The criterion sees the targets only through F_v'F_v, so QR can shorten a long list."""
-        tall = len(self.targets) > self.targets.shape[1]
+        tall = len(self.targets) > 2 * self.targets.shape[1]
         return np.linalg.qr(self.targets, mode="r") if tall else self.targets
 
 

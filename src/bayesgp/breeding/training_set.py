@@ -1,7 +1,8 @@
 """Which lines to phenotype, and how many, in order to predict some targets or a population."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,11 @@ from bayesgp.data.dataset import Dataset, checksums
 from bayesgp.data.genotypes import Genotypes
 from bayesgp.data.names import match_names, split_names
 from bayesgp.data.read_genotypes import read_genotypes
-from bayesgp.data.tables import Source, read_names, write_table
+from bayesgp.data.tables import Source, read_names
+from bayesgp.data.writing import write_table
 from bayesgp.errors import InputError, Note, some
-from bayesgp.progress import progress
-from bayesgp.results import notebook_html, result_folder
+from bayesgp.progress import tracked
+from bayesgp.results import Shown, result_folder
 
 type Lines = Source | Iterable[object]
 
@@ -27,7 +29,7 @@ _RANDOM_SETS = 10
 
 
 @dataclass(frozen=True, eq=False)
-class TrainingSet:
+class TrainingSet(Shown):
     """A training set, or with PEVmean1 one for each target."""
 
     method: str
@@ -51,9 +53,6 @@ class TrainingSet:
             write_table(self.lines, stage / "training_set.csv")
             write_table(self.targets, stage / "targets.csv")
             write_table(self.curve, stage / "reliability.csv")
-
-    def _repr_html_(self) -> str:
-        return notebook_html(self)
 
     def __repr__(self) -> str:
         return (
@@ -115,11 +114,10 @@ def training_set(
         order = selector.rank("Random", problem, size, count, rng)
         return selector.reliabilities(order, problem.targets).mean(axis=1)
 
-    found = []
-    with progress("Choosing lines") as update:
-        for one in cores.stream(search, each):
-            found.append(one)
-            update(len(found), len(each))
+    jobs: list[Callable] = [partial(search, targets) for targets in each]
+    jobs += [partial(at_random, rng) for rng in random_rngs]
+    done = list(tracked("Choosing lines", cores.stream(lambda job: job(), jobs, 8), len(jobs)))
+    found, random_curves = done[: len(each)], done[len(each) :]
     sets, reliabilities, curves = map(np.array, zip(*found, strict=True))
     rank = np.tile(np.arange(1, size + 1), len(sets))
     lines = pd.DataFrame(
@@ -131,7 +129,7 @@ def training_set(
         lines["group"] = labels[sets[0]]
         notes += _short_groups(labels, problem, size)
     curve = pd.DataFrame({"size": np.arange(1, count + 1), "reliability": curves.mean(axis=0)})
-    curve["random"] = np.mean(cores.spread(at_random, random_rngs), axis=0)
+    curve["random"] = np.mean(random_curves, axis=0)
     options = {"method": method, "size": size, "heritability": heritability, "clusters": clusters}
     given = {"genotypes": genotypes, "groups": groups, **lists, **reading}
     details = _provenance(options | {"components": components}, given)

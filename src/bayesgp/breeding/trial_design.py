@@ -1,6 +1,5 @@
 """Which stage-1 model a series of trials supports, and how its trials are connected."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +7,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from bayesgp.data.names import fold, match_names
+from bayesgp.data.names import respellings
 from bayesgp.data.numbers import is_missing
 from bayesgp.data.records import Records
 from bayesgp.errors import InputError, Note, unknown
@@ -174,17 +173,3 @@ def _tidy(records: Records) -> tuple[pd.DataFrame, list[Note]]:
             notes.append(Note("model", f"Environments were split by {name}", split))
             plots.loc[spans, "environment"] += "_" + plots[name][spans]
     return plots, notes
-
-
-def respellings(names: pd.Series) -> dict[str, str]:
-    """Each name that differs from a commoner one only in case, spaces or punctuation → that one."""
-    alike = defaultdict(list)
-    for name in names.value_counts().sort_index().sort_values(ascending=False, kind="stable").index:
-        alike[fold(name)].append(name)
-    return {
-        name: group[0]
-        for group in alike.values()
-        if len(group) > 1
-        for name, found in zip(group[1:], match_names(group, group[:1]).found[1:], strict=True)
-        if found
-    }

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Literal
 
 from bayesgp.cli.data_options import PhenotypeOptions
+from bayesgp.cli.options import Environments, KeepConstant, KeepOutliers, KeepZeros, NoReport, Out
 from bayesgp.cli.show import show_notes, show_table
 from bayesgp.results import check_destination
 
@@ -12,27 +13,25 @@ def blues(
     *,
     data: PhenotypeOptions,
     trait: str,
-    out: Path = Path("bayesgp-blues"),
+    out: Out = Path("bayesgp-blues"),
     model: Literal["full", "means", "merged", "merged-means"] | None = None,
     residuals: Literal["by-environment", "one"] | None = None,
-    environment: list[str] | None = None,
-    keep_zeros: bool = False,
-    keep_outliers: bool = False,
-    keep_constant: bool = False,
-    no_report: bool = False,
+    environment: Environments = None,
+    keep_zeros: KeepZeros = False,
+    keep_outliers: KeepOutliers = False,
+    keep_constant: KeepConstant = False,
+    no_report: NoReport = False,
 ) -> None:
     """Estimate each line's mean from unbalanced trials (stage 1), ready for `fit`.
 
-    Args:
-        trait: The trait to analyse.
-        out: Folder for the results.
-        model: The stage-1 model. Default: the fullest that the design supports.
-        residuals: Residual variances. Default: by environment for plots, one for means.
-        environment: Use only this environment. Repeat the option for several.
-        keep_zeros: Keep zeros that look like "not measured".
-        keep_outliers: Keep records over 8 SD from their environment's mean.
-        keep_constant: Keep environments in which every value is the same.
-        no_report: Do not write report.html.
+    Parameters
+    ----------
+    trait
+        The trait to analyse.
+    model
+        The stage-1 model. Default: the fullest that the design supports.
+    residuals
+        Residual variances. Default: by environment for plots, one for means.
     """
     check_destination(out, "blues")
 

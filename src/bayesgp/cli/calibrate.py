@@ -1,11 +1,11 @@
 """The command `calibrate`."""
 
 from pathlib import Path
-from typing import Literal
 
 from bayesgp.cli.data_options import DataOptions
-from bayesgp.cli.examine import show_result
 from bayesgp.cli.model_options import ModelOptions
+from bayesgp.cli.options import NoReport, Out, Sampler
+from bayesgp.cli.show import show_result
 from bayesgp.results import check_destination
 
 
@@ -18,9 +18,9 @@ def calibrate(
     error_df: float | None = None,
     seed: int = 1,
     ess: int = 200,
-    sampler: Literal["auto", "tuned", "nuts"] = "auto",
-    out: Path = Path("bayesgp-calibrate"),
-    no_report: bool = False,
+    sampler: Sampler = "auto",
+    out: Out = Path("bayesgp-calibrate"),
+    no_report: NoReport = False,
 ) -> None:
     """Check the intervals on traits simulated on your own genotypes and design.
 
@@ -36,12 +36,6 @@ def calibrate(
         Fixes the result.
     ess
         The effective sample size of each fit.
-    sampler
-        The sampler to check.
-    out
-        The folder for the results.
-    no_report
-        Do not write report.html.
     """
     check_destination(out, "calibrate")
     from bayesgp.assess.calibrate import calibrate

@@ -1,11 +1,11 @@
 """The command `compare`."""
 
 from pathlib import Path
-from typing import Literal
 
 from bayesgp.cli.data_options import DataOptions
-from bayesgp.cli.examine import show_result
 from bayesgp.cli.model_options import ModelOptions
+from bayesgp.cli.options import NoReport, Out, Sampler
+from bayesgp.cli.show import show_result
 from bayesgp.results import check_destination
 
 
@@ -18,9 +18,9 @@ def compare(
     refit_above: float | None = None,
     seed: int = 1,
     ess: int = 400,
-    sampler: Literal["auto", "tuned", "nuts"] = "auto",
-    out: Path = Path("bayesgp-compare"),
-    no_report: bool = False,
+    sampler: Sampler = "auto",
+    out: Out = Path("bayesgp-compare"),
+    no_report: NoReport = False,
 ) -> None:
     """Compare models by leave-one-line-out density, Bayes factors, AIC and likelihood ratios.
 
@@ -36,12 +36,6 @@ def compare(
         Fixes the result.
     ess
         The effective sample size of each model.
-    sampler
-        auto is the tuned sampler, and moves to NUTS if its proposals fail.
-    out
-        The folder for the results.
-    no_report
-        Do not write report.html.
     """
     check_destination(out, "compare")
     from bayesgp.assess.compare import compare

@@ -8,6 +8,7 @@ from cyclopts import Group, Parameter
 
 from bayesgp.cli.data_options import DataOptions, PhenotypeOptions
 from bayesgp.cli.model_options import SamplingOptions
+from bayesgp.cli.options import Environments, KeepConstant, KeepOutliers, KeepZeros, NoReport, Out
 from bayesgp.cli.show import show_notes, show_table
 from bayesgp.results import check_destination
 
@@ -34,8 +35,7 @@ class JointOptions:
     """Whether lines are related through their markers."""
     model: str | None = None
     """G (the default), GxG, ABD or ABDxABD. Each kernel gets a covariance matrix."""
-    environment: list[str] | None = None
-    """Use only this environment's records. Repeat the option for several."""
+    environment: Environments = None
     pcs: str = "0"
     """Make this many principal components fixed effects, or those listed (1,3,4)."""
     fixed_markers: str | None = None
@@ -50,12 +50,9 @@ class JointOptions:
     """Treat replicated plots as independent."""
     lkj: float = 1.0
     """The shape of the correlations' prior: 1 is uniform over matrices, and more favours zero."""
-    keep_zeros: bool = False
-    """Keep zeros that seem to mean 'not measured'."""
-    keep_outliers: bool = False
-    """Keep records more than 8 SD from their environment's mean."""
-    keep_constant: bool = False
-    """Keep environments in which every value is the same."""
+    keep_zeros: KeepZeros = False
+    keep_outliers: KeepOutliers = False
+    keep_constant: KeepConstant = False
 
 
 def correlations(
@@ -64,8 +61,8 @@ def correlations(
     model: JointOptions,
     sampling: SamplingOptions | None = None,
     method: Literal["bayes", "reml"] = "bayes",
-    out: Path = Path("bayesgp-correlations"),
-    no_report: bool = False,
+    out: Out = Path("bayesgp-correlations"),
+    no_report: NoReport = False,
 ) -> None:
     """Genetic and residual correlations of traits or environments, and line values that use them.
 
@@ -73,10 +70,6 @@ def correlations(
     ----------
     method
         The posterior with REML beside it, or REML alone, which is much quicker.
-    out
-        The folder for the results.
-    no_report
-        Do not write report.html.
     """
     check_destination(out, "correlations" if method == "bayes" else "correlations-reml")
 

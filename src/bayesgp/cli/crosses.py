@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import Literal
 
-from bayesgp.cli.select import Weights
+from bayesgp.cli.options import Fits, NoReport, Out, TraitWeights
 from bayesgp.cli.show import show_notes, show_table
 from bayesgp.results import check_destination
 
 
 def crosses(
-    folders: list[Path],
+    folders: Fits,
     /,
     *,
     count: int = 100,
@@ -18,20 +18,18 @@ def crosses(
     parents: str | None = None,
     max_relatedness: float | None = None,
     max_uses: int | None = None,
-    trait_weights: Weights = None,
+    trait_weights: TraitWeights = None,
     lower_is_better: bool = False,
     map_unit: str | None = None,
     cm_per_mb: float | None = None,
     all_pairs: bool = False,
-    out: Path = Path("bayesgp-crosses"),
-    no_report: bool = False,
+    out: Out = Path("bayesgp-crosses"),
+    no_report: NoReport = False,
 ) -> None:
     """Rank pairs of parents by the expected value of their best progeny.
 
     Parameters
     ----------
-    folders
-        What `fit` or `correlations` wrote. Give several fits to weigh their traits.
     count
         How many crosses to list.
     top
@@ -44,8 +42,6 @@ def crosses(
         The closest parents allowed: 0 is the average pair, about 0.5 full sibs, 1 identical.
     max_uses
         How many crosses one parent may be in.
-    trait_weights
-        Each trait's worth per unit, as yield=1,height=-0.2. Default: equal per genetic SD.
     lower_is_better
         Seek the lowest progeny.
     map_unit
@@ -54,10 +50,6 @@ def crosses(
         The recombination rate of a physical map. Default: what makes a chromosome 150 cM.
     all_pairs
         Also write every allowed pair's mean and spread.
-    out
-        The folder for the results.
-    no_report
-        Do not write report.html.
     """
     check_destination(out, "crosses")
 

@@ -4,8 +4,9 @@ from pathlib import Path
 from typing import Literal
 
 from bayesgp.cli.data_options import DataOptions
-from bayesgp.cli.examine import show_result
 from bayesgp.cli.model_options import ModelOptions
+from bayesgp.cli.options import NoReport, Out, Sampler
+from bayesgp.cli.show import show_result
 from bayesgp.results import check_destination
 
 
@@ -20,9 +21,9 @@ def cv(
     leave_out: str | None = None,
     seed: int = 1,
     ess: int = 100,
-    sampler: Literal["auto", "tuned", "nuts"] = "auto",
-    out: Path = Path("bayesgp-cv"),
-    no_report: bool = False,
+    sampler: Sampler = "auto",
+    out: Out = Path("bayesgp-cv"),
+    no_report: NoReport = False,
 ) -> None:
     """Cross-validation: how well held-out lines are predicted, and whether the intervals hold.
 
@@ -42,12 +43,6 @@ def cv(
         Fixes the folds and the draws.
     ess
         The effective sample size of each Bayesian fold.
-    sampler
-        auto is the tuned sampler, and moves to NUTS if its proposals fail.
-    out
-        The folder for the results.
-    no_report
-        Do not write report.html.
     """
     check_destination(out, "cv")
     from bayesgp.assess.cv import cv

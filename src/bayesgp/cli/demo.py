@@ -3,20 +3,17 @@
 from pathlib import Path
 
 from bayesgp.cli.fit import show_fit, show_model
+from bayesgp.cli.options import NoReport, Out
 from bayesgp.results import check_destination
 
 
-def demo(*, out: Path = Path("bayesgp-demo"), seed: int = 1, no_report: bool = False) -> None:
+def demo(*, out: Out = Path("bayesgp-demo"), seed: int = 1, no_report: NoReport = False) -> None:
     """Fit ABDxABD to a simulated wheat population, and show the truth beside the estimates.
 
     Parameters
     ----------
-    out
-        The folder for the results.
     seed
         Fixes the population and the fit.
-    no_report
-        Do not write report.html.
     """
     from bayesgp.api import Model
     from bayesgp.data.simulate import simulate

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 from bayesgp.cli.data_options import DataOptions
+from bayesgp.cli.options import Environments, KeepConstant, KeepOutliers, KeepZeros, NoReport, Out
 from bayesgp.cli.show import show_notes, show_table
 from bayesgp.results import check_destination
 
@@ -14,8 +15,8 @@ def experiment(
     *,
     data: DataOptions,
     trait: str,
-    out: Path = Path("bayesgp-experiment"),
-    environment: list[str] | None = None,
+    out: Out = Path("bayesgp-experiment"),
+    environment: Environments = None,
     method: Literal["reml", "bayes"] = "reml",
     selection: str = "full-kernel,Random,Clustering,PEVmean,PEVmean1,CDmean",
     sizes: str | None = None,
@@ -28,34 +29,42 @@ def experiment(
     heritability: float | None = None,
     components: int = 100,
     seed: int = 1,
-    keep_zeros: bool = False,
-    keep_outliers: bool = False,
-    keep_constant: bool = False,
-    no_report: bool = False,
+    keep_zeros: KeepZeros = False,
+    keep_outliers: KeepOutliers = False,
+    keep_constant: KeepConstant = False,
+    no_report: NoReport = False,
 ) -> None:
     """Compare training-set methods, sizes and fixed markers on shared validation sets.
 
-    Args:
-        trait: The trait to predict. Plots go through stage 1 first.
-        out: Folder for the results.
-        environment: Use only this environment. Repeat the option for several.
-        method: How each training set is fitted.
-        selection: The ways to choose training sets (a,b). PEVmean1 takes most of the time.
-        sizes: Training sizes. Default: 50,100,150,200,250,300,350, as far as the lines allow.
-        sets: Validation sets.
-        set_size: Lines in each validation set.
-        fixed_markers: Markers or genes (a,b) to try as fixed effects, alone and together.
-        top_marker: Try the top significant marker of each training set's own scan. Default: if no
-            marker is named, for every method but PEVmean1.
-        groups: For Clustering: a table with columns line and group, or a marker's name.
-        clusters: For Clustering without groups: how many to find. Default: by silhouette.
-        heritability: Of a line's mean, for full-kernel and CDmean. Default: λ = 2.
-        components: Principal components for PEVmean and PEVmean1.
-        seed: Fixes the validation sets and the random training sets.
-        keep_zeros: Keep zeros that seem to mean 'not measured'.
-        keep_outliers: Keep records more than 8 SD from their environment's mean.
-        keep_constant: Keep environments in which every value is the same.
-        no_report: Do not write report.html.
+    Parameters
+    ----------
+    trait
+        The trait to predict. Plots go through stage 1 first.
+    method
+        How each training set is fitted.
+    selection
+        The ways to choose training sets (a,b). PEVmean1 takes most of the time.
+    sizes
+        Training sizes. Default: 50,100,150,200,250,300,350, as far as the lines allow.
+    sets
+        Validation sets.
+    set_size
+        Lines in each validation set.
+    fixed_markers
+        Markers or genes (a,b) to try as fixed effects, alone and together.
+    top_marker
+        Try the top significant marker of each training set's own scan. Default: if no
+        marker is named, for every method but PEVmean1.
+    groups
+        For Clustering: a table with columns line and group, or a marker's name.
+    clusters
+        For Clustering without groups: how many to find. Default: by silhouette.
+    heritability
+        Of a line's mean, for full-kernel and CDmean. Default: λ = 2.
+    components
+        Principal components for PEVmean and PEVmean1.
+    seed
+        Fixes the validation sets and the random training sets.
     """
     options = dict(locals())
     del options["data"], options["out"], options["no_report"]

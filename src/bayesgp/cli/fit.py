@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from bayesgp.cli.data_options import CallOptions, DataOptions
 from bayesgp.cli.model_options import ModelOptions, SamplingOptions, named_files
+from bayesgp.cli.options import NoReport, Out
 from bayesgp.cli.show import show_notes, show_table
 from bayesgp.results import check_destination, result_folder
 
@@ -23,18 +24,10 @@ def fit(
     data: DataOptions,
     model: ModelOptions,
     sampling: SamplingOptions | None = None,
-    out: Path = Path("bayesgp-fit"),
-    no_report: bool = False,
+    out: Out = Path("bayesgp-fit"),
+    no_report: NoReport = False,
 ) -> None:
-    """The posterior of the variances and of every line's value, with REML beside it.
-
-    Parameters
-    ----------
-    out
-        The folder for the results.
-    no_report
-        Do not write report.html.
-    """
+    """The posterior of the variances and of every line's value, with REML beside it."""
     check_destination(out, "fit")
     result = show_model(model.build(data.load())).sample(**asdict(sampling or SamplingOptions()))
     result.save(out, report=not no_report)
@@ -46,18 +39,10 @@ def reml(
     *,
     data: DataOptions,
     model: ModelOptions,
-    out: Path = Path("bayesgp-reml"),
-    no_report: bool = False,
+    out: Out = Path("bayesgp-reml"),
+    no_report: NoReport = False,
 ) -> None:
-    """REML estimates of the variances, and every line's BLUP.
-
-    Parameters
-    ----------
-    out
-        The folder for the results.
-    no_report
-        Do not write report.html.
-    """
+    """REML estimates of the variances, and every line's BLUP."""
     check_destination(out, "reml")
     result = show_model(model.build(data.load()), priors=False).reml()
     result.save(out, report=not no_report)
@@ -70,8 +55,8 @@ def predict(
     *,
     calls: CallOptions,
     kernels: list[str] | None = None,
-    out: Path = Path("bayesgp-predict"),
-    no_report: bool = False,
+    out: Out = Path("bayesgp-predict"),
+    no_report: NoReport = False,
 ) -> None:
     """The values of lines genotyped after a fit, with full uncertainty.
 
@@ -81,14 +66,10 @@ def predict(
         What `fit` wrote.
     kernels
         Each kernel of your own as NAME=FILE, extended to the new lines.
-    out
-        The folder for the results.
-    no_report
-        Do not write report.html.
     """
     from bayesgp.api import load
     from bayesgp.data.dataset import checksums
-    from bayesgp.data.tables import write_table
+    from bayesgp.data.writing import write_table
 
     check_destination(out, "predict")
     fitted, files = load(folder), named_files(kernels or [])

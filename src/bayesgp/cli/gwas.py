@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from bayesgp.cli.data_options import DataOptions
+from bayesgp.cli.options import Environments, KeepConstant, KeepOutliers, KeepZeros, NoReport, Out
 from bayesgp.cli.show import show_notes, show_table
 from bayesgp.results import check_destination
 
@@ -11,8 +12,8 @@ def gwas(
     *,
     data: DataOptions,
     trait: str,
-    out: Path = Path("bayesgp-gwas"),
-    environment: list[str] | None = None,
+    out: Out = Path("bayesgp-gwas"),
+    environment: Environments = None,
     pcs: int = 3,
     alpha: float = 0.01,
     min_maf: float = 0.0,
@@ -22,30 +23,35 @@ def gwas(
     weights: str | None = None,
     residual_by_environment: bool = False,
     ignore_error_covariance: bool = False,
-    keep_zeros: bool = False,
-    keep_outliers: bool = False,
-    keep_constant: bool = False,
-    no_report: bool = False,
+    keep_zeros: KeepZeros = False,
+    keep_outliers: KeepOutliers = False,
+    keep_constant: KeepConstant = False,
+    no_report: NoReport = False,
 ) -> None:
     """Scan the markers for association, in a mixed model with kinship and structure.
 
-    Args:
-        trait: The trait to scan.
-        out: Folder for the results.
-        environment: Use only this environment. Repeat the option for several.
-        pcs: Principal components among the fixed effects.
-        alpha: The genome-wide level, for Bonferroni's threshold.
-        min_maf: Test only markers with at least this minor allele frequency.
-        fixed_markers: Markers or genes (a,b) to condition on.
-        covariates: Phenotype columns (a,b) as fixed effects: a slope for numbers, levels for text.
-        factors: Phenotype columns (a,b) as fixed effects with levels, even if they hold numbers.
-        weights: The column of known weights.
-        residual_by_environment: Give each environment its own residual variance.
-        ignore_error_covariance: Treat the result of `blues` as plain records.
-        keep_zeros: Keep zeros that seem to mean 'not measured'.
-        keep_outliers: Keep records more than 8 SD from their environment's mean.
-        keep_constant: Keep environments in which every value is the same.
-        no_report: Do not write report.html.
+    Parameters
+    ----------
+    trait
+        The trait to scan.
+    pcs
+        Principal components among the fixed effects.
+    alpha
+        The genome-wide level, for Bonferroni's threshold.
+    min_maf
+        Test only markers with at least this minor allele frequency.
+    fixed_markers
+        Markers or genes (a,b) to condition on.
+    covariates
+        Phenotype columns (a,b) as fixed effects: a slope for numbers, levels for text.
+    factors
+        Phenotype columns (a,b) as fixed effects with levels, even if they hold numbers.
+    weights
+        The column of known weights.
+    residual_by_environment
+        Give each environment its own residual variance.
+    ignore_error_covariance
+        Treat the result of `blues` as plain records.
     """
     options = dict(locals())
     del options["data"], options["out"], options["no_report"]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from cyclopts import Group, Parameter
 
+from bayesgp.cli.options import Environments, KeepConstant, KeepOutliers, KeepZeros, Sampler
 from bayesgp.errors import InputError
 
 if TYPE_CHECKING:
@@ -24,8 +25,7 @@ class ModelOptions:
     """The phenotype to fit."""
     model: str | None = None
     """G, ABD, GxG, ABDxABD or RRBLUP. Default: ABD if the map has subgenomes, else G."""
-    environment: list[str] | None = None
-    """Fit only this environment. Repeat the option for several."""
+    environment: Environments = None
     pcs: str = "0"
     """Make this many principal components fixed effects, or those listed (1,3,4)."""
     squared_pcs: bool = False
@@ -72,12 +72,9 @@ class ModelOptions:
     """The prior on the variances."""
     prior_scale: float | None = None
     """The total variance that the prior expects. Default: what the fixed effects leave."""
-    keep_zeros: bool = False
-    """Keep zeros that seem to mean 'not measured'."""
-    keep_outliers: bool = False
-    """Keep records more than 8 SD from their environment's mean."""
-    keep_constant: bool = False
-    """Keep environments in which every value is the same."""
+    keep_zeros: KeepZeros = False
+    keep_outliers: KeepOutliers = False
+    keep_constant: KeepConstant = False
 
     def arguments(self) -> dict[str, Any]:
         """The keyword arguments of `bayesgp.Model`."""
@@ -99,8 +96,7 @@ class SamplingOptions:
 
     seed: int = 1
     """Fixes the result."""
-    sampler: Literal["auto", "tuned", "nuts"] = "auto"
-    """auto is the tuned sampler, and moves to NUTS if its proposals fail."""
+    sampler: Sampler = "auto"
     ess: int = 1000
     """The bulk effective sample size that every variance must reach."""
     most_draws: int | None = None

@@ -7,6 +7,7 @@ from typing import Literal
 from cyclopts import Group, Parameter
 
 from bayesgp.cli.data_options import ColumnOptions, GenotypeOptions
+from bayesgp.cli.options import KeepConstant, KeepOutliers, KeepZeros, NoReport, Out
 from bayesgp.cli.show import show_notes, show_table
 
 
@@ -44,12 +45,12 @@ def qc(
     heterozygotes: Literal["keep", "mode"] | None = None,
     duplicate_identity: float = 0.99,
     traits: str | None = None,
-    keep_zeros: bool = False,
-    keep_outliers: bool = False,
-    keep_constant: bool = False,
+    keep_zeros: KeepZeros = False,
+    keep_outliers: KeepOutliers = False,
+    keep_constant: KeepConstant = False,
     seed: int = 1,
-    out: Path = Path("bayesgp-qc"),
-    no_report: bool = False,
+    out: Out = Path("bayesgp-qc"),
+    no_report: NoReport = False,
 ) -> None:
     """Filter and impute genotypes, find duplicate lines, and write tables that fit reads.
 
@@ -67,18 +68,8 @@ def qc(
         The share of identical calls at which two lines are listed as duplicates.
     traits
         The traits whose plots are filtered, as a,b. Default: all.
-    keep_zeros
-        Keep zeros that seem to mean "not measured".
-    keep_outliers
-        Keep records over 8 SD from their environment's mean.
-    keep_constant
-        Keep environments in which every value is the same.
     seed
         The seed of the forest and of Beagle.
-    out
-        The folder to write.
-    no_report
-        Do not write report.html.
     """
     from bayesgp.data import quality
     from bayesgp.results import check_destination

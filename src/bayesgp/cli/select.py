@@ -5,40 +5,35 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
+from bayesgp.cli.options import Fits, NoReport, Out, TraitWeights
 from bayesgp.cli.show import show_notes, show_table
 from bayesgp.results import check_destination
 
-Weights = Annotated[str | None, Parameter(allow_leading_hyphen=True)]
-
 
 def select(
-    folders: list[Path],
+    folders: Fits,
     /,
     *,
     value: Literal["total", "additive"] = "total",
-    subgenome_weights: Weights = None,
-    trait_weights: Weights = None,
+    subgenome_weights: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
+    trait_weights: TraitWeights = None,
     top: float = 0.1,
     check: str | None = None,
     candidates: str | None = None,
     lower_is_better: bool = False,
     best: int = 10,
     chromosomes: bool = False,
-    out: Path = Path("bayesgp-select"),
-    no_report: bool = False,
+    out: Out = Path("bayesgp-select"),
+    no_report: NoReport = False,
 ) -> None:
     """Rank lines, with the chance that each is among the best.
 
     Parameters
     ----------
-    folders
-        What `fit` or `correlations` wrote. Give several fits to weigh their traits.
     value
         total is a line's own performance, and additive its worth as a parent.
     subgenome_weights
         Rank on a weighted sum of subgenome values: 0,0,1 or D=1 selects on D alone.
-    trait_weights
-        Each trait's worth per unit, as yield=1,height=-0.2. Default: equal per genetic SD.
     top
         The top share of the candidates or, from 1 up, their number.
     check
@@ -51,10 +46,6 @@ def select(
         How many lines to list for each subgenome.
     chromosomes
         Also write each line's value for every chromosome.
-    out
-        The folder for the results.
-    no_report
-        Do not write report.html.
     """
     check_destination(out, "select")
 

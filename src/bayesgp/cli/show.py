@@ -8,7 +8,11 @@ from typing import TYPE_CHECKING
 from bayesgp.errors import Note
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     import pandas as pd
+
+    from bayesgp.assess.result import Result
 
 
 def show_notes(notes: Iterable[Note]) -> None:
@@ -20,6 +24,16 @@ def show_notes(notes: Iterable[Note]) -> None:
 def show_table(title: str, table: pd.DataFrame) -> None:
     """Print a table's columns under a title, to four significant figures."""
     print(f"\n{title}\n{table.to_string(index=False, float_format=_figure, na_rep='')}")
+
+
+def show_result(result: Result, out: Path) -> None:
+    """Print an assessment's headline tables and notes."""
+    print(result.title)
+    for title, table in result.shown().items():
+        show_table(title, table)
+    print()
+    show_notes(result.notes)
+    print(f"Results are in {out}")
 
 
 def _figure(value: float) -> str:

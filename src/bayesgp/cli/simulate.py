@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from bayesgp.cli.options import Out
 from bayesgp.cli.show import show_table
 from bayesgp.errors import InputError
 from bayesgp.results import check_destination
@@ -9,7 +10,7 @@ from bayesgp.results import check_destination
 
 def simulate(
     *,
-    out: Path = Path("bayesgp-simulate"),
+    out: Out = Path("bayesgp-simulate"),
     lines: int = 300,
     markers: int = 2100,
     seed: int = 1,
@@ -41,36 +42,64 @@ def simulate(
 ) -> None:
     """Simulate a breeding population and its trials, with known truth.
 
-    Args:
-        out: Folder for the tables.
-        lines: Genotyped inbred lines.
-        markers: Markers, on chromosomes of 150 cM.
-        seed: Fixes the result.
-        subgenomes: A letter for each subgenome.
-        chromosomes: Chromosomes in each subgenome.
-        families: Biparental families; a tenth of the lines if not given.
-        groups: Subpopulations of founders.
-        divergence: Fst among the groups.
-        missing: Share of genotype calls that are missing.
-        traits: Trait names, separated by commas.
-        qtl: Loci with small effects.
-        hidden_qtl: Leave the QTL off the marker panel.
-        heritability: Genetic share of a plot's variance within an environment.
-        epistasis: Share of the genetic variance that comes from pairs of subgenomes.
-        major_genes: Each gene's share of the genetic variance, as in Rht-D1=0.3,Rht-B1=0.1.
-        line_by_environment: Share of the non-genetic variance that is interaction.
-        variances: Every variance outright, as in additive=20,year=50,residual=40.
-        genetic_correlation: Between the traits' QTL effects.
-        residual_correlation: Between the traits' non-genetic effects.
-        environments: Environments; 4, or all years at all locations, if not given.
-        years: Years of trials.
-        locations: Locations of trials.
-        replicates: Blocks in each environment.
-        coverage: Share of the line × environment cells that are grown.
-        plots: An exact number of plots, in place of coverage.
-        checks: Make a nursery: this many lines grow every year, the others in one or two.
-        unphenotyped: Lines that are in no trial.
-        error_spread: SD of the log of the environments' error variances.
+    Parameters
+    ----------
+    lines
+        Genotyped inbred lines.
+    markers
+        Markers, on chromosomes of 150 cM.
+    seed
+        Fixes the result.
+    subgenomes
+        A letter for each subgenome.
+    chromosomes
+        Chromosomes in each subgenome.
+    families
+        Biparental families; a tenth of the lines if not given.
+    groups
+        Subpopulations of founders.
+    divergence
+        Fst among the groups.
+    missing
+        Share of genotype calls that are missing.
+    traits
+        Trait names, separated by commas.
+    qtl
+        Loci with small effects.
+    hidden_qtl
+        Leave the QTL off the marker panel.
+    heritability
+        Genetic share of a plot's variance within an environment.
+    epistasis
+        Share of the genetic variance that comes from pairs of subgenomes.
+    major_genes
+        Each gene's share of the genetic variance, as in Rht-D1=0.3,Rht-B1=0.1.
+    line_by_environment
+        Share of the non-genetic variance that is interaction.
+    variances
+        Every variance outright, as in additive=20,year=50,residual=40.
+    genetic_correlation
+        Between the traits' QTL effects.
+    residual_correlation
+        Between the traits' non-genetic effects.
+    environments
+        Environments; 4, or all years at all locations, if not given.
+    years
+        Years of trials.
+    locations
+        Locations of trials.
+    replicates
+        Blocks in each environment.
+    coverage
+        Share of the line × environment cells that are grown.
+    plots
+        An exact number of plots, in place of coverage.
+    checks
+        Make a nursery: this many lines grow every year, the others in one or two.
+    unphenotyped
+        Lines that are in no trial.
+    error_spread
+        SD of the log of the environments' error variances.
     """
     options = dict(locals())
     del options["out"]

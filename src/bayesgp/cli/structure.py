@@ -7,8 +7,9 @@ from typing import Literal
 from cyclopts import Group, Parameter
 
 from bayesgp.cli.data_options import DataOptions, GenotypeOptions
-from bayesgp.cli.examine import show_result
 from bayesgp.cli.model_options import ModelOptions
+from bayesgp.cli.options import NoReport, Out
+from bayesgp.cli.show import show_result
 from bayesgp.errors import InputError
 from bayesgp.results import check_destination
 
@@ -28,8 +29,8 @@ def structure(
     method: Literal["bayes", "reml"] = "bayes",
     seed: int = 1,
     ess: int = 200,
-    out: Path = Path("bayesgp-structure"),
-    no_report: bool = False,
+    out: Out = Path("bayesgp-structure"),
+    no_report: NoReport = False,
 ) -> None:
     """Principal components, and the kernels and variances as components are removed.
 
@@ -45,10 +46,6 @@ def structure(
         Fixes the result.
     ess
         The effective sample size of each fit.
-    out
-        The folder for the results.
-    no_report
-        Do not write report.html.
     """
     if (model is None) != (data.phenotypes is None):
         raise InputError("The variances need both --phenotypes and --trait. Give both or neither.")

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from bayesgp.cli.examine import show_result
+from bayesgp.cli.options import NoReport, Out
+from bayesgp.cli.show import show_result
 from bayesgp.errors import ConvergenceError
 
 
@@ -11,8 +12,8 @@ def study(
     *,
     workers: int | None = None,
     scheduler: str | None = None,
-    out: Path = Path("bayesgp-study"),
-    no_report: bool = False,
+    out: Out = Path("bayesgp-study"),
+    no_report: NoReport = False,
 ) -> None:
     """Run a grid of traits, models, components, priors and seeds. Run it again to resume.
 
@@ -24,10 +25,6 @@ def study(
         How many cells run at once on this machine. Default: one for each core.
     scheduler
         The address of a Dask scheduler, to run the cells on its workers.
-    out
-        The folder for the results.
-    no_report
-        Do not write report.html.
     """
     from bayesgp.assess.study import study
 

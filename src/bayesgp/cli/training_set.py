@@ -4,6 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from bayesgp.cli.data_options import GenotypeOptions
+from bayesgp.cli.options import NoReport, Out
 from bayesgp.cli.show import show_notes, show_table
 from bayesgp.results import check_destination
 
@@ -13,7 +14,7 @@ def training_set(
     data: GenotypeOptions,
     size: int,
     targets: str | None = None,
-    out: Path = Path("bayesgp-training-set"),
+    out: Out = Path("bayesgp-training-set"),
     method: str = "full-kernel",
     candidates: str | None = None,
     include: str | None = None,
@@ -23,25 +24,35 @@ def training_set(
     clusters: int | None = None,
     components: int = 100,
     seed: int = 1,
-    no_report: bool = False,
+    no_report: NoReport = False,
 ) -> None:
     """Choose the lines to train on, and see how reliability grows with their number.
 
-    Args:
-        size: How many lines to choose.
-        targets: The lines to predict, which are never chosen: a file, or a,b,c. Default: the whole
-            population.
-        out: Folder for the results.
-        method: full-kernel, Random, Clustering, PEVmean, PEVmean1 or CDmean.
-        candidates: Choose only among these lines: a file, or a,b,c.
-        include: Lines that must be chosen, and count toward the size.
-        exclude: Lines that must not be chosen.
-        heritability: Of a line's record. Default: λ = 2, about 0.5 for inbred lines.
-        groups: For Clustering: a table with columns line and group, or a marker's name.
-        clusters: For Clustering without groups: how many to find. Default: by silhouette.
-        components: Principal components for PEVmean and PEVmean1.
-        seed: Fixes Random and Clustering.
-        no_report: Do not write report.html.
+    Parameters
+    ----------
+    size
+        How many lines to choose.
+    targets
+        The lines to predict, which are never chosen: a file, or a,b,c. Default: the whole
+        population.
+    method
+        full-kernel, Random, Clustering, PEVmean, PEVmean1 or CDmean.
+    candidates
+        Choose only among these lines: a file, or a,b,c.
+    include
+        Lines that must be chosen, and count toward the size.
+    exclude
+        Lines that must not be chosen.
+    heritability
+        Of a line's record. Default: λ = 2, about 0.5 for inbred lines.
+    groups
+        For Clustering: a table with columns line and group, or a marker's name.
+    clusters
+        For Clustering without groups: how many to find. Default: by silhouette.
+    components
+        Principal components for PEVmean and PEVmean1.
+    seed
+        Fixes Random and Clustering.
     """
     options = dict(locals())
     del options["data"], options["out"], options["no_report"]

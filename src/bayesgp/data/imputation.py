@@ -11,7 +11,7 @@ from bayesgp.data.genotypes import Genotypes
 from bayesgp.data.limits import require_memory
 from bayesgp.data.subgenomes import is_placed
 from bayesgp.errors import unknown
-from bayesgp.progress import progress
+from bayesgp.progress import tracked
 
 METHODS = ("none", "mean", "neighbours", "forest", "beagle")
 
@@ -60,9 +60,7 @@ def impute(genotypes: Genotypes, method: str = "neighbours", seed: int = 1) -> G
         else:
             dosage[:, columns] = neighbours.fill(block, ordered)
 
-    with progress("Imputing") as update:
-        for done, _ in enumerate(stream(work, range(len(groups))), 1):
-            update(done, len(groups))
+    list(tracked("Imputing", stream(work, range(len(groups))), len(groups)))
     message = f"{gaps[used].sum():,} missing calls were imputed ({method})"
     genotypes = replace(genotypes, dosage=dosage).noting("imputation", message)
     empty = markers.index[gaps == len(dosage)]

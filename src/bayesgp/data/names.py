@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from bayesgp.errors import Note
 
@@ -114,6 +115,20 @@ def match_names(names: Iterable[object], known: Iterable[object]) -> Matches:
             if ours == theirs or (alone and (ours < theirs or theirs < ours)):
                 places[name] = places[target]
     return Matches(typed, targets, np.array([places.get(name, -1) for name in typed], np.intp))
+
+
+def respellings(names: pd.Series) -> dict[str, str]:
+    """Each name that differs from a commoner one only in case, spaces or punctuation → that one."""
+    alike = defaultdict(list)
+    for name in names.value_counts().sort_index().sort_values(ascending=False, kind="stable").index:
+        alike[fold(name)].append(name)
+    return {
+        name: group[0]
+        for group in alike.values()
+        if len(group) > 1
+        for name, found in zip(group[1:], match_names(group, group[:1]).found[1:], strict=True)
+        if found
+    }
 
 
 def split_names(names: str | Sequence[str] | None) -> list[str]:

@@ -23,17 +23,18 @@ from bayesgp.data.genotypes import Genotypes
 from bayesgp.data.limits import require_memory
 from bayesgp.data.names import split_names
 from bayesgp.data.read_genotypes import read_genotypes
-from bayesgp.data.tables import Source, write_matrix, write_table
+from bayesgp.data.tables import Source
 from bayesgp.data.trial_quality import clean_plots
+from bayesgp.data.writing import write_matrix, write_table
 from bayesgp.errors import InputError, Note, unknown
-from bayesgp.results import notebook_html, result_folder
+from bayesgp.results import Shown, result_folder
 
 REMOVED_COLUMNS = ["kind", "name", "reason", "value", "trait", "environment", "row"]
 _READING = ("genes", "orientation", "coding", "numbering")
 
 
 @dataclass(frozen=True, eq=False)
-class Cleaned:
+class Cleaned(Shown):
     """What `qc` kept, and a row of `removed` for each marker, line and plot that it did not.
 
     `marker_quality` and `line_quality` describe the calls as they were read.
@@ -73,9 +74,6 @@ class Cleaned:
             write_table(self.duplicates, out / "duplicates.csv")
             if self.phenotypes is not None:
                 write_table(self.phenotypes, out / "phenotypes.csv")
-
-    def _repr_html_(self) -> str:
-        return notebook_html(self)
 
     def __repr__(self) -> str:
         lines, markers = self.genotypes.dosage.shape

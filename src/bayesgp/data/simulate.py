@@ -68,7 +68,7 @@ class Simulation:
 
     def save(self, folder: str | Path) -> None:
         """Write the three tables, and the truth as `truth_*.csv`."""
-        from bayesgp.data.tables import write_matrix, write_table
+        from bayesgp.data.writing import write_matrix, write_table
 
         details = {"options": self.options, "seed": self.options["seed"]}
         with result_folder(folder, "simulate", details) as stage:

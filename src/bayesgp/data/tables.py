@@ -1,31 +1,23 @@
-"""The one reader and the one writer of tables.
+"""The one reader of narrow tables."""
 
-Text that a spreadsheet would run as a formula is written with an apostrophe before it, and read
-back without.
-"""
-
-import gzip
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from bayesgp.data import text
 from bayesgp.data.names import LINE_HEADERS, PLAIN_HEADERS, find_header, fold
-from bayesgp.data.numbers import COMMA_NUMBER, NUMBER, is_missing, with_points
+from bayesgp.data.numbers import COMMA_NUMBER, is_missing, with_points
 from bayesgp.errors import InputError, unknown
 
 type Source = str | Path | pd.DataFrame
 
-_FORMULA = r"'*[=+\-@\t\r\n ]"
-_GUARDED = re.compile(f"'{_FORMULA}")
-_CELLS_AT_ONCE = 2_000_000
+FORMULA = r"'*[=+\-@\t\r\n ]"  # the start of text that `writing` guards from spreadsheets
+_GUARDED = re.compile(f"'{FORMULA}")
 
 
 def label_of(source: object, role: str = "table") -> str:
@@ -111,46 +103,11 @@ def read_names(source: Source | Iterable[object]) -> list[str]:
 
 def as_text(values: pd.Series | pd.Index) -> pd.Series:
     """Values as they would be typed: 7.0 is "7", and missing is ""."""
-    return pd.Series(_strings(pd.Series(values)), dtype="str").str.strip()
+    return pd.Series(as_strings(pd.Series(values)), dtype="str").str.strip()
 
 
-def write_table(frame: pd.DataFrame, path: str | Path) -> None:
-    """Write a CSV without the index, every float in full. A name ending in .gz is gzipped."""
-    step = max(_CELLS_AT_ONCE // max(frame.shape[1], 1), 1000)
-    blocks = (frame.iloc[start : start + step] for start in range(0, len(frame), step))
-    _write(path, frame.columns, ([_cells(column) for _, column in b.items()] for b in blocks))
-
-
-def write_matrix(
-    values: np.ndarray, rows: pd.Index, columns: pd.Index, path: str | Path, corner: str = "line"
-) -> None:
-    """Write a wide table of numbers, such as genotypes, with each row's name before it."""
-    step = max(_CELLS_AT_ONCE // len(columns), 1)
-
-    def blocks() -> Iterator[list[pa.Array]]:
-        for start in range(0, len(rows), step):
-            block = values[start : start + step]
-            coded = pa.array(block.ravel()).dictionary_encode()
-            cells = _strings(pd.Series(coded.dictionary), widen=False).take(coded.indices)
-            lists = pa.ListArray.from_arrays(np.arange(len(block) + 1) * len(columns), cells)
-            yield [_cells(pd.Series(rows[start : start + step])), pc.binary_join(lists, ",")]
-
-    _write(path, [corner, *columns], blocks())
-
-
-def _write(path: str | Path, header: Iterable[object], blocks: Iterable[list[pa.Array]]) -> None:
-    names = _cells(pd.Series([str(name) for name in header], dtype="str")).to_pylist()
-    with gzip.open(path, "wb", 3) if str(path).endswith(".gz") else open(path, "wb") as file:
-        file.write(f"{','.join(names)}\n".encode())
-        for columns in blocks:
-            rows = pc.binary_join_element_wise(*columns, ",")
-            file.write(
-                pc.binary_join(pa.ListArray.from_arrays([0, len(rows)], rows), "\n")[0].as_buffer()
-            )
-            file.write(b"\n")
-
-
-def _strings(column: pd.Series, widen: bool = True) -> pa.Array:
+def as_strings(column: pd.Series, widen: bool = True) -> pa.Array:
+    """A column as text. `widen` gives a float32 the digits of the float64 that equals it."""
     if column.dtype.kind in "fiu":
         numbers = column.astype(float) if widen and column.dtype.kind == "f" else column
         cells = pa.array(numbers, from_pandas=True)
@@ -162,19 +119,6 @@ def _strings(column: pd.Series, widen: bool = True) -> pa.Array:
         cells = pa.array(column.astype("str"), from_pandas=True)
     cells = cells.cast(pa.string()).fill_null("")
     return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
-
-
-def _cells(column: pd.Series) -> pa.Array:
-    if column.dtype.kind in "fiub":
-        return _strings(column, widen=False)
-    coded = _strings(column).dictionary_encode()
-    words = coded.dictionary
-    negative = pc.match_substring_regex(words, f"^-{NUMBER.removeprefix('[+-]?')}$")
-    formula = pc.and_not(pc.match_substring_regex(words, f"^{_FORMULA}"), negative)
-    words = pc.if_else(formula, pc.binary_join_element_wise("'", words, ""), words)
-    quoted = pc.binary_join_element_wise('"', pc.replace_substring(words, '"', '""'), '"', "")
-    words = pc.if_else(pc.match_substring_regex(words, '[",;\t\r\n]'), quoted, words)
-    return words.take(coded.indices)
 
 
 def _distinct(names: Iterable[str]) -> Iterator[str]:

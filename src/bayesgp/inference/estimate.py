@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesgp import cores
-from bayesgp.data.tables import write_table
+from bayesgp.data.writing import write_tables
 from bayesgp.errors import ConvergenceError, Note, unknown
 from bayesgp.inference.blups import Blups
 from bayesgp.inference.effects import prior_diagonals, reliabilities
@@ -19,7 +19,7 @@ from bayesgp.model.dense import DenseLikelihood
 from bayesgp.model.kernels import LowRankKernel
 from bayesgp.model.mixed import MixedModel, Working
 from bayesgp.model.priors import SplitPrior
-from bayesgp.results import notebook_html, result_folder
+from bayesgp.results import Shown, result_folder
 
 _ROUGH_FROM = 300  # lines
 _LEAST_RESIDUAL = 1e-8  # in standard units; reported as zero
@@ -82,7 +82,7 @@ def _floor(model: MixedModel) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Reml:
+class Reml(Shown):
     """`estimates` holds each term's σ², and `covariance` the inverse of the average information.
     `likelihood` is the form that the BLUPs come from, if not the model's usual one."""
 
@@ -163,19 +163,17 @@ class Reml:
     def save(self, folder: str | Path, report: bool = True) -> None:
         details = {"options": self.model.options, **self.model.extras.provenance}
         details |= {"loglik": self.loglik, "aic": self.aic, "iterations": self.iterations}
+        tables = {
+            "variances": self.variances(),
+            "variance_correlations": self.correlations().reset_index(names="term"),
+            "lines": self.lines(),
+            "fixed_effects": self.fixed_effects(),
+        }
         with result_folder(folder, "reml", details, self.notes, self if report else None) as out:
-            write_table(self.variances(), out / "variances.csv")
-            write_table(
-                self.correlations().reset_index(names="term"), out / "variance_correlations.csv"
-            )
-            write_table(self.lines(), out / "lines.csv")
-            write_table(self.fixed_effects(), out / "fixed_effects.csv")
+            write_tables(tables, out)
 
     def __repr__(self) -> str:
         return (
             f"REML, {self.model.name} model of {self.model.trait}: log-likelihood "
             f"{self.loglik:.3f}, AIC {self.aic:.2f}\n{self.variances().to_string(index=False)}"
         )
-
-    def _repr_html_(self) -> str:
-        return notebook_html(self)

@@ -1,7 +1,6 @@
 """A converged posterior, and the tables that users read from it."""
 
-import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,17 +11,18 @@ import xarray as xr
 
 from bayesgp.data.genotypes import Genotypes
 from bayesgp.data.matrices import read_matrix
-from bayesgp.data.tables import Source, write_table
+from bayesgp.data.tables import Source
 from bayesgp.errors import InputError, Note, unknown
 from bayesgp.inference.diagnostics import ess_bulk, r_hat
 from bayesgp.inference.effects import reliabilities
 from bayesgp.inference.estimate import Reml
-from bayesgp.inference.extend import Predictor, TrainingDraws, draw_marker_effects
-from bayesgp.inference.storage import write_fit
+from bayesgp.inference.markers import draw_marker_effects
+from bayesgp.inference.predict import Predictor, TrainingDraws
+from bayesgp.inference.sampled import Sampled
 from bayesgp.inference.summary import line_table, named_table, summarise
+from bayesgp.model.genome import Genome
 from bayesgp.model.inputs import Inputs
 from bayesgp.model.mixed import MixedModel
-from bayesgp.results import notebook_html, result_folder
 
 _HERITABILITIES = (
     *("heritability", "heritability_with_fixed_markers"),
@@ -30,47 +30,53 @@ _HERITABILITIES = (
 )
 
 
-class Fit:
-    """The posterior of one model. `idata` is an ArviZ DataTree, and every table is read from it.
-
-    `notes` lists all that was set aside or assumed, and `sampling` how the draws were made.
-    """
+class Fit(Sampled):
+    """The posterior of one model. A reopened fit is given the class of its model, not a model."""
 
     def __init__(
         self,
         idata: xr.DataTree,
         inputs: Inputs,
         notes: tuple[Note, ...],
-        build: Callable[[], MixedModel],
+        model: MixedModel | type[MixedModel],
     ) -> None:
-        self.idata, self.inputs, self.notes, self._build = idata, inputs, notes, build
-        info = json.loads(idata.attrs["info"])
-        self.options: dict[str, Any] = info["options"]
-        self.sampling: dict[str, Any] = info["sampling"]
-        self.seed: int = info["seed"]
-        self.description: str = info["description"]
-        self.trait = inputs.records.trait
+        super().__init__(idata, inputs, notes)
+        self.trait, self._model = inputs.records.trait, model
 
     @cached_property
     def model(self) -> MixedModel:
         """The fitted model. A reopened fit rebuilds its kernels on first use."""
-        return self._build()
+        if isinstance(self._model, MixedModel):
+            return self._model
+        return self._model.on(
+            self.genome, self.inputs.records, self.inputs.spec, self.inputs.extras
+        )
+
+    @cached_property
+    def genome(self) -> Genome:
+        if isinstance(self._model, MixedModel):
+            return self._model.genome
+        return Genome(self.inputs.genotypes, self.inputs.spec)
 
     @cached_property
     def reml(self) -> Reml | None:
         """The REML check; None if REML did not converge."""
-        if "reml" not in self.idata:
-            return None
-        estimate, covariance, loglik, iterations = (
-            self.idata["reml"][name].values
-            for name in ("estimate", "covariance", "loglik", "iterations")
-        )
-        return Reml(self.model, estimate, covariance, float(loglik), int(iterations))
+        return Reml(self.model, *values) if (values := self._reml_values()) else None
 
     @property
     def line_names(self) -> pd.Index:
         """The genotyped lines, in the order of the draws."""
         return self.inputs.genotypes.lines
+
+    @property
+    def marker_terms(self) -> list[str]:
+        """The additive terms that are built from markers."""
+        return [recipe.name for recipe in self.genome.recipes if recipe.kind == "additive"]
+
+    @property
+    def kinds(self) -> np.ndarray:
+        """The kind of each term, such as additive or epistatic."""
+        return self.idata["constant_data"]["kind"].values.astype(str)
 
     def labels(self, dimension: str) -> list[str]:
         """The names along `term`, `line_term`, `effect`, `environment` or `marker`."""
@@ -143,17 +149,17 @@ class Fit:
         step = -(-len(self.draws("variance")) // most) if most else 1
         if term == "marker" and "marker_effect" in self.idata["posterior"]:
             return pd.Index(self.labels("marker")), self.draws("marker_effect")[::step]
-        if term not in self._marker_terms:
-            raise unknown("additive marker term", term, self._marker_terms)
+        if term not in self.marker_terms:
+            raise unknown("additive marker term", term, self.marker_terms)
         variances = self.draws("variance")[::step, self.labels("term").index(term)]
         rng = np.random.default_rng([self.seed, 1, self._place(term)])
-        return draw_marker_effects(self.model, term, self._raw(term)[::step], variances, rng)
+        return draw_marker_effects(self.genome, term, self._raw(term)[::step], variances, rng)
 
     def marker_effects(self) -> pd.DataFrame:
         """Each marker's additive effect, per copy of its counted allele."""
         stored = "marker_effect" in self.idata["posterior"]
         tables = []
-        for term in ["marker"] if stored else self._marker_terms:
+        for term in ["marker"] if stored else self.marker_terms:
             names, effects = self.marker_draws(term)
             alleles = self.inputs.genotypes.markers.loc[names, "counted_allele"].to_numpy()
             table = named_table("marker", names, summarise(effects))
@@ -209,21 +215,11 @@ class Fit:
             every["marker_effects"] = self.marker_effects()
         if "environment_deviation" in self.idata["posterior"]:
             every["environment_values"] = self.environment_values()
-        details = {"options": self.options, "seed": self.seed, "sampling": self.sampling}
-        details |= self.inputs.extras.provenance
-        if "reml" in self.idata:
-            details["loglik"] = float(self.idata["reml"]["loglik"])
-        with result_folder(folder, "fit", details, self.notes, self if report else None) as out:
-            write_fit(out, self.idata, self.inputs)
-            for name, table in every.items():
-                write_table(table, out / f"{name}.csv")
+        self._write(folder, "fit", every, report)
 
     def __repr__(self) -> str:
         table = self.variances().to_string(index=False, float_format="{:.4g}".format)
         return f"Posterior, {self.options['model']} model of {self.trait}\n{table}"
-
-    def _repr_html_(self) -> str:
-        return notebook_html(self)
 
     @cached_property
     def _lines(self) -> pd.DataFrame:
@@ -237,10 +233,6 @@ class Fit:
             reliability=reliabilities(sums, prior, summary[0], summary[1] ** 2),
             phenotyped=known["phenotyped"].values,
         )
-
-    @property
-    def _marker_terms(self) -> list[str]:
-        return [recipe.name for recipe in self.model.genome.recipes if recipe.kind == "additive"]
 
     def _place(self, term: str) -> int:
         if term not in (terms := self.labels("line_term")):

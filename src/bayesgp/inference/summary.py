@@ -1,7 +1,8 @@
 """Tables from draws. Intervals are central 95%."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -36,6 +37,13 @@ def normal_summary(mean: np.ndarray, sd: np.ndarray) -> np.ndarray:
 
 def named_table(label: str, names: Sequence[str], summary: np.ndarray) -> pd.DataFrame:
     return pd.DataFrame({label: list(names), **dict(zip(COLUMNS, summary, strict=True))})
+
+
+def stacked(label: str, tables: Mapping[Any, pd.DataFrame]) -> pd.DataFrame:
+    """Tables one under another, with each one's key in a first column."""
+    if not tables:
+        return pd.DataFrame()
+    return pd.concat(tables, names=[label]).reset_index(level=0).reset_index(drop=True)
 
 
 def line_table(

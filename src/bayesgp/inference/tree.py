@@ -73,12 +73,7 @@ def model_tree(
     with suppress(NotImplementedError):
         groups["prior"] = derived(model.terms, model.prior.draw(rng, 2000)[None] * model.unit)
     if reml:
-        groups["reml"] = {
-            "estimate": ("term", reml.estimates),
-            "covariance": (("term", "other_term"), reml.covariance),
-            "loglik": ((), reml.loglik),
-            "iterations": ((), reml.iterations),
-        }
+        groups["reml"] = reml_group(reml, "term")
     labels = {
         "term": names,
         "other_term": names,
@@ -90,6 +85,15 @@ def model_tree(
         "environment": layout.environments,
     }
     return named_tree(groups, labels, model, chains, seed)
+
+
+def reml_group(reml: Any, dimension: str) -> dict[str, tuple]:
+    return {
+        "estimate": (dimension, reml.estimates),
+        "covariance": ((dimension, f"other_{dimension}"), reml.covariance),
+        "loglik": ((), reml.loglik),
+        "iterations": ((), reml.iterations),
+    }
 
 
 def named_tree(

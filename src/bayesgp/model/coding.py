@@ -1,9 +1,10 @@
 """From dosages to centred marker scores, in the same way for training lines and later ones."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import eigh
 
 from bayesgp import cores
 from bayesgp.errors import InputError
@@ -35,8 +36,7 @@ def marker_moments(dosage: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def leading_eigenvectors(matrix: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The largest eigenvalues, in rising order, and their vectors; by Lanczos if they are few."""
     if 40 * count > len(matrix):
-        values, vectors = np.linalg.eigh(matrix)
-        return values[-count:], vectors[:, -count:]
+        return eigh(matrix, subset_by_index=(max(len(matrix) - count, 0), len(matrix) - 1))
     from scipy.sparse.linalg import eigsh
 
     with cores.one_blas_thread():
@@ -93,21 +93,22 @@ class Coding:
                 total += missing @ self.variance[part] ** power
         return total
 
-    def components(self, dosage: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """The leading `count` columns of V, and their singular values, from the smaller of WW' and
-        W'W. The sign makes each component's most extreme line positive."""
+    def components(self, dosage: np.ndarray, count: int) -> np.ndarray:
+        """The leading `count` columns of V, from the smaller of WW' and W'W. The sign
+        makes each component's most extreme line positive."""
         lines, markers = len(dosage), len(self.columns)
         most = min(lines - 1, markers)
         if count > most:
             raise InputError(f"These genotypes have {most} components, not {count}. Ask for fewer.")
-        if markers < lines:
-            centred = self.centred(dosage, self.places)
-            gram = centred.T @ centred
-        else:
-            gram = np.zeros((lines, lines))
-            for w in (self.centred(dosage, part) for part in chunks(self.places)):
-                gram += w @ w.T
-        values, vectors = leading_eigenvectors(gram, count)
+        with cores.blas_for(lines):
+            if markers < lines:
+                centred = self.centred(dosage, self.places)
+                gram = centred.T @ centred
+            else:
+                gram = np.zeros((lines, lines))
+                for w in (self.centred(dosage, part) for part in chunks(self.places)):
+                    gram += w @ w.T
+            values, vectors = leading_eigenvectors(gram, count)
         if values[0] < 1e-10 * values[-1]:
             raise InputError(f"These genotypes have fewer than {count} components. Ask for fewer.")
         sizes, vectors = np.sqrt(values[::-1]), vectors[:, ::-1]
@@ -116,10 +117,4 @@ class Coding:
         else:
             parts = [self.centred(dosage, part).T @ vectors for part in chunks(self.places)]
             loadings, scores = np.vstack(parts) / sizes, vectors
-        return loadings * np.sign(scores[abs(scores).argmax(axis=0), range(count)]), sizes
-
-    def without(self, dosage: np.ndarray, components: tuple[int, ...]) -> "Coding":
-        """The coding that removes these components, counted from 1."""
-        with cores.blas_for(len(dosage)):
-            loadings = self.components(dosage, max(components))[0]
-        return replace(self, loadings=loadings[:, np.array(components) - 1])
+        return loadings * np.sign(scores[abs(scores).argmax(axis=0), range(count)])

@@ -29,9 +29,12 @@ type _Part = tuple[Key, bool, int]  # a set; whether structure is removed; the p
 
 
 class Genome:
-    """Lines are sorted by name, so that no result depends on the order of a file's rows."""
+    """Lines are sorted by name, so that no result depends on the order of a file's rows.
+    `loadings` are the leading components of these same markers, if they are known already."""
 
-    def __init__(self, genotypes: Genotypes, spec: Spec) -> None:
+    def __init__(
+        self, genotypes: Genotypes, spec: Spec, loadings: np.ndarray | None = None
+    ) -> None:
         if not genotypes.lines.is_monotonic_increasing:
             order = genotypes.lines.argsort()
             genotypes = replace(
@@ -61,7 +64,9 @@ class Genome:
             "Fit the phenotyped lines alone, then give the others to `predict`.",
         )
         if spec.pcs:
-            self.coding = self.coding.without(genotypes.dosage, spec.pcs)
+            if loadings is None:
+                loadings = self.coding.components(genotypes.dosage, max(spec.pcs))
+            self.coding = replace(self.coding, loadings=loadings[:, np.array(spec.pcs) - 1])
         self.scores = self.coding.scores(genotypes.dosage)
 
     def scale(self, key: Key) -> float:
@@ -76,9 +81,7 @@ class Genome:
     @cached_property
     def kernels(self) -> dict[str, Kernel]:
         if self.low_rank:
-            (key,) = self.sets
-            features = self.marker_scores(key)[1]
-            features /= np.sqrt(self.scale(key))
+            features = self._scaled(self.genotypes.dosage, self.scores)
             return {self.recipes[0].name: LowRankKernel(features, self.nugget)}
         dosage = self.genotypes.dosage
         grams = self._sums(self.recipes, dosage, self.scores, lambda w, *_: w @ w.T)
@@ -92,7 +95,10 @@ class Genome:
         return [recipe for recipe in self.recipes if recipe.kind != "marker_by_environment"]
 
     def cross(self, dosage: np.ndarray) -> dict[str, np.ndarray]:
-        """Each genetic kernel between other lines (rows) and the training lines."""
+        """Each genetic kernel between other lines (rows) and the training lines. A low-rank one is
+        given in the markers' space, as the other lines' features."""
+        if self.low_rank:
+            return {self.recipes[0].name: self._scaled(dosage, self.coding.scores(dosage))}
 
         def product(w: np.ndarray, places: np.ndarray, part: _Part) -> np.ndarray:
             return w @ self._features(self.genotypes.dosage, self.scores, places, part).T
@@ -137,6 +143,13 @@ class Genome:
         uncalled = np.isnan(dosage[:, self.fixed.columns]) * self.fixed.variance
         columns = np.hstack([structure, self.fixed.centred(dosage, self.fixed.places)])
         return columns, np.hstack([np.zeros_like(structure), uncalled])
+
+    def _scaled(self, dosage: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """F, for a single kernel FF' + νI."""
+        ((key, places),) = self.sets.items()
+        features = self.coding.centred(dosage, places, scores)
+        features /= np.sqrt(self.scale(key))
+        return features
 
     def _corrected(self, recipe: Recipe) -> bool:
         uncorrected = self._spec.uncorrected_epistasis and recipe.kind == "epistatic"

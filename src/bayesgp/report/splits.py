@@ -27,8 +27,7 @@ class Split:
 
 def terms_of(fit: Fit, kind: str) -> list[str]:
     """The names of a fit's additive or epistatic terms."""
-    kinds = fit.idata["constant_data"]["kind"].values
-    return [term for term, own in zip(fit.labels("term"), kinds, strict=True) if own == kind]
+    return [term for term, own in zip(fit.labels("term"), fit.kinds, strict=True) if own == kind]
 
 
 def splits(fit: Fit) -> list[Split]:

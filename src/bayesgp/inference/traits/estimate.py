@@ -13,15 +13,16 @@ import numpy as np
 import pandas as pd
 
 from bayesgp import cores
-from bayesgp.data.tables import write_table
+from bayesgp.data.writing import write_tables
 from bayesgp.errors import Note, unknown
 from bayesgp.inference.reml import maximise
+from bayesgp.inference.summary import stacked
 from bayesgp.model.likelihood import Derivatives
 from bayesgp.model.terms import GENETIC, Term
 from bayesgp.model.traits.covariances import correlations_of, matrix_power
 from bayesgp.model.traits.joint import JointModel
 from bayesgp.model.traits.likelihood import JointLikelihood
-from bayesgp.results import notebook_html, result_folder
+from bayesgp.results import Shown, result_folder
 
 _LEAST_RESIDUAL = 1e-4  # of its eigenvalues, in standard units
 
@@ -113,12 +114,11 @@ def parameter_table(model: JointModel) -> pd.DataFrame:
 
 def all_correlations(of_kind: Callable[[str], pd.DataFrame], model: JointModel) -> pd.DataFrame:
     """The correlations of every kind, under a column `kind`."""
-    tables = {kind: of_kind(kind) for kind in correlation_kinds(model)}
-    return pd.concat(tables, names=["kind"]).reset_index(level=0).reset_index(drop=True)
+    return stacked("kind", {kind: of_kind(kind) for kind in correlation_kinds(model)})
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MultiTraitReml:
+class MultiTraitReml(Shown):
     """`estimates` is θ in the traits' units, and `covariance` the inverse average information."""
 
     model: JointModel
@@ -158,17 +158,15 @@ class MultiTraitReml:
     def save(self, folder: str | Path, report: bool = True) -> None:
         details = {"options": self.model.options, **self.model.inputs.extras.provenance}
         details |= {"loglik": self.loglik, "aic": self.aic, "iterations": self.iterations}
+        tables = {
+            "correlations": self.correlations(),
+            "all_correlations": all_correlations(self.correlations, self.model),
+            "covariances": self.covariances(),
+        }
         page = self if report else None
         with result_folder(folder, "correlations-reml", details, self.notes, page) as out:
-            write_table(self.correlations(), out / "correlations.csv")
-            write_table(
-                all_correlations(self.correlations, self.model), out / "all_correlations.csv"
-            )
-            write_table(self.covariances(), out / "covariances.csv")
+            write_tables(tables, out)
 
     def __repr__(self) -> str:
         table = self.correlations().to_string(index=False, float_format="{:.4g}".format)
         return f"REML genetic correlations: log-likelihood {self.loglik:.3f}\n{table}"
-
-    def _repr_html_(self) -> str:
-        return notebook_html(self)

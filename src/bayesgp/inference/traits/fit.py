@@ -1,6 +1,5 @@
 """A converged posterior of several traits, and the tables that users read from it."""
 
-import json
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
@@ -11,13 +10,13 @@ import pandas as pd
 import xarray as xr
 
 from bayesgp.data.genotypes import Genotypes
-from bayesgp.data.tables import Source, write_table
+from bayesgp.data.tables import Source
 from bayesgp.data.weights import Weights, read_weights
-from bayesgp.errors import InputError, Note
+from bayesgp.errors import InputError
 from bayesgp.inference.diagnostics import ess_bulk, r_hat
 from bayesgp.inference.fit import Fit
-from bayesgp.inference.storage import write_fit
-from bayesgp.inference.summary import COLUMNS, line_table, summarise
+from bayesgp.inference.sampled import Sampled
+from bayesgp.inference.summary import COLUMNS, line_table, stacked, summarise
 from bayesgp.inference.traits.estimate import (
     MultiTraitReml,
     all_correlations,
@@ -28,33 +27,20 @@ from bayesgp.inference.traits.estimate import (
 from bayesgp.inference.traits.index import index_fit
 from bayesgp.model.traits.covariances import correlations_of
 from bayesgp.model.traits.joint import JointModel
-from bayesgp.results import notebook_html, result_folder
 
 
-class MultiTraitFit:
-    """`idata` is an ArviZ DataTree. Where the `traits` are environments, tables still call them
-    traits. `notes` lists all that was set aside or assumed."""
+class MultiTraitFit(Sampled):
+    """Where the `traits` are environments, tables still call them traits."""
 
     def __init__(self, idata: xr.DataTree, model: JointModel) -> None:
-        self.idata, self.model, self.traits = idata, model, model.traits
-        self.notes: tuple[Note, ...] = model.notes
-        info = json.loads(idata.attrs["info"])
-        self.options: dict[str, Any] = info["options"]
-        self.sampling: dict[str, Any] = info["sampling"]
-        self.seed: int = info["seed"]
-        self.description: str = info["description"]
+        super().__init__(idata, model.inputs, model.notes)
+        self.model, self.traits = model, model.traits
         self._views: dict[tuple[float, ...], Fit] = {}
 
     @cached_property
     def reml(self) -> MultiTraitReml | None:
         """The REML check; None if REML did not converge."""
-        if "reml" not in self.idata:
-            return None
-        saved = {name: array.values for name, array in self.idata["reml"].data_vars.items()}
-        loglik, iterations = float(saved["loglik"]), int(saved["iterations"])
-        return MultiTraitReml(
-            self.model, saved["estimate"], saved["covariance"], loglik, iterations
-        )
+        return MultiTraitReml(self.model, *values) if (values := self._reml_values()) else None
 
     def correlations(self, kind: str = "genetic") -> pd.DataFrame:
         """`trait1, trait2, mean, sd, lower, upper, reml, reml_se`. `kind` is "genetic" (all the
@@ -135,22 +121,11 @@ class MultiTraitFit:
         }
         if "predictions" in self.idata:
             tables["untested"] = self.untested()
-        details = {"options": self.options, "seed": self.seed, "sampling": self.sampling}
-        details |= self.model.inputs.extras.provenance
-        if self.reml:
-            details["loglik"] = self.reml.loglik
-        page = self if report else None
-        with result_folder(folder, "correlations", details, self.notes, page) as out:
-            write_fit(out, self.idata, self.model.inputs)
-            for name, table in tables.items():
-                write_table(table, out / f"{name}.csv")
+        self._write(folder, "correlations", tables, report)
 
     def __repr__(self) -> str:
         table = self.correlations().to_string(index=False, float_format="{:.4g}".format)
         return f"{self.description.splitlines()[0]}\nGenetic correlations\n{table}"
-
-    def _repr_html_(self) -> str:
-        return notebook_html(self)
 
     def _beside(
         self, table: pd.DataFrame, of: Callable[[MultiTraitReml], pd.DataFrame]
@@ -159,5 +134,4 @@ class MultiTraitFit:
         return table
 
     def _each(self, table_of: Callable[[Fit], pd.DataFrame]) -> pd.DataFrame:
-        tables = {name: table_of(self.trait(name)) for name in self.traits}
-        return pd.concat(tables, names=["trait"]).reset_index(level=0).reset_index(drop=True)
+        return stacked("trait", {name: table_of(self.trait(name)) for name in self.traits})

@@ -59,4 +59,4 @@ def index_fit(idata: xr.DataTree, model: JointModel, weights: np.ndarray) -> Fit
     name = formula(dict(zip(model.traits, weights, strict=True)))
     records = Records(name, carrier.records.table)
     inputs = Inputs(model.genome.genotypes, records, model.spec, model.inputs.extras)
-    return IndexFit(xr.DataTree.from_dict(groups), inputs, model.notes, lambda: carrier)
+    return IndexFit(xr.DataTree.from_dict(groups), inputs, model.notes, carrier)

@@ -16,7 +16,7 @@ from bayesgp.inference.sampler import sample_chains
 from bayesgp.inference.traits.effects import JointConditional
 from bayesgp.inference.traits.estimate import MultiTraitReml, estimate
 from bayesgp.inference.traits.surrogate import JointSurrogate
-from bayesgp.inference.tree import derived, named_tree
+from bayesgp.inference.tree import derived, named_tree, reml_group
 from bayesgp.model.traits.covariances import correlations_of
 from bayesgp.model.traits.joint import JointModel
 from bayesgp.progress import Update
@@ -121,12 +121,7 @@ def _tree(
     if "record" in draws:
         groups["predictions"] = {"record": ((*each, "line"), draws["record"])}
     if reml:
-        groups["reml"] = {
-            "estimate": ("parameter", reml.estimates),
-            "covariance": (("parameter", "other_parameter"), reml.covariance),
-            "loglik": ((), reml.loglik),
-            "iterations": ((), reml.iterations),
-        }
+        groups["reml"] = reml_group(reml, "parameter")
     labels = {
         "trait": model.traits,
         "other_trait": model.traits,

@@ -37,11 +37,13 @@ class JointLikelihood:
 
     @property
     def at_once(self) -> int:
-        """How many θ to solve together. With no large factor, Python's overhead is the cost."""
+        """How many θ to solve together. With no large factor, the costs are Python's overhead
+        and the reading of a large rotation, and both are shared."""
         way = self.between
         if isinstance(way, Dense) or (isinstance(way, Spectral) and len(way.short)):
             return 1
-        return max(1, 2**18 // (self.patterns.observed.size * self.patterns.records.data.shape[1]))
+        size = self.patterns.observed.size * self.patterns.records.data.shape[1]
+        return max(1, 2**18 // size, min(self.patterns.lines // 100, 2**22 // size))
 
     @property
     def single(self) -> "JointLikelihood":

@@ -1,4 +1,4 @@
-"""From the training lines' values to marker effects, and to lines genotyped later.
+"""From the training lines' values to lines genotyped later.
 
 Given a term's values g on the training lines, nothing else depends on the phenotypes. With
 K = LL' on a basis of those lines, a new line with cross-kernel k has mean (L⁻¹k)'(L⁻¹g) and
@@ -14,65 +14,13 @@ import pandas as pd
 from bayesgp import cores
 from bayesgp.data.genotypes import Genotypes
 from bayesgp.errors import InputError, Note, some
+from bayesgp.inference.basis import LineBasis, MarkerBasis, basis_of
 from bayesgp.inference.effects import LineTerms, reliabilities, uncalled_variance
 from bayesgp.inference.summary import line_table, summarise
-from bayesgp.model.kernels import Kernel, places_in
+from bayesgp.model.kernels import places_in
 from bayesgp.model.mixed import MixedModel
-from bayesgp.model.packed import Packed, square_root
 
 _BLOCK = 512
-
-
-class _Basis:
-    """The Cholesky factor of a kernel, on lines that span it."""
-
-    def __init__(self, kernel: Kernel) -> None:
-        root, self.lines = square_root(kernel.matrix)
-        self._packed = Packed(len(self.lines))
-        self._factor = self._packed.pack(root[self.lines].T)
-
-    def whiten(self, right: np.ndarray) -> np.ndarray:
-        """For rows over all the training lines."""
-        return self._packed.whiten(self._factor, right.take(self.lines, axis=1))
-
-    def solve(self, right: np.ndarray) -> np.ndarray:
-        """For rows over the basis."""
-        return self._packed.solve(self._factor, right)
-
-
-def draw_marker_effects(
-    model: MixedModel,
-    term: str,
-    values: np.ndarray,
-    variances: np.ndarray,
-    rng: np.random.Generator,
-) -> tuple[pd.Index, np.ndarray]:
-    """An additive term's markers, and their effects for each draw of its raw values and its σ².
-
-    The term is Wu plus the nugget's noise, with u ~ N(0, σ²/c), and Matheron's rule conditions u
-    on it. An effect is per copy of the counted allele, on W less any structure removed.
-    """
-    genome = model.genome
-    key = next(recipe for recipe in genome.recipes if recipe.name == term).products[0][0]
-    names, scores = genome.marker_scores(key)
-    basis, scale = _Basis(genome.kernels[term]), genome.scale(key)
-    scores = scores[basis.lines].astype(
-        np.float32 if genome.nugget or len(names) > len(values[0]) else float
-    )
-    effects = np.empty((len(values), len(names)), np.float32)
-
-    def draw(job: tuple[int, np.random.Generator]) -> None:
-        some, rng = slice(job[0], job[0] + 256), job[1]
-        size = np.sqrt(variances[some, None], dtype=np.float32)
-        prior = rng.standard_normal(effects[some].shape, dtype=np.float32) * (size / scale**0.5)
-        gap = values[some].take(basis.lines, axis=1) - prior @ scores.T
-        if genome.nugget:
-            gap -= size * genome.nugget**0.5 * rng.standard_normal(gap.shape, dtype=np.float32)
-        effects[some] = prior + (basis.solve(gap) / scale).astype(scores.dtype) @ scores
-
-    starts = range(0, len(values), 256)
-    cores.spread(draw, zip(starts, rng.spawn(len(starts)), strict=True))
-    return names, effects
 
 
 @dataclass(frozen=True)
@@ -136,10 +84,10 @@ class Predictor:
             notes.append(Note("regenotyped lines", message, names))
         return pd.concat(tables, ignore_index=True), tuple(notes)
 
-    def _prepare(self, position: int) -> tuple[_Basis, np.ndarray, float]:
+    def _prepare(self, position: int) -> tuple[LineBasis | MarkerBasis, np.ndarray, float]:
         term, centre = self._terms.random[position], self._model.layout.centre
         assert term.kernel is not None
-        basis = _Basis(term.kernel)
+        basis = basis_of(term.kernel)
         white = basis.whiten(self._draws.raw[term.name]).astype(np.float32)
         return basis, white, float(centre @ term.kernel.times(centre))
 
@@ -158,10 +106,10 @@ class Predictor:
         ):
             covariance = cross.get(term.name, np.zeros((len(lines), len(centre))))
             own = diagonal.get(term.name, 1) + uncalled.get(term.name, 0)
-            weights = basis.whiten(covariance)
+            weights, with_mean = basis.weights(covariance, centre)
             values[:, position] = white @ weights.T.astype(np.float32)
             unknown[term.name] = np.maximum(own - np.vecdot(weights, weights), 0)
-            prior.append(own - 2 * covariance @ centre + mean)
+            prior.append(own - 2 * with_mean + mean)
         for position, loadings in enumerate(terms.loadings, len(terms.random)):
             values[:, position] = draws.fixed @ loadings @ columns.T
         spread = uncalled_variance(terms, draws.variances, draws.fixed, unknown, fixed_uncalled)

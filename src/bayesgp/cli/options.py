@@ -1,0 +1,34 @@
+"""Single options that several commands take, each with its help."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+Out = Annotated[Path, Parameter(help="The folder for the results.")]
+NoReport = Annotated[bool, Parameter(help="Do not write report.html.")]
+Sampler = Annotated[
+    Literal["auto", "tuned", "nuts"],
+    Parameter(help="auto is the tuned sampler, and moves to NUTS if its proposals fail."),
+]
+Environments = Annotated[
+    list[str] | None, Parameter(help="Use only this environment. Repeat the option for several.")
+]
+KeepZeros = Annotated[bool, Parameter(help="Keep zeros that seem to mean 'not measured'.")]
+KeepOutliers = Annotated[
+    bool, Parameter(help="Keep records more than 8 SD from their environment's mean.")
+]
+KeepConstant = Annotated[
+    bool, Parameter(help="Keep environments in which every value is the same.")
+]
+Fits = Annotated[
+    list[Path],
+    Parameter(help="What `fit` or `correlations` wrote. Give several fits to weigh their traits."),
+]
+TraitWeights = Annotated[
+    str | None,
+    Parameter(
+        allow_leading_hyphen=True,
+        help="Each trait's worth per unit, as yield=1,height=-0.2. Default: equal per genetic SD.",
+    ),
+]

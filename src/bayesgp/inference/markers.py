@@ -1,0 +1,41 @@
+"""From an additive term's values on the training lines to its markers' effects."""
+
+import numpy as np
+import pandas as pd
+
+from bayesgp import cores
+from bayesgp.inference.basis import basis_of
+from bayesgp.model.genome import Genome
+
+_DRAWS_AT_ONCE = 256
+
+
+def draw_marker_effects(
+    genome: Genome, term: str, values: np.ndarray, variances: np.ndarray, rng: np.random.Generator
+) -> tuple[pd.Index, np.ndarray]:
+    """An additive term's markers, and their effects for each draw of its raw values and its σ².
+
+    The term is Wu plus the nugget's noise, with u ~ N(0, σ²/c), and Matheron's rule conditions u
+    on it. An effect is per copy of the counted allele, on W less any structure removed.
+    """
+    key = next(recipe for recipe in genome.recipes if recipe.name == term).products[0][0]
+    names, scores = genome.marker_scores(key)
+    basis, root_scale = basis_of(genome.kernels[term]), genome.scale(key) ** 0.5
+    steady = genome.nugget or len(names) > len(scores)  # else rounding leaves the kernel's range
+    features = np.divide(scores, root_scale, out=scores).astype(
+        np.float32 if steady else float, copy=False
+    )
+    effects = np.empty((len(values), len(names)), np.float32)
+
+    def draw(job: tuple[int, np.random.Generator]) -> None:
+        some, rng = slice(job[0], job[0] + _DRAWS_AT_ONCE), job[1]
+        size = np.sqrt(variances[some, None], dtype=np.float32)
+        prior = size * rng.standard_normal(effects[some].shape, dtype=np.float32)
+        gap = values[some] - prior @ features.T
+        if genome.nugget:
+            gap -= size * genome.nugget**0.5 * rng.standard_normal(gap.shape, dtype=np.float32)
+        effects[some] = (prior + basis.regress(gap, features)) / root_scale
+
+    starts = range(0, len(values), _DRAWS_AT_ONCE)
+    cores.spread(draw, zip(starts, rng.spawn(len(starts)), strict=True))
+    return names, effects
