@@ -82,6 +82,12 @@ def test_leave_one_out_and_evidence_match_quadrature(brute_force):
     assert row.aic == pytest.approx(model.reml().aic)
 
 
+def test_evidence_from_nuts_matches_quadrature(brute_force):
+    model, evidence, _ = brute_force
+    (row,) = bgp.compare(model, "G", ess=200, sampler="nuts").comparison.itertuples()
+    assert abs(row.log_evidence - evidence) < 3 * row.log_evidence_se < 0.1
+
+
 def test_refits_match_quadrature(brute_force):
     model, _, densities = brute_force
     settings, rng = Settings(ess=1000), np.random.default_rng(0)

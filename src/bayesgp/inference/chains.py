@@ -45,6 +45,16 @@ class Settings:
         return self.most_draws or max(10_000, 30 * self.ess)
 
 
+@dataclass(frozen=True)
+class Proposed:
+    """The independent proposals behind some chains: their density up to a constant, a source of
+    more points from it, and each one's log of the exact posterior over that density."""
+
+    log_density: Callable[[np.ndarray], np.ndarray]
+    draw: Callable[[int], np.ndarray]
+    log_weights: np.ndarray
+
+
 @dataclass
 class Chains:
     """Arrays of chains × draws × ...: `point`, `theta`, and all that `Complete` gives."""
@@ -52,6 +62,7 @@ class Chains:
     draws: Draws
     info: dict[str, Any] = field(default_factory=dict)
     stats: Draws = field(default_factory=dict)
+    proposed: Proposed | None = None
 
 
 def generator(seed: int) -> np.random.Generator:

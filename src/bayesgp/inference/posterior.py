@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -24,6 +25,7 @@ from bayesgp.progress import Update
 
 _SINGLE_FROM = 400  # lines; below this the factorisation is not what a draw costs
 _ITERATIVE_FROM = 140  # lines for each kernel, and for the preconditioner
+_ITERATIVE_BLOCK = 80  # draws that share each reading of the kernels
 
 
 class Posterior:
@@ -68,6 +70,7 @@ class Posterior:
         model, weighted, known = self._model, None, None
         if quicken and settings.sampler != "nuts" and (iterative := self._iterative()):
             weighted, known = quicken(iterative), iterative.second
+            settings = replace(settings, block=_ITERATIVE_BLOCK)
         surrogate = partial(Surrogate, model.likelihood, within=model.within, known=known)
         chains = sample_chains(
             *(model.prior, self.working, self.mode, surrogate, complete),

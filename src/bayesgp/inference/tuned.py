@@ -14,6 +14,7 @@ from bayesgp.inference.chains import (
     Chains,
     Complete,
     Draws,
+    Proposed,
     Settings,
     complete_all,
     gather,
@@ -62,7 +63,8 @@ def sample_tuned(
     }
     draws = gather(run.blocks, run.index)
     draws |= {"point": run.points[run.index], "theta": run.thetas[run.index]}
-    return Chains(draws, info, {"accepted": run.accepted})
+    proposed = Proposed(proposals.log_density, lambda count: proposals.take(count)[0], run.weights)
+    return Chains(draws, info, {"accepted": run.accepted}, proposed)
 
 
 class Proposals:
@@ -81,6 +83,11 @@ class Proposals:
             lambda points: np.add(*self.widened(points)[:2]), mode, rng, settings.most_inner_steps
         )
         self.thinning: Thinning | None = None
+
+    def log_density(self, points: np.ndarray) -> np.ndarray:
+        """Up to a constant."""
+        log_prior, stand_in, thetas = self.widened(points)
+        return log_prior + stand_in + (self.thinning(thetas) if self.thinning else 0)
 
     def take(self, count: int) -> list[np.ndarray]:
         """Points, their θ, and the log of the density that stood in for the likelihood."""
