@@ -3,8 +3,8 @@
     python benchmarks/breadth.py [--sizes small paper] [--features fit cv] [--seed N] [--peers]
 
 A new seed gives inputs that nothing was tuned to. A floor is the linear algebra that the feature's
-method cannot avoid, timed in the same run in double precision on all cores; single precision can
-beat it. `--peers` goes on to the scripts that race each feature against its fastest peer.
+method cannot avoid, timed in the same run on all cores; a command also pays for importing the
+libraries. `--peers` goes on to the scripts that race each feature against its fastest peer.
 """
 
 import argparse
@@ -46,11 +46,15 @@ model = ["G", "RRBLUP"]
 
 @dataclass(frozen=True)
 class Feature:
-    """`call` gets the dataset and the saved fit. `floor` counts the operations of `primitives`."""
+    """`call` gets the dataset and the saved fit. `floor` counts the operations of `primitives`,
+    which are in double precision; one in single precision counts as a half."""
 
     command: str
     call: Callable[[bgp.Dataset, bgp.Fit], object]
     floor: dict[str, float]
+
+    def words(self, size: str) -> list[str]:
+        return self.command.format(lines=SIZES[size][0], markers=SIZES[size][1]).split()
 
 
 def model(data: bgp.Dataset, name: str = "ABD") -> bgp.Model:
@@ -61,17 +65,20 @@ FEATURES = {
     "fit": Feature(
         f"fit {MODEL} --model ABDxABD",
         lambda data, _: model(data, "ABDxABD").sample().lines(),
-        {"gram": 1, "cholesky": 1000},
+        {"gram": 1, "likelihoods": 1, "draws": 6},
     ),
     "fit G": Feature(
         f"fit {MODEL} --model G",
         lambda data, _: model(data, "G").sample().lines(),
-        {"gram": 1, "eigen": 1, "draws": 3},
+        {"gram": 1, "eigen": 1, "draws": 4 / 2},
     ),
     "reml": Feature(
         f"reml {MODEL} --model ABDxABD",
         lambda data, _: model(data, "ABDxABD").reml().lines(),
-        {"gram": 1, "cholesky": 6 * 3 + 6 * 3},  # six iterations, and each term's error variances
+        {
+            "gram": 1,
+            "cholesky": 6 * 3 / 2 + 6 * 3,
+        },  # six iterations, and each term's error variances
     ),
     "predict": Feature(
         "predict fit --genotypes data/genotypes.csv",
@@ -89,17 +96,17 @@ FEATURES = {
     "cv reml": Feature(
         f"cv {MODEL} --method reml --repeats 2",
         lambda data, _: bgp.cv(model(data), method="reml", repeats=2),
-        {"gram": 1, "cholesky": 10 * 6 * 3 * 0.8**3},
+        {"gram": 1, "cholesky": 10 * 4 * 3 * 0.8**3 / 2},
     ),
     "cv": Feature(
         f"cv {MODEL} --repeats 1",
         lambda data, _: bgp.cv(model(data), repeats=1),
-        {"gram": 1, "cholesky": 5 * 100 * 0.8**3},
+        {"gram": 1, "cholesky": 5 * 100 * 1.75 * 0.8**3 / 2},
     ),
     "compare": Feature(
         f"compare {MODEL} --models G,GxG --ess 100",
         lambda data, _: bgp.compare(model(data), "G,GxG", ess=100),
-        {"gram": 3, "cholesky": 2 * 100 * 2},  # leaving one out needs the factor's inverse
+        {"gram": 3, "cholesky": 2 * 100 * 2 / 2},  # leaving one out needs the factor's inverse
     ),
     "examine": Feature(
         "examine fit --no-sensitivity",
@@ -109,17 +116,17 @@ FEATURES = {
     "structure": Feature(
         f"structure {MODEL} --method reml --most-pcs 3",
         lambda data, _: bgp.structure(model(data), method="reml", most_pcs=3),
-        {"gram": 5, "cholesky": 4 * 6 * 3},
+        {"gram": 5, "cholesky": 4 * 6 * 3 / 2},
     ),
     "calibrate": Feature(
         f"calibrate {MODEL} --model G --simulations 20",
         lambda data, _: bgp.calibrate(model(data, "G"), simulations=20),
-        {"gram": 1, "eigen": 1, "draws": 20 * 0.2 * 3},
+        {"gram": 1, "eigen": 1, "draws": 20 * 0.2 * 4 / 2},
     ),
     "study": Feature(
         "study study.toml",
         lambda *_: bgp.study("study.toml", "python-study"),
-        {"gram": 4, "eigen": 4, "draws": 12},
+        {"gram": 4, "eigen": 4, "draws": 4 * 4 / 2},
     ),
     "blues": Feature(
         f"blues --phenotypes data/phenotypes.csv --trait {TRAIT}",
@@ -127,12 +134,12 @@ FEATURES = {
         {"cholesky": 3},  # the BLUEs' full covariance
     ),
     "gwas": Feature(
-        f"gwas {MODEL}", lambda data, _: bgp.gwas(data, TRAIT), {"gram": 2, "cholesky": 6 * 3}
+        f"gwas {MODEL}", lambda data, _: bgp.gwas(data, TRAIT), {"gram": 2, "cholesky": 6 * 3 / 2}
     ),
     "training-set": Feature(
         f"training-set {GENOTYPES} --size 50",
         lambda data, _: bgp.training_set(data, 50),
-        {"gram": 1, "cholesky": 3},
+        {"gram": 1, "cholesky": 10, "draws": 11 / 2},
     ),
     "experiment": Feature(
         f"experiment {MODEL} --sets 3 --set-size 20 --sizes 30,60",
@@ -150,7 +157,8 @@ FEATURES = {
 
 
 def primitives(lines: int, markers: int) -> dict[str, float]:
-    """Seconds for each operation that a floor counts. `draws` and `sort` are of 1,000 draws."""
+    """Seconds for each operation that a floor counts. `draws`, `sort` and the `likelihoods` of six
+    kernels are of 1,000 draws."""
     rng = np.random.default_rng(0)
     scores, draws = rng.normal(size=(lines, markers)), rng.normal(size=(1000, lines))
     kernel = scores @ scores.T + np.eye(lines)
@@ -162,7 +170,9 @@ def primitives(lines: int, markers: int) -> dict[str, float]:
         "read": lambda: pyarrow.csv.read_csv("data/genotypes.csv"),
         "cholesky": lambda: dpotrf(kernel.T, lower=1, clean=0),
     }
-    return {name: time_call(operation, repeats=3)[0] for name, operation in operations.items()}
+    seconds = {name: time_call(operation, repeats=3)[0] for name, operation in operations.items()}
+    iterative = 9 * 7 * seconds["draws"]  # three steps of three systems, with seven matrices
+    return seconds | {"likelihoods": min(1000 * seconds["cholesky"], iterative) / 2}
 
 
 def time_python(name: str) -> None:
@@ -174,20 +184,24 @@ def time_python(name: str) -> None:
     print(time_call(lambda: FEATURES[name].call(data, fit))[0])
 
 
-def time_size(size: str, names: list[str], seed: int) -> None:
+def make_inputs(size: str, seed: int) -> None:
     lines, markers, environments, plots = SIZES[size]
     bgp.simulate(
         lines, markers, environments=environments, plots=plots, traits=[TRAIT, "height"],
         epistasis=0.2, missing=0.02, seed=seed,
     ).save("data")  # fmt: skip
     Path("study.toml").write_text(STUDY)
+
+
+def time_size(size: str, names: list[str], seed: int) -> None:
+    lines, markers, _, plots = SIZES[size]
+    make_inputs(size, seed)
     seconds = primitives(lines, markers)
     print(f"\n{size}: {lines:,} lines × {markers:,} markers, {plots:,} plots")
     print("| Feature | Command, s | MiB | Python, s | MiB | Floor, s |\n|---|--:|--:|--:|--:|--:|")
     for name in dict.fromkeys(["fit", *names]):
         feature = FEATURES[name]
-        words = feature.command.format(lines=lines, markers=markers).split()
-        command = time_command([*BAYESGP, *words, "--out", name])
+        command = time_command([*BAYESGP, *feature.words(size), "--out", name])
         python = time_command([sys.executable, Path(__file__).absolute(), "--python", name])
         floor = sum(count * seconds[operation] for operation, count in feature.floor.items())
         print(
@@ -212,6 +226,10 @@ def main() -> None:
             lambda w=words: subprocess.run([*BAYESGP, *w], capture_output=True), 3
         )
         print(f"bayesgp {' '.join(words)}: {seconds:.2f} s")
+    libraries = [sys.executable, "-c", "import pandas, scipy.linalg, xarray, matplotlib.figure"]
+    print(
+        f"importing the libraries: {min(time_command(libraries).seconds for _ in range(3)):.2f} s"
+    )
     for size in options.sizes:
         with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
             time_size(size, options.features, options.seed)

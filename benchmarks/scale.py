@@ -1,12 +1,14 @@
 """The largest jobs, each as a whole command, with its peak memory.
 
-python benchmarks/scale.py [five_thousand many_lines many_plots many_markers predict together]
+python benchmarks/scale.py [CASE ...]    the functions in CASES; by default all, which takes an hour
 """
 
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -15,20 +17,21 @@ from scipy.linalg.lapack import dpotrf
 
 import bayesgp as bgp
 from bayesgp.data.writing import write_table
+from bayesgp.inference import posterior
 from bayesgp.results import read_run
 
 SCRATCH = tempfile.TemporaryDirectory()
 HOME = Path(SCRATCH.name)
 
 
-def fit(folder: Path, *more: object, out: str = "fit") -> Timing:
+def fit(folder: Path, *more: object, out: str = "fit", command: str = "fit") -> Timing:
     options = [
         word
         for n in ("genotypes", "phenotypes", "markers")
         for word in (f"--{n}", folder / f"{n}.csv")
     ]
     return time_command(
-        [*BAYESGP, "fit", *options, "--trait", "grain_yield", "--out", HOME / out, *more]
+        [*BAYESGP, command, *options, "--trait", "grain_yield", "--out", HOME / out, *more]
     )
 
 
@@ -42,10 +45,9 @@ def show(label: str, timing: Timing) -> None:
 
 
 def five_thousand() -> None:
-    """A short run, so the set-up weighs more on each draw than it does by default."""
     matrix = np.asfortranarray(np.eye(5000) + 0.5)
     cholesky = time_call(lambda: dpotrf(matrix, lower=1, clean=0), repeats=3)[0]
-    timing = fit(simulated(5000, 11604, epistasis=0.25), "--model", "ABDxABD", "--ess", 300)
+    timing = fit(simulated(5000, 11604, epistasis=0.25), "--model", "ABDxABD")
     ess = pd.read_csv(HOME / "fit/variances.csv")["ess"].min()
     show("ABDxABD", timing)
     print(f"  {read_run(HOME / 'fit')['sampling']}")
@@ -54,11 +56,45 @@ def five_thousand() -> None:
     )
 
 
+def iterative() -> None:
+    """The same posterior with and without iterative solves, and the noise of their estimate."""
+    for lines in (1000, 2000):
+        population = bgp.simulate(lines, 6000, environments=1, epistasis=0.25, seed=9)
+        model, tables = bgp.Model(population.dataset(), "grain_yield", "ABDxABD"), []
+        for label, least in (("factorised", np.inf), ("iterative", 0)):
+            with patch.object(posterior, "_ITERATIVE_FROM", least):
+                seconds, found = time_call(partial(model.sample, len(tables), progress=False))
+            tables.append((found.variances(), found.lines("total")))
+            ess, accepted = found.variances()["ess"].min(), found.sampling["acceptance"]
+            print(
+                f"  {lines:,} lines, {label}: {seconds:.1f} s, ESS {ess:.0f}, {accepted:.2f} accepted"
+            )
+        error = np.sqrt(sum(1 / variances["ess"].min() for variances, _ in tables))
+        for name, first, second in zip(("variances", "lines"), *tables, strict=True):
+            means = (second["mean"] - first["mean"]) / first["sd"] / error
+            sds = (second["sd"] / first["sd"] - 1) / error * np.sqrt(2)
+            sizes = [np.sqrt(np.mean(gaps**2)) for gaps in (means, sds)]
+            print(
+                f"    {name}: means differ by {sizes[0]:.2f} Monte Carlo errors, SDs by {sizes[1]:.2f}"
+            )
+        exact = [*map(model.log_likelihood, found.draws("variance")[::10])]
+        noise = np.std(found.draws("loglik", "sample_stats")[::10] - exact)
+        print(f"    noise in the log-likelihood {noise:.3f}; {found.sampling}")
+
+
 def many_lines() -> None:
     for markers in (2500, 5000):
-        show(
-            f"G, 15,000 lines, {markers:,} markers", fit(simulated(15000, markers), "--model", "G")
-        )
+        data = simulated(15000, markers)
+        show(f"G, 15,000 lines, {markers:,} markers", fit(data, "--model", "G"))
+        show("  by REML", fit(data, "--model", "G", command="reml", out="reml"))
+        command = ["predict", HOME / "fit", "--genotypes", data / "genotypes.csv"]
+        show("  predict as many", time_command([*BAYESGP, *command, "--out", HOME / "new"]))
+
+
+def many_lines_in_trials() -> None:
+    """Unequal replication gives no spectrum, so this is the general path."""
+    trials = {"environments": 20, "replicates": 2, "plots": 60_000, "line_by_environment": 0.3}
+    show("G, 10,000 lines, 60,000 plots", fit(simulated(10000, 5000, **trials), "--model", "G"))
 
 
 def many_lines_and_markers() -> None:
@@ -106,7 +142,9 @@ def together() -> None:
 
 CASES = (
     five_thousand,
+    iterative,
     many_lines,
+    many_lines_in_trials,
     many_lines_and_markers,
     many_plots,
     many_markers,

@@ -61,9 +61,9 @@ def test_greedy_takes_the_best_line_at_every_step(seed):
     assert (sorted(order[:2]), list(order[2:])) == ([0, 1], chosen[2:])
 
 
-@pytest.mark.parametrize(("width", "noise"), [(300, 0.5), (30, 1e-6)])
+@pytest.mark.parametrize(("width", "noise"), [(300, 0.5), (100, 1e-6)])
 def test_a_long_greedy_search_keeps_its_precision(width, noise):
-    features = np.random.default_rng(width).standard_normal((160, width))
+    features = np.random.default_rng(width).standard_normal((260, width))
     order = Criterion(features[:140], features[140:], noise).greedy(120, np.zeros(140))
     left = features @ features.T
     for step, line in enumerate(order):

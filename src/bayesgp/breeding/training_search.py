@@ -37,34 +37,24 @@ class Criterion:
     def greedy(self, count: int, rank: np.ndarray) -> np.ndarray:
         """The best line, then the best given that one, and so on; lower `rank`s go first.
 
-        S = K - L'L gains a row of L for each line, as in a pivoted Cholesky factorisation. The
-        targets' rows of S are rewritten only now and then, or once the updates of their squares
-        have cancelled too many digits.
+        S = K - L'L gains a row of L for each line, as in a pivoted Cholesky factorisation.
         """
         features = self.candidates
-        shared = self._fewest_targets() @ features.T
-        own, squares = _squares(features.T) + self.noise, _squares(shared)
+        shared = _Shared(self._fewest_targets() @ features.T)
+        own, rows = _squares(features.T) + self.noise, np.empty((count, len(features)))
         many = 32 * count > len(features) and features.shape[1] > 256
         kernel = features @ features.T if many else None
-        rows, columns = np.empty((count, len(features))), np.empty((count, len(shared)))
-        written, size = 0, squares.sum()
         order = np.empty(count, dtype=int)
         barred = np.full(len(features), -np.inf)
         opens = {int((rank < level).sum()): rank == level for level in np.unique(rank)}
         for k in range(count):
             if k in opens:
                 barred[opens[k]] = 0
-            j = order[k] = (squares / own + barred).argmax()
-            scale, late = own[j] ** -0.5, slice(written, k)
+            j = order[k] = (shared.squares / own + barred).argmax()
+            scale = own[j] ** -0.5
             related = features @ features[j] if kernel is None else kernel[j]
             row = rows[k] = (related - rows[:k, j] @ rows[:k]) * scale
-            column = columns[k] = (shared[:, j] - rows[late, j] @ columns[late]) * scale
-            along = column @ shared - columns[late] @ column @ rows[late]
-            squares += row * (row * (column @ column) - 2 * along)
-            if k - written >= _STEPS_AT_ONCE or squares.sum() < 0.1 * size:
-                shared -= columns[written : k + 1].T @ rows[written : k + 1]
-                squares = _squares(shared)
-                written, size = k + 1, squares.sum()
+            shared.condition(j, scale, row)
             own -= row**2
             own[j], barred[j] = np.inf, -np.inf
         return order
@@ -93,6 +83,37 @@ class Criterion:
         """The criterion sees the targets only through F_v'F_v, so QR can shorten a long list."""
         tall = len(self.targets) > 2 * self.targets.shape[1]
         return np.linalg.qr(self.targets, mode="r") if tall else self.targets
+
+
+class _Shared:
+    """S between the targets and the candidates, and the `squares` of its columns.
+
+    With many targets, a step only reads S: it is rewritten now and then, or once the updates of
+    the squares have cancelled too many digits.
+    """
+
+    def __init__(self, matrix: np.ndarray) -> None:
+        self._matrix, self.squares = matrix, _squares(matrix)
+        self._columns, self._rows = (np.empty((_STEPS_AT_ONCE, size)) for size in matrix.shape)
+        self._waiting, self._size = 0, self.squares.sum()
+
+    def condition(self, line: int, scale: float, row: np.ndarray) -> None:
+        """Subtract the outer product of `scale` times a line's column with `row`."""
+        matrix, waiting = self._matrix, self._waiting
+        if len(matrix) <= 2 * _STEPS_AT_ONCE:
+            _add_outer(matrix, -scale, matrix[:, line].copy(), row)
+            self.squares = _squares(matrix)
+            return
+        columns, rows = self._columns[:waiting], self._rows[:waiting]
+        column = (matrix[:, line] - rows[:, line] @ columns) * scale
+        along = column @ matrix - columns @ column @ rows
+        self.squares += row * (row * (column @ column) - 2 * along)
+        self._columns[waiting], self._rows[waiting] = column, row
+        self._waiting = waiting = waiting + 1
+        if waiting == _STEPS_AT_ONCE or self.squares.sum() < 0.1 * self._size:
+            matrix -= self._columns[:waiting].T @ self._rows[:waiting]
+            self.squares = _squares(matrix)
+            self._waiting, self._size = 0, self.squares.sum()
 
 
 class _Exchange:
