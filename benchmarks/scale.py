@@ -66,17 +66,13 @@ def iterative() -> None:
                 seconds, found = time_call(partial(model.sample, len(tables), progress=False))
             tables.append((found.variances(), found.lines("total")))
             ess, accepted = found.variances()["ess"].min(), found.sampling["acceptance"]
-            print(
-                f"  {lines:,} lines, {label}: {seconds:.1f} s, ESS {ess:.0f}, {accepted:.2f} accepted"
-            )
+            print(f"  {lines:,}, {label}: {seconds:.1f} s, ESS {ess:.0f}, {accepted:.2f} accepted")
         error = np.sqrt(sum(1 / variances["ess"].min() for variances, _ in tables))
         for name, first, second in zip(("variances", "lines"), *tables, strict=True):
             means = (second["mean"] - first["mean"]) / first["sd"] / error
             sds = (second["sd"] / first["sd"] - 1) / error * np.sqrt(2)
             sizes = [np.sqrt(np.mean(gaps**2)) for gaps in (means, sds)]
-            print(
-                f"    {name}: means differ by {sizes[0]:.2f} Monte Carlo errors, SDs by {sizes[1]:.2f}"
-            )
+            print(f"    {name}: means {sizes[0]:.2f}, SDs {sizes[1]:.2f} Monte Carlo errors apart")
         exact = [*map(model.log_likelihood, found.draws("variance")[::10])]
         noise = np.std(found.draws("loglik", "sample_stats")[::10] - exact)
         print(f"    noise in the log-likelihood {noise:.3f}; {found.sampling}")

@@ -5,16 +5,13 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Self
 
-import pandas as pd
-
 from bayesgp.data.dataset import Dataset, checksums
-from bayesgp.data.genotypes import Genotypes
 from bayesgp.data.limits import require_memory
 from bayesgp.data.matrices import read_matrix
-from bayesgp.data.names import match_names
+from bayesgp.data.partitions import Partition, with_partition
 from bayesgp.data.records import Records
-from bayesgp.data.tables import Source, read_table
-from bayesgp.errors import InputError, Note, some
+from bayesgp.data.tables import Source
+from bayesgp.errors import InputError, Note
 from bayesgp.inference.chains import Settings
 from bayesgp.inference.estimate import Reml, estimate
 from bayesgp.inference.fit import Fit
@@ -71,7 +68,7 @@ class Model(MixedModel, Shown):
         epistatic_kernels: Mapping[str, Source] | None = None,
         error_covariance: Source | None = None,
         ignore_error_covariance: bool = False,
-        partition: Source | Mapping[str, str] | pd.Series | None = None,
+        partition: Partition | None = None,
         **options: Any,
     ) -> None:
         genotypes, notes = data.genotypes, data.notes
@@ -81,7 +78,7 @@ class Model(MixedModel, Shown):
             **(epistatic_kernels or {}),
         }
         if partition is not None and (not isinstance(partition, str) or Path(partition).is_file()):
-            genotypes, more = _with_partition(genotypes, partition)
+            genotypes, more = with_partition(genotypes, partition)
             files["partition"], partition, notes = partition, "partition", (*notes, *more)
         spec = Spec.of(model=model, partition=partition, **options)
         records, lines = data.records(trait, environment), genotypes.lines.sort_values()
@@ -202,25 +199,3 @@ def load(folder: str | Path) -> Any:
         )
     idata, inputs = read_fit(Path(folder))
     return Fit(idata, inputs, read_notes(run.get("notes", ())), Model)
-
-
-def _with_partition(genotypes: Genotypes, partition: Any) -> tuple[Genotypes, tuple[Note, ...]]:
-    """The genotypes with each marker's set in a column of their map."""
-    if isinstance(partition, Mapping | pd.Series):
-        sets = pd.Series(partition, dtype="str")
-    else:
-        table = read_table(partition)
-        if table.shape[1] != 2:
-            raise InputError(f"A partition needs two columns, marker and set, not {some(table)}.")
-        sets = table.iloc[:, 1].set_axis(table.iloc[:, 0])
-    if len(twice := sets.index[sets.groupby(level=0).transform("nunique") > 1]):
-        raise InputError(
-            f"These markers are in two sets: {some(twice.unique())}. Keep one for each."
-        )
-    matches = match_names(sets.index, genotypes.markers.index)
-    if not matches.found.any():
-        raise InputError(f"No marker of the partition is genotyped: {some(sets.index)}.")
-    labels = pd.Series("", genotypes.markers.index)
-    labels.iloc[matches.index[matches.found]] = sets.to_numpy()[matches.found]
-    notes = matches.notes("markers of the partition", "are not genotyped")
-    return replace(genotypes, markers=genotypes.markers.assign(partition=labels)), notes

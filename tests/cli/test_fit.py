@@ -101,3 +101,19 @@ def test_ctrl_c_stops_a_fit_and_writes_nothing(files, tmp_path):
         process.send_signal(signal.SIGINT)
         assert process.wait(30) == 130
     assert not list(tmp_path.iterdir())
+
+
+def test_a_disk_that_takes_no_more_leaves_the_earlier_fit(files, tmp_path):
+    resource = pytest.importorskip("resource")
+    words = ["fit", *arguments(files), "--ess", "100", "--no-report", "--out", str(tmp_path)]
+    assert run(words) == 0
+    before = {file.name: file.read_bytes() for file in tmp_path.iterdir()}
+    done = subprocess.run(
+        [sys.executable, "-m", "bayesgp", *words, "--seed", "2"],
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000)),
+    )
+    assert done.returncode == 2
+    assert done.stderr.count("\n") == 1
+    assert {file.name: file.read_bytes() for file in tmp_path.iterdir()} == before
