@@ -17,6 +17,7 @@ from scipy.special import chdtrc, ndtr, ndtri
 from bayesgp import cores
 from bayesgp.assess.result import Result, pooled, require_count, run_details
 from bayesgp.assess.truths import simulate_truth
+from bayesgp.assess.workers import many_fits
 from bayesgp.errors import ConvergenceError, InputError, Note
 from bayesgp.inference.chains import Settings, generator
 from bayesgp.inference.effects import Conditional, LineTerms
@@ -102,8 +103,10 @@ def calibrate(
         except ConvergenceError as error:
             return str(error)
 
-    jobs = cores.stream(run, zip(truths, rng.spawn(simulations), strict=True))
-    outcomes = list(tracked("Calibrating", jobs, simulations, progress))
+    jobs = list(zip(truths, rng.spawn(simulations), strict=True))
+    portable = isinstance(model.extras.prior, str) and isinstance(sampler, str)
+    runs = many_fits(run, jobs, model.genome.genotypes, portable)
+    outcomes = list(tracked("Calibrating", runs, simulations, progress))
     done = {i: own for i, own in enumerate(outcomes, 1) if not isinstance(own, str)}
     failed = [f"{i}: {own}" for i, own in enumerate(outcomes, 1) if isinstance(own, str)]
     if len(done) < simulations / 2:

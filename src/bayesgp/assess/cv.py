@@ -13,6 +13,7 @@ from bayesgp.assess.refit import Columns, Predictions, predict_by_posterior, pre
 from bayesgp.assess.result import Result, run_details
 from bayesgp.assess.rivals import Rivals, build_rivals, rival_inputs
 from bayesgp.assess.scores import line_targets, paired_differences, score
+from bayesgp.assess.workers import many_fits
 from bayesgp.data.dataset import checksums
 from bayesgp.errors import ConvergenceError, InputError, Note, unknown
 from bayesgp.inference.chains import Settings, generator
@@ -90,34 +91,37 @@ def cv(
         pd.MultiIndex.from_frame(r.table[key]) for r in (first.source, first.records)
     )
     kept = given.isin(screened)  # what the screens set aside is not scored
-    jobs = [(name, fold) for name in rivals for fold in plan if kept[fold.held].any()]
+    jobs = [(name, k) for name in rivals for k, fold in enumerate(plan) if kept[fold.held].any()]
     if not jobs:
         raise InputError("No fold has a record to predict. Check the folds' line names.")
-    streams = dict(zip(plan, generator(seed).integers(2**62, size=len(plan)), strict=True))
+    seeds = generator(seed).integers(2**62, size=len(plan))
 
-    def run(job: tuple[str, Fold]) -> Predictions:
-        whole, fold = rivals[job[0]], job[1]
+    def run(job: tuple[str, int]) -> Predictions:
+        whole, fold = rivals[job[0]], plan[job[1]]
         held = whole.source.take(fold.held[kept[fold.held]])
         try:
             own = whole.with_records(whole.source.take(np.delete(np.arange(len(kept)), fold.held)))
             if method == "reml":
                 return predict_by_reml(own, held)
-            return predict_by_posterior(own, held, whole, settings, generator(streams[fold]))
+            return predict_by_posterior(own, held, whole, settings, generator(seeds[job[1]]))
         except (InputError, ConvergenceError) as error:
             where = f"Without fold {fold.name} of repeat {fold.repeat}"
             raise type(error)(f"{where}: {error}") from None
 
     full = cores.spread(_full_variances, rivals.items())
-    done = list(tracked("Cross-validating", cores.stream(run, jobs, ahead=8), len(jobs), progress))
-    targets = _targets(first, [fold for _, fold in jobs], kept)
-    labels = pd.DataFrame([{"model": n, "repeat": f.repeat, "fold": f.name} for n, f in jobs])
+    portable = all(isinstance(own.extras.prior, str) for own in rivals.values())
+    runs = many_fits(run, jobs, first.genome.genotypes, portable)
+    done = list(tracked("Cross-validating", runs, len(jobs), progress))
+    fitted = [(name, plan[place]) for name, place in jobs]
+    targets = _targets(first, [fold for _, fold in fitted], kept)
+    labels = pd.DataFrame([{"model": n, "repeat": f.repeat, "fold": f.name} for n, f in fitted])
     variances = _stack(labels, [own.variances for own in done])
     records = _stack(labels, [own.records for own in done])
     lines = _stack(
         labels,
         [
             _judged(own.lines, *targets[fold], first.genome.lines)
-            for own, (_, fold) in zip(done, jobs, strict=True)
+            for own, (_, fold) in zip(done, fitted, strict=True)
         ],
     )
     accuracy = score(lines, records, ["model", "repeat"]).drop(columns="lines")

@@ -22,13 +22,14 @@ from bayesgp.model.rows import independent_columns, indicator
 
 @dataclass(frozen=True, eq=False)
 class _Group:
-    """The lines with one number of records; the last three are lines × records × records."""
+    """Lines with about as many records, which a blank one after the last brings to one number. The
+    last three are lines × records × records."""
 
     lines: np.ndarray
     records: np.ndarray
     same_cell: np.ndarray
     pair: np.ndarray  # the two records' units, as a place among the wanted entries of V⁻¹
-    absorbed: np.ndarray  # projects on the fixed effects that only this line informs
+    absorbed: np.ndarray  # projects on the fixed effects that only this line informs, and blanks
 
 
 class LeaveOneOut:
@@ -40,22 +41,30 @@ class LeaveOneOut:
         layout, self._likelihood = model.layout, likelihood
         self._layout, self._log_unit = layout, np.log(2 * np.pi * model.unit)
         design = model.design.matrix.toarray()
-        self._data = np.column_stack([design, model.residuals])
+        self._data = sparse.csr_array(np.column_stack([design, model.residuals]))
         self._cells = indicator(
             layout.cell, np.ones(len(design)), (int(layout.cell.max()) + 1, len(design))
         )
+        self._cell_unit = layout.unit[np.unique(layout.cell, return_index=True)[1]]
         basis = design @ np.linalg.inv(np.linalg.cholesky(design.T @ design)).T
+        basis = np.pad(basis, ((0, 1), (0, 0)))
         _, starts, sizes = np.unique(layout.line, return_index=True, return_counts=True)
-        units, blocks = len(layout.unit_line), []
+        units, blocks, bands = len(layout.unit_line), [], np.floor(2 * np.log2(sizes))
         chosen = np.arange(len(sizes)) if only is None else np.array([only])
-        for size in np.unique(sizes[chosen]):
-            lines = chosen[sizes[chosen] == size]
-            records = starts[lines, None] + np.arange(size)  # they are sorted by line
-            leverage, axes = np.linalg.eigh(basis[records] @ basis[records].mT)
+        self._freedom = np.zeros(len(sizes))
+        for band in np.unique(bands[chosen]):
+            lines = chosen[bands[chosen] == band]
+            turn = np.arange(sizes[lines].max())
+            real = turn < sizes[lines, None]
+            records = starts[lines, None] + turn * real  # they are sorted by line
             cell, unit = layout.cell[records], layout.unit[records]
             same, pair = cell[:, :, None] == cell[:, None], unit[:, :, None] * units + unit[:, None]
+            records[~real] = len(design)
+            leverage, axes = np.linalg.eigh(basis[records] @ basis[records].mT)
             absorbed = (axes * (leverage > 1 - 1e-8)[:, None]) @ axes.mT
-            blocks.append(_Group(lines, records, same, pair, absorbed))
+            self._freedom[lines] = sizes[lines] - (leverage > 1 - 1e-8).sum(axis=1)
+            blank = ~real[:, None] * np.eye(len(turn))
+            blocks.append(_Group(lines, records, same, pair, absorbed + blank))
         wanted = np.unique(np.concatenate([group.pair.ravel() for group in blocks]))
         self._groups = [replace(g, pair=np.searchsorted(wanted, g.pair)) for g in blocks]
         self._pairs = np.divmod(wanted, units)
@@ -74,32 +83,36 @@ class LeaveOneOut:
     def _densities(self, theta: np.ndarray, at: Solved) -> np.ndarray:
         layout, (first, second) = self._layout, self._pairs
         noise = theta[len(layout.kernel_terms) :]
-        cell, own = (
-            noise[0] * layout.cell_term,
-            layout.weight / noise[int(layout.cell_term) :][layout.group],
-        )
-        damping = 1 / (1 + cell * (self._cells @ own)[layout.cell])
-        share = own * damping / at.unit_precision[layout.unit]
+        cell = noise[0] * layout.cell_term
+        own = layout.weight / noise[int(layout.cell_term) :][layout.group]
+        damped = own / (1 + cell * (self._cells @ own)[layout.cell])
+        share = damped / at.unit_precision[layout.unit]
         between = at.inverse_at(first, second) - at.unit_precision[first] * (first == second)
-        solved = own[:, None] * self._data
+
+        # The last column is Py, and the others F, where P = Σ⁻¹ - FF'.
+        mixing = np.zeros((len(at.beta) + 1,) * 2)
+        mixing[:-1, :-1], mixing[:, -1] = at.beta_root.T, np.append(-at.beta, 1)
+        solved = np.zeros((len(own) + 1, len(mixing)))
+        np.multiply(own[:, None], self._data @ mixing, solved[:-1])
+        by_cell = (at.solved_means / at.unit_precision - at.means).T @ mixing
+        by_cell = by_cell.take(self._cell_unit, axis=0)
         if cell:
-            solved -= (cell * own * damping)[:, None] * (self._cells @ solved)[layout.cell]
-        solved += share[:, None] * (at.solved_means - at.unit_precision * at.means).T[layout.unit]
-        projected, gain = solved @ np.append(-at.beta, 1), solved[:, :-1] @ at.beta_root.T
-        densities = np.zeros(len(layout.phenotyped))
+            by_cell -= cell * (self._cells @ solved[:-1])
+        solved[:-1] += damped[:, None] * by_cell.take(layout.cell, axis=0)
+
+        densities = -0.5 * self._log_unit * self._freedom
+        parts = np.pad(np.stack([own, share, cell * damped]), ((0, 0), (0, 1)))
         for group in self._groups:
-            q, a, g = own[group.records], share[group.records], gain[group.records]
-            block = between[group.pair] * a[:, :, None] * a[:, None] - g @ g.mT + group.absorbed
-            if cell:
-                block -= (
-                    group.same_cell * (cell * q * damping[group.records])[:, :, None] * q[:, None]
-                )
-            block += q[:, :, None] * np.eye(q.shape[1])
-            root = np.linalg.cholesky(block)
-            white = np.linalg.solve(root, projected[group.records][:, :, None])[:, :, 0]
-            count = q.shape[1] - np.trace(group.absorbed, axis1=1, axis2=2)
-            densities[group.lines] = np.log(np.diagonal(root, axis1=1, axis2=2)).sum(axis=1)
-            densities[group.lines] -= 0.5 * (np.vecdot(white, white) + count * self._log_unit)
+            (q, a, c), rows = parts[:, group.records], solved[group.records]
+            size, gain = q.shape[1], rows[:, :, :-1]
+            bordered = np.zeros((len(q), size + 1, size + 1))
+            block = bordered[:, :-1, :-1]
+            block += between[group.pair] * a[:, :, None] * a[:, None] + group.absorbed
+            block += (np.eye(size) - group.same_cell * c[:, :, None]) * q[:, None] - gain @ gain.mT
+            bordered[:, -1, :-1], bordered[:, -1, -1] = rows[:, :, -1], 1e30
+            root = np.linalg.cholesky(bordered)  # whose last row is the whitened Py
+            pivots, white = np.einsum("lii->li", root)[:, :-1], root[:, -1, :-1]
+            densities[group.lines] += np.log(pivots).sum(axis=1) - 0.5 * np.vecdot(white, white)
         return densities
 
 

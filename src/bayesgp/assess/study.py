@@ -93,7 +93,7 @@ def study(
             if scheduler
             else run_locally(_run_cell, data, jobs, workers or cores.available(), cores.available())
         )
-        with closing(outcomes), progress_bar("Running cells", progress) as update:  # type: ignore[type-var]
+        with closing(outcomes), progress_bar("Running cells", progress) as update:
             for count, (place, outcome) in enumerate(outcomes, 1):
                 states[waiting[place].name] = _keep(home / waiting[place].name, outcome)
                 update(count, len(waiting))

@@ -1,21 +1,26 @@
-"""Where a study's cells run: in local processes, or on a Dask cluster.
+"""Jobs in other processes, here or on a Dask cluster.
 
-Cells are whole analyses, whose Python work would queue on one interpreter's lock, and one of them
-may be killed for its memory. So each local worker is a process, replaced if it dies.
+Whole analyses of few lines are mostly Python, and in threads would queue on the interpreter's lock.
+A study's cell may also be killed for its memory, so each of its workers is replaced if it dies.
 """
 
 import gc
+import multiprocessing
 import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, as_completed, wait
+from contextlib import closing
+from itertools import pairwise
 from typing import Any
 
+from bayesgp import cores
+from bayesgp.data.genotypes import Genotypes
 from bayesgp.errors import InputError
 
-type Outcomes[R] = Iterator[tuple[int, R | BaseException]]
+type Outcomes[R] = Generator[tuple[int, R | BaseException]]
 """Each job's place and its result or its error, as they end."""
 
 _ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -23,14 +28,60 @@ _ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM
 _KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**28), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
 
 
+_WORTH_PROCESSES = 10.0  # seconds of work left; starting them takes about two
+_PYTHON_BELOW = 800  # lines; with more, the time goes to BLAS, which threads share well
+_MOST_COPIED = 2**27  # bytes of genotypes
+
+
+def many_fits[T, R](
+    work: Callable[[T], R], jobs: Sequence[T], genotypes: Genotypes, portable: bool = True
+) -> Iterator[R]:
+    """work(job) for each job, in order. They start in threads, and a long run of small fits moves
+    to processes, with the same results. Work that calls a user's code is not `portable`."""
+    count = cores.available()
+    possible = portable and count > 1 and not multiprocessing.current_process().daemon
+    small = len(genotypes.lines) < _PYTHON_BELOW and genotypes.dosage.nbytes < _MOST_COPIED
+    if possible and small and len(jobs) > 2 * count:
+        start = time.perf_counter()
+        yield from cores.spread(work, jobs[:count])
+        jobs = jobs[count:]
+        if (time.perf_counter() - start) * len(jobs) / count > _WORTH_PROCESSES:
+            yield from _in_processes(work, jobs, count)
+            return
+    yield from cores.stream(work, jobs, ahead=8)
+
+
+def _in_processes[T, R](work: Callable[[T], R], jobs: Sequence[T], count: int) -> Iterator[R]:
+    """The work and its data travel with each batch, and the batches shrink toward the end."""
+    ends = [0]
+    while left := len(jobs) - ends[-1]:
+        ends.append(ends[-1] + min(max(1, left // (3 * count)), 50))
+    batches = [jobs[start:end] for start, end in pairwise(ends)]
+    done: dict[int, list[R]] = {}
+    turn = 0
+    with closing(run_locally(_run_batch, work, batches, count, count)) as outcomes:
+        for place, outcome in outcomes:
+            if isinstance(outcome, BaseException):
+                raise outcome
+            done[place] = outcome
+            while turn in done:
+                yield from done.pop(turn)
+                turn += 1
+
+
+def _run_batch[T, R](work: Callable[[T], R], batch: Sequence[T]) -> list[R]:
+    return cores.spread(work, batch)
+
+
 def run_locally[R](
-    work: Callable[[Any, Any], R], shared: object, jobs: Sequence[object], workers: int, cores: int
+    work: Callable[[Any, Any], R], shared: object, jobs: Sequence[object], workers: int, total: int
 ) -> Outcomes[R]:
-    """work(shared, job) for each job. Cores beyond one a worker serve as the workers' threads."""
+    """work(shared, job) for each job. Of the `total` cores, those beyond one a worker
+    serve as the workers' threads."""
     from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
     workers = min(workers, len(jobs))
-    env = _ONE_THREAD | _KEEP_MEMORY | {"BAYESGP_CORES": str(max(1, cores // workers))}
+    env = _ONE_THREAD | _KEEP_MEMORY | {"BAYESGP_CORES": str(max(1, total // workers))}
 
     def start() -> ProcessPoolExecutor:
         return ProcessPoolExecutor(1, initializer=_follow, initargs=(os.getpid(),), env=env)
@@ -49,7 +100,10 @@ def run_locally[R](
                 (place, pool), error = running.pop(future), future.exception()
                 if isinstance(error, BrokenProcessPool):
                     pool.shutdown(kill_workers=True)
-                    pool, error = start(), RuntimeError("Its process died, perhaps for memory.")
+                    pool, error = (
+                        start(),
+                        MemoryError("A worker's process died, perhaps for memory."),
+                    )
                 idle.append(pool)
                 ended.append((place, error or future.result()))
     finally:
@@ -83,15 +137,15 @@ def run_on_cluster[R](
 
 
 def _follow(parent: int) -> None:
-    """End this worker when the study's process ends, even by a kill. Ctrl-C is for the study."""
+    """End this worker when its parent ends, even by a kill. Ctrl-C is for the parent."""
     import psutil
 
     gc.set_threshold(100_000)  # collections are a fifth of the import time
-    study = psutil.Process(parent)
+    owner = psutil.Process(parent)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
     def watch() -> None:
-        while study.is_running() and os.getppid() == first:
+        while owner.is_running() and os.getppid() == first:
             time.sleep(0.25)
         os._exit(1)
 

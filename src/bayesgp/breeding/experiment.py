@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesgp import cores
+from bayesgp.assess.workers import many_fits
 from bayesgp.breeding.blues import blues
 from bayesgp.breeding.experiment_runs import NONE, Plan, as_tables
 from bayesgp.breeding.experiment_tests import compare, starred, summarise
@@ -119,7 +119,7 @@ def experiment(
         np.sort(np.random.default_rng([seed, number]).permutation(len(lines))[:set_size])
         for number in range(1, sets + 1)
     ]
-    runs = cores.stream(lambda k: plan.run(k + 1, held[k], seed), range(sets))
+    runs = many_fits(lambda k: plan.run(k + 1, held[k], seed), range(sets), genotypes)
     outcomes = list(tracked("Validation sets", runs, sets))
     abilities, effects = as_tables(outcomes)
     summary = summarise(abilities)

@@ -87,7 +87,7 @@ class MixedModel:
         self._respond(self.records.table["value"].to_numpy(float))
 
     def _respond(self, values: np.ndarray) -> None:
-        for name in ("rows", "dense", "likelihood", "within", "prior", "pymc"):
+        for name in ("rows", "dense", "likelihood", "within", "prior"):
             self.__dict__.pop(name, None)
         self.offsets, residuals = self.design.least_squares(values)
         freedom = len(values) - len(self.offsets)
@@ -133,8 +133,7 @@ class MixedModel:
             **asdict(self.spec) | {"prior_scale": prior_scale or self.spec.prior_scale}
         )
         other.prior_scale = other.spec.prior_scale or self.unit
-        for name in ("prior", "pymc"):
-            other.__dict__.pop(name, None)
+        other.__dict__.pop("prior", None)
         return other
 
     @property
@@ -228,6 +227,10 @@ class MixedModel:
         prior = self.extras.prior if isinstance(self.extras.prior, str) else "custom"
         own = {"model": self.name, "prior": prior, "kernels": list(self.extras.kernels)}
         return {"trait": self.trait} | asdict(self.spec) | own
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy builds its own PyMC model, if it needs one."""
+        return {name: value for name, value in vars(self).items() if name != "pymc"}
 
     def __str__(self) -> str:
         from bayesgp.model.describe import describe
