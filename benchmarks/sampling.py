@@ -102,7 +102,7 @@ def command(name: str, seeds: int, *more: str) -> tuple[float, float]:
 
 
 def wgy() -> None:
-    print(f"  ratio {command('wgy', 3)[0] / bglr_rate(model_of('wgy'), 12_000):.0f}")
+    print(f"  ratio {command('wgy', 6)[0] / bglr_rate(model_of('wgy'), 12_000):.0f}")
 
 
 def paper() -> None:
@@ -122,12 +122,12 @@ def single() -> None:
     for name in ("G", "RRBLUP"):
         model_of("wgy", name).sample(progress=False)  # imports
         runs = [
-            time_call(lambda n=name, s=s: model_of("wgy", n).sample(s, progress=False))
-            for s in range(5)
+            time_call(lambda n=name, s=s: model_of("wgy", n).sample(s, progress=False).variances())
+            for s in range(20)
         ]
         seconds = sum(took for took, _ in runs)
-        rate = sum(fit.variances()["ess"].min() for _, fit in runs) / seconds
-        print(f"  {name}, building and sampling: {seconds / 5:.2f} s, {rate:.0f} a second")
+        rate = sum(table["ess"].min() for _, table in runs) / seconds
+        print(f"  {name}, building and sampling: {seconds / len(runs):.2f} s, {rate:.0f} a second")
         print(f"  ratio {rate / bglr_rate(model_of('wgy', name), 15_000):.0f}")
 
 

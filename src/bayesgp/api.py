@@ -158,7 +158,7 @@ class Model(MixedModel, Shown):
         refuse_edits(self)
         lines, markers = self.genome.genotypes.dosage.shape
         each = lines * (len(self.terms) + 3) * (2 + bool(self.genome.uncalled))
-        each += markers * (self.name == "RRBLUP")
+        each += 2 * markers * (self.name == "RRBLUP")
         block = 128 if len(self.terms) == 2 else 32
         settings = Settings(sampler, ess, most_draws, block=block)
         require_memory(
@@ -166,14 +166,7 @@ class Model(MixedModel, Shown):
         )
         with progress_bar("Sampling", progress) as update:
             idata = sample_tree(self, settings, seed, update)
-        fit = Fit(idata, self.inputs, self.notes, self)
-        if self.name == "RRBLUP":
-            names, effects = fit.marker_draws("marker")
-            shape = idata["posterior"]["heritability"].shape
-            posterior = idata["posterior"].to_dataset().assign_coords(marker=names.to_numpy(object))
-            posterior["marker_effect"] = ("chain", "draw", "marker"), effects.reshape(*shape, -1)
-            idata["posterior"].dataset = posterior
-        return fit
+        return Fit(idata, self.inputs, self.notes, self)
 
 
 def refuse_edits(model: object) -> None:

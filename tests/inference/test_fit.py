@@ -140,6 +140,31 @@ def test_marker_effects_match_ridge_regression(markers, thin_from, monkeypatch):
     np.testing.assert_allclose(effects @ dense.W.T, values, atol=1e-3)
 
 
+def test_ridge_effects_are_exact_and_ignore_order_and_alleles():
+    sim = population("trials")
+    model, dense = pair(sim, "RRBLUP", pcs=1, fixed_markers=["Rht"])
+    fit = model.sample()
+    names, effects = fit.marker_draws("marker")
+    assert list(names) == list(dense.markers)
+    values = effects @ dense.W.T
+    centred = values - (values @ dense.centre)[:, None]
+    np.testing.assert_allclose(centred, fit.line_draws("marker"), atol=1e-4)
+    W, scores = dense.Z @ dense.W, []
+    for theta, drawn in zip(fit.draws("variance"), effects, strict=True):
+        gain = theta[0] * W.T @ dense.projection(theta)
+        scores.append((drawn - gain @ dense.y) / np.sqrt(theta[0] * (1 - np.vecdot(gain, W.T))))
+    error = fit.variances()["ess"].min() ** -0.5
+    assert abs(np.mean(scores, axis=0)).max() < 4.5 * error
+    assert abs(np.std(scores, axis=0) - 1).max() < 4.5 * error / 2**0.5
+
+    other = 2 - sim.genotypes.set_index("line").iloc[:, ::-1]
+    plain, turned = (
+        bgp.Model(bgp.Dataset(calls, sim.phenotypes), TRAIT, "RRBLUP").sample(ess=100).lines()
+        for calls in (sim.genotypes, other)
+    )
+    pd.testing.assert_frame_equal(plain, turned, atol=1e-4)
+
+
 def test_own_kernels_predict_when_extended(tmp_path):
     sim = population()
     model, dense = pair(sim, "G")

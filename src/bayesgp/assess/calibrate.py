@@ -93,7 +93,7 @@ def calibrate(
         raise InputError(f"Calibration simulates from the prior, and {error}.") from None
     with cores.blas_for(len(model.layout.unit_line)):
         _ = model.likelihood  # the simulations share its factorisation
-    prepare_roots(model.layout)
+    prepare_roots(model.terms)
 
     def run(job: tuple[np.ndarray, np.random.Generator]) -> tuple[list[dict], dict] | str:
         records, values = simulate_truth(model, *job, qtl, error_df)

@@ -33,7 +33,7 @@ def predictive_checks(fit: Fit, replicates: int = 400) -> tuple[pd.DataFrame, pd
     model, variances = fit.model, fit.draws("variance")
     chosen = variances[np.linspace(0, len(variances) - 1, replicates).astype(int)]
     measure = _statistics(model)
-    prepare_roots(model.layout)
+    prepare_roots(model.terms)
 
     def replicate(job: tuple[np.ndarray, np.random.Generator]) -> pd.DataFrame:
         return measure(draw_records(model.layout, *job)[0].T)

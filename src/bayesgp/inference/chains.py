@@ -108,7 +108,15 @@ def complete_all(
 
 def gather(blocks: list[Draws], index: np.ndarray) -> Draws:
     """The draws at `index` among all the blocks' rows. The blocks are emptied."""
-    return {
-        name: np.concatenate([block.pop(name) for block in blocks])[index]
-        for name in list(blocks[0])
+    draws = {
+        name: np.empty((*index.shape, *rows.shape[1:]), rows.dtype)
+        for name, rows in blocks[0].items()
     }
+    start = 0
+    for block in blocks:
+        end = start + len(block["loglik"])
+        inside = np.nonzero((start <= index) & (index < end))
+        for name, gathered in draws.items():
+            gathered[inside] = block.pop(name)[index[inside] - start]
+        start = end
+    return draws

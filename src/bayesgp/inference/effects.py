@@ -8,6 +8,7 @@ factorisation that gave the likelihood, and the products with the kernels batch 
 import numpy as np
 
 from bayesgp.inference.chains import Draws
+from bayesgp.inference.markers import RidgeMarkers
 from bayesgp.model.generate import at_units, draw_term, prepare_roots
 from bayesgp.model.iterative import IterativeLikelihood
 from bayesgp.model.mixed import MixedModel, Working
@@ -42,24 +43,32 @@ class Conditional:
     """Completes rows of θ. All results but `loglik` are in the trait's units.
 
     `offset` is what centring took from each term, and `uncalled` the noise added for missing
-    calls: prediction undoes both.
+    calls: prediction undoes both. With `markers`, there is `marker_effect` too.
     """
 
     def __init__(
-        self, model: MixedModel, likelihood: Working | IterativeLikelihood, dtype: type
+        self,
+        model: MixedModel,
+        likelihood: Working | IterativeLikelihood,
+        dtype: type,
+        markers: RidgeMarkers | None = None,
     ) -> None:
         self._model, self._likelihood, self._dtype = model, likelihood, dtype
         self.terms = LineTerms(model)
         self._columns, self._fixed_uncalled = model.genome.fixed_columns()
         self._uncalled = model.genome.uncalled
-        prepare_roots(model.layout, dtype)
+        self._markers = markers
+        prepare_roots(model.layout.kernel_terms[bool(markers) :], dtype)
 
     def __call__(self, thetas: np.ndarray, rng: np.random.Generator) -> Draws:
         model, layout, terms = self._model, self._model.layout, self.terms
         kernel_terms, size = layout.kernel_terms, np.sqrt(model.unit)
-        drawn = [
-            draw_term(layout, t, thetas[:, i], rng, self._dtype) for i, t in enumerate(kernel_terms)
-        ]
+        drawn = []
+        if markers := self._markers:
+            effects = markers.draw(thetas[:, 0], rng)
+            drawn.append((effects @ markers.scores.T)[:, None])
+        for place in range(len(drawn), len(kernel_terms)):
+            drawn.append(draw_term(layout, kernel_terms[place], thetas[:, place], rng, self._dtype))
         simulated = np.sum([at_units(layout, values) for values in drawn], axis=0)
         loglik, betas, duals = self._likelihood.condition(thetas, simulated, rng)
         lines = len(model.genome.lines)
@@ -76,6 +85,9 @@ class Conditional:
             values *= size
         fixed = (model.offsets + betas * size) / model.design.scales
         draws = {"loglik": loglik, "fixed": fixed}
+        if markers:
+            effects += by_line[:, 0] * thetas[:, :1].astype(self._dtype) @ markers.scores
+            draws["marker_effect"] = np.multiply(effects, size, dtype=np.float32)
         values = np.empty((len(thetas), len(terms.names), lines), np.float32)
         for position, place in enumerate(terms.places):
             values[:, position] = drawn[place][:, 0]

@@ -1,4 +1,4 @@
-"""From an additive term's values on the training lines to its markers' effects."""
+"""Draws of the markers' effects: along with the lines' values, or afterwards from those."""
 
 import numpy as np
 import pandas as pd
@@ -6,8 +6,31 @@ import pandas as pd
 from bayesgp import cores
 from bayesgp.inference.basis import basis_of
 from bayesgp.model.genome import Genome
+from bayesgp.model.recipes import ALL
 
 _DRAWS_AT_ONCE = 256
+
+
+class RidgeMarkers:
+    """RRBLUP's term drawn as Wu, so that the same correction gives the markers' effects u.
+
+    The normal draws go to the markers in an order, and with signs, that only their calls decide. A
+    file's order of markers and its choice of counted alleles then leave the lines' draws alone.
+    """
+
+    def __init__(self, genome: Genome, dtype: type) -> None:
+        scores = genome.marker_scores(ALL)[1]
+        mark = np.sin(np.arange(len(scores)) ** 2.0) @ scores
+        self._rank, self._sign = np.argsort(np.argsort(abs(mark))), np.where(mark < 0, -1, 1)
+        self.scores: np.ndarray = scores.astype(dtype, copy=False)
+
+    def draw(self, variances: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Prior draws of u."""
+        dtype = self.scores.dtype
+        effects = rng.standard_normal((len(variances), len(self._rank)), dtype).take(self._rank, 1)
+        effects *= self._sign.astype(dtype)
+        effects *= np.sqrt(variances[:, None], dtype=dtype)
+        return effects
 
 
 def draw_marker_effects(

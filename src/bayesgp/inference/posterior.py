@@ -13,6 +13,7 @@ from bayesgp.errors import ConvergenceError
 from bayesgp.inference.chains import Chains, Complete, Settings, generator
 from bayesgp.inference.effects import Conditional
 from bayesgp.inference.estimate import Reml, estimate
+from bayesgp.inference.markers import RidgeMarkers
 from bayesgp.inference.mode import find_mode
 from bayesgp.inference.precision import TOLERANCE, audit_points, ratio_error
 from bayesgp.inference.sampler import sample_chains
@@ -52,10 +53,13 @@ class Posterior:
 
         return self.sample(completer(self.working), settings, quicken=completer)
 
-    def everything(self, settings: Settings, update: Update = lambda done, total: None) -> Chains:
-        """Chains of θ, the fixed effects and the lines' values."""
+    def everything(
+        self, settings: Settings, update: Update = lambda done, total: None, markers: bool = False
+    ) -> Chains:
+        """Chains of θ, the fixed effects, the lines' values and, for RRBLUP, perhaps `markers`."""
         dtype = np.float32 if self._rounding < TOLERANCE else np.float64
-        completer = partial(Conditional, self._model, dtype=dtype)
+        ridge = RidgeMarkers(self._model.genome, dtype) if markers else None
+        completer = partial(Conditional, self._model, dtype=dtype, markers=ridge)
         return self.sample(completer(self.working), settings, update, completer)
 
     def sample(
@@ -118,4 +122,5 @@ def sample_tree(model: MixedModel, settings: Settings, seed: int, update: Update
 
     jobs: list[Callable] = [partial(Posterior, model, rng), check]
     posterior, reml = cores.spread(lambda job: job(), jobs)
-    return model_tree(model, posterior.everything(settings, update), reml, seed, rng)
+    chains = posterior.everything(settings, update, markers=model.name == "RRBLUP")
+    return model_tree(model, chains, reml, seed, rng)

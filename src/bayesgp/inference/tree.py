@@ -49,6 +49,8 @@ def model_tree(
         total = variances @ scales
         with_markers = (posterior["heritability"][1] * total + markers) / (total + markers)
         posterior["heritability_with_fixed_markers"] = each, with_markers
+    if "marker_effect" in draws:
+        posterior["marker_effect"] = (*each, "marker"), draws["marker_effect"]
     if "environment" in draws:
         posterior["environment_deviation"] = (*each, "environment", "line"), draws["environment"]
     latent: dict[str, tuple] = {"point": ((*each, "coordinate"), draws["point"])}
@@ -79,6 +81,7 @@ def model_tree(
         "other_term": names,
         "effect": model.design.names,
         "line": model.genome.lines,
+        "marker": model.genome.genotypes.markers.index[model.genome.coding.columns],
         "line_term": terms.names,
         "part": terms.names[:-2],
         "random_term": [term.name for term in terms.random],

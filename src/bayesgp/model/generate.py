@@ -6,9 +6,9 @@ from bayesgp import cores
 from bayesgp.model.terms import Layout, Term
 
 
-def prepare_roots(layout: Layout, dtype: type = np.float64) -> None:
+def prepare_roots(terms: list[Term], dtype: type = np.float64) -> None:
     """Factorise each kernel once, before threads that draw from it would each do so."""
-    cores.spread(lambda term: term.kernel and term.kernel.root(dtype), layout.kernel_terms)
+    cores.spread(lambda term: term.kernel and term.kernel.root(dtype), terms)
 
 
 def draw_term(

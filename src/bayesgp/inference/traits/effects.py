@@ -32,7 +32,7 @@ class JointConditional:
             p.layout.centre.all() for p in model.parts
         )
         self._ends = np.cumsum([len(part.offsets) for part in model.parts])
-        prepare_roots(model.layout, np.float32)
+        prepare_roots(model.terms, np.float32)
 
     def __call__(self, thetas: np.ndarray, rng: np.random.Generator) -> Draws:
         model, layout, count = self._model, self._model.layout, len(thetas)
