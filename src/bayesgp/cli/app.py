@@ -61,7 +61,10 @@ def run(argv: Sequence[str]) -> int:
     wanted = [argv[0]] if argv and argv[0] in COMMANDS else list(COMMANDS)
     running = results.command.set(list(argv))
     try:
-        build(wanted)(list(argv), exit_on_error=False, print_error=False)
+        if list(argv) == [wanted[0], "--help"]:  # parsing first would add a fifth to its time
+            build(wanted).help_print(wanted)
+        else:
+            build(wanted)(list(argv), exit_on_error=False, print_error=False)
     except BrokenPipeError:  # whatever was reading the output has had enough
         return 141
     except (CycloptsError, InputError, OSError) as error:
