@@ -37,6 +37,7 @@ class Posterior:
         self._model, self._rng, self._rounding = model, rng, np.inf
         with cores.blas_for(len(model.layout.unit_line)):
             exact = model.likelihood
+        with cores.one_blas_thread():  # more would round in ways that depend on their number
             if len(model.layout.unit_line) >= _SINGLE_FROM:
                 with suppress(ConvergenceError):
                     self.mode = find_mode(model.prior, exact.single)
@@ -94,7 +95,7 @@ class Posterior:
         if not (large and isinstance(working, DenseLikelihood) and self._rounding < TOLERANCE):
             return None
         kernels = [layout.unit_kernel(term, np.float32) for term in layout.kernel_terms]
-        with cores.blas_for(working.rows.units):
+        with cores.one_blas_thread():
             return IterativeLikelihood(working, kernels, self.mode.theta)
 
     def _root_shares(self, thetas: np.ndarray) -> np.ndarray:
