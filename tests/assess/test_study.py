@@ -103,7 +103,7 @@ def test_a_dead_worker_loses_one_job():
     def work(shared, job):
         return os.kill(os.getpid(), signal.SIGTERM) if job == 1 else shared + job
 
-    outcomes = dict(run_locally(work, 10, [0, 1, 2], workers=1, cores=1))
+    outcomes = dict(run_locally(work, 10, [0, 1, 2], workers=1, total=1))
     assert (outcomes[0], outcomes[2]) == (10, 12)
     assert "died" in str(outcomes[1])
 
