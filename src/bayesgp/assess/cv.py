@@ -91,19 +91,20 @@ def cv(
         pd.MultiIndex.from_frame(r.table[key]) for r in (first.source, first.records)
     )
     kept = given.isin(screened)  # what the screens set aside is not scored
-    jobs = [(name, k) for name in rivals for k, fold in enumerate(plan) if kept[fold.held].any()]
+    seeds = generator(seed).integers(2**62, size=len(plan))
+    scored = [(fold, own) for fold, own in zip(plan, seeds, strict=True) if kept[fold.held].any()]
+    jobs = [(name, fold, own) for name in rivals for fold, own in scored]
     if not jobs:
         raise InputError("No fold has a record to predict. Check the folds' line names.")
-    seeds = generator(seed).integers(2**62, size=len(plan))
 
-    def run(job: tuple[str, int]) -> Predictions:
-        whole, fold = rivals[job[0]], plan[job[1]]
+    def run(job: tuple[str, Fold, int]) -> Predictions:
+        whole, fold = rivals[job[0]], job[1]
         held = whole.source.take(fold.held[kept[fold.held]])
         try:
             own = whole.with_records(whole.source.take(np.delete(np.arange(len(kept)), fold.held)))
             if method == "reml":
                 return predict_by_reml(own, held)
-            return predict_by_posterior(own, held, whole, settings, generator(seeds[job[1]]))
+            return predict_by_posterior(own, held, whole, settings, generator(job[2]))
         except (InputError, ConvergenceError) as error:
             where = f"Without fold {fold.name} of repeat {fold.repeat}"
             raise type(error)(f"{where}: {error}") from None
@@ -112,16 +113,15 @@ def cv(
     portable = all(isinstance(own.extras.prior, str) for own in rivals.values())
     runs = many_fits(run, jobs, first.genome.genotypes, portable)
     done = list(tracked("Cross-validating", runs, len(jobs), progress))
-    fitted = [(name, plan[place]) for name, place in jobs]
-    targets = _targets(first, [fold for _, fold in fitted], kept)
-    labels = pd.DataFrame([{"model": n, "repeat": f.repeat, "fold": f.name} for n, f in fitted])
+    targets = _targets(first, [fold for fold, _ in scored], kept)
+    labels = pd.DataFrame([{"model": n, "repeat": f.repeat, "fold": f.name} for n, f, _ in jobs])
     variances = _stack(labels, [own.variances for own in done])
     records = _stack(labels, [own.records for own in done])
     lines = _stack(
         labels,
         [
             _judged(own.lines, *targets[fold], first.genome.lines)
-            for own, (_, fold) in zip(done, fitted, strict=True)
+            for own, (_, fold, _) in zip(done, jobs, strict=True)
         ],
     )
     accuracy = score(lines, records, ["model", "repeat"]).drop(columns="lines")

@@ -9,10 +9,10 @@ import warnings
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.special import logsumexp
 
 from bayesgp import cores
 from bayesgp.assess.loo import LeaveOneOut, without_line
+from bayesgp.assess.mixtures import log_mean
 from bayesgp.assess.result import pooled
 from bayesgp.inference.chains import Chains, Settings, complete_all
 from bayesgp.inference.posterior import Posterior
@@ -53,7 +53,7 @@ def line_densities(
         smoothed = loo(tree.isel(line=varies), pointwise=True, reff=efficiency)
     elpd[varies], k[varies] = smoothed.elpd_i.values, smoothed.pareto_k.values
     if refit_above is None:
-        largest = -densities.min(axis=0) - _log_mean(-densities)
+        largest = -densities.min(axis=0) - log_mean(-densities)
         doubtful = ~(k <= smoothed.good_k) & (largest > np.log(_LARGE_WEIGHT))
     else:
         doubtful = ~(k <= refit_above) & varies
@@ -62,13 +62,9 @@ def line_densities(
         place, stream = job
         thetas = pooled(Posterior(without_line(model, place), stream).variances(settings))["theta"]
         blocks = complete_all(LeaveOneOut(model, working, place), thetas, stream, settings.block)
-        return float(_log_mean(np.concatenate([block["pointwise"][:, place] for block in blocks])))
+        return float(log_mean(np.concatenate([block["pointwise"][:, place] for block in blocks])))
 
     jobs = list(zip(np.flatnonzero(doubtful).tolist(), rng.spawn(doubtful.sum()), strict=True))
     elpd[doubtful] = cores.spread(refit, jobs) if len(jobs) > 1 else [*map(refit, jobs)]
     table = pd.DataFrame({"line": lines, "elpd": elpd, "pareto_k": k, "refitted": doubtful})
-    return table.assign(within=_log_mean(densities)), tree
-
-
-def _log_mean(log_values: np.ndarray) -> np.ndarray:
-    return logsumexp(log_values, axis=0) - np.log(len(log_values))
+    return table.assign(within=log_mean(densities)), tree

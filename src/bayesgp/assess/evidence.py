@@ -16,6 +16,7 @@ from scipy.special import expit
 
 from bayesgp.inference.chains import CHAINS, Chains, complete_all
 from bayesgp.inference.diagnostics import ess_bulk
+from bayesgp.inference.posterior import likelihood_only
 from bayesgp.model.mixed import MixedModel, Working
 
 _CHEAP_DRAWS = 6000
@@ -29,9 +30,7 @@ def log_evidence(
 
     def exact(points: np.ndarray) -> np.ndarray:
         log_prior, thetas = model.prior(points)
-        blocks = complete_all(
-            lambda some, rng: {"loglik": working.log_likelihoods(some, rng)}, thetas, rng, 32
-        )
+        blocks = complete_all(likelihood_only(working), thetas, rng, 32)
         return log_prior + np.concatenate([block["loglik"] for block in blocks])
 
     if proposed := chains.proposed:

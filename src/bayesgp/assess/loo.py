@@ -17,7 +17,7 @@ from scipy import sparse
 
 from bayesgp.inference.chains import Draws
 from bayesgp.model.mixed import MixedModel, Solved, Working
-from bayesgp.model.rows import independent_columns, indicator
+from bayesgp.model.rows import fixed_mixing, independent_columns, indicator
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,9 +89,7 @@ class LeaveOneOut:
         share = damped / at.unit_precision[layout.unit]
         between = at.inverse_at(first, second) - at.unit_precision[first] * (first == second)
 
-        # The last column is Py, and the others F, where P = Σ⁻¹ - FF'.
-        mixing = np.zeros((len(at.beta) + 1,) * 2)
-        mixing[:-1, :-1], mixing[:, -1] = at.beta_root.T, np.append(-at.beta, 1)
+        mixing = fixed_mixing(at.beta, at.beta_root)
         solved = np.zeros((len(own) + 1, len(mixing)))
         np.multiply(own[:, None], self._data @ mixing, solved[:-1])
         by_cell = (at.solved_means / at.unit_precision - at.means).T @ mixing

@@ -27,5 +27,9 @@ def mixture_scores(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each observation's place in its mixture's distribution function, and its log density."""
     z = (observed - means) / np.sqrt(variances)
-    density = logsumexp(-0.5 * (z * z + np.log(2 * np.pi * variances)), axis=0)
-    return ndtr(z).mean(axis=0), density - np.log(len(means))
+    return ndtr(z).mean(axis=0), log_mean(-0.5 * (z * z + np.log(2 * np.pi * variances)))
+
+
+def log_mean(log_values: np.ndarray) -> np.ndarray:
+    """The log of the mean over draws, from the draws' logs."""
+    return logsumexp(log_values, axis=0) - np.log(len(log_values))

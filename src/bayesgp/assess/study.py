@@ -20,7 +20,7 @@ from bayesgp.assess.study_file import MODEL_OPTIONS, Cell, analysis_function, py
 from bayesgp.assess.workers import run_locally, run_on_cluster
 from bayesgp.data.dataset import Dataset
 from bayesgp.errors import ConvergenceError, InputError, Note
-from bayesgp.progress import progress as progress_bar
+from bayesgp.progress import tracked
 from bayesgp.results import check_destination, read_run
 
 # The tables of each analysis that are gathered over the grid. The first is printed.
@@ -93,10 +93,9 @@ def study(
             if scheduler
             else run_locally(_run_cell, data, jobs, workers or cores.available(), cores.available())
         )
-        with closing(outcomes), progress_bar("Running cells", progress) as update:
-            for count, (place, outcome) in enumerate(outcomes, 1):
+        with closing(outcomes):
+            for place, outcome in tracked("Running cells", outcomes, len(waiting), progress):
                 states[waiting[place].name] = _keep(home / waiting[place].name, outcome)
-                update(count, len(waiting))
     places = {cell.name: {"cell": cell.name} | _labels(cell.point) for cell in cells}
     table = pd.DataFrame(
         [

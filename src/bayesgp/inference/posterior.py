@@ -29,6 +29,11 @@ _ITERATIVE_FROM = 140  # lines for each kernel, and for the preconditioner
 _ITERATIVE_BLOCK = 80  # draws that share each reading of the kernels
 
 
+def likelihood_only(likelihood: Working | IterativeLikelihood) -> Complete:
+    """Completes rows of θ with nothing but `loglik`."""
+    return lambda thetas, rng: {"loglik": likelihood.log_likelihoods(thetas, rng)}
+
+
 class Posterior:
     """A model made ready to sample: its mode, and the `working` likelihood, which is in single
     precision where an audit allows. The chains' `theta` and `loglik` are in standard units."""
@@ -48,11 +53,7 @@ class Posterior:
 
     def variances(self, settings: Settings) -> Chains:
         """Chains of θ alone."""
-
-        def completer(likelihood: Working | IterativeLikelihood) -> Complete:
-            return lambda thetas, rng: {"loglik": likelihood.log_likelihoods(thetas, rng)}
-
-        return self.sample(completer(self.working), settings, quicken=completer)
+        return self.sample(likelihood_only(self.working), settings, quicken=likelihood_only)
 
     def everything(
         self, settings: Settings, update: Update = lambda done, total: None, markers: bool = False

@@ -114,6 +114,13 @@ def draw_fixed(roots: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray,
     return 2 * np.log(pivots[:, :-1]).sum(axis=1) + pivots[:, -1] ** 2, betas
 
 
+def fixed_mixing(beta: np.ndarray, beta_root: np.ndarray) -> np.ndarray:
+    """M such that the last column of Σ⁻¹[X y]M is Py, and the others F, where P = Σ⁻¹ - FF'."""
+    mixing = np.zeros((len(beta) + 1,) * 2)
+    mixing[:-1, :-1], mixing[:, -1] = beta_root.T, np.append(-beta, 1)
+    return mixing
+
+
 def indicator(group: np.ndarray, weight: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:
     """The matrix that sums weighted items into their groups."""
     return sparse.csr_array((weight, (group, np.arange(len(group)))), shape=shape)

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from bayesgp.model.likelihood import Derivatives
-from bayesgp.model.rows import indicator
+from bayesgp.model.rows import fixed_mixing, indicator
 from bayesgp.model.traits.between import Between, Dense, Independent
 from bayesgp.model.traits.covariances import Covariances
 from bayesgp.model.traits.noise import Patterns
@@ -124,10 +124,7 @@ class JointSolution:
             means -= variance @ self.factor.solve(means)
             return precision @ (columns - means[records.line, records.trait])
 
-        # The last column is Py, and the others F, where P = Σ⁻¹ - FF'.
-        mixing = np.zeros((len(self.beta) + 1,) * 2)
-        mixing[:-1, :-1], mixing[:, -1] = self.beta_root.T, np.append(-self.beta, 1)
-        solved = apply_inverse(records.data @ mixing)
+        solved = apply_inverse(records.data @ fixed_mixing(self.beta, self.beta_root))
         kernel_sums, blocks = self.factor.inverse_sums()
         reach = precision @ np.eye(traits)[records.trait]
         inner = np.vecmat(reach, (variance - variance @ blocks @ variance)[records.line])
