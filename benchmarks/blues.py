@@ -16,8 +16,8 @@ from peers import BAYESGP, SHARED, run_r, time_call, time_command
 
 import bayesgp as bgp
 from bayesgp.breeding.trial_design import codes_of, find_design
-from bayesgp.data.phenotypes import read_phenotypes
 from bayesgp.data.screen import screen
+from bayesgp.io.phenotypes import read_phenotypes
 
 # The grain-yield variances of Sarinelli et al. (2019), Table 2.
 NURSERY = {

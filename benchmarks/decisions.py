@@ -13,7 +13,7 @@ from peers import BAYESGP, time_call, time_command
 from sampling import SCRATCH, TRAIT, bglr_rate, files, model_of
 
 import bayesgp as bgp
-from bayesgp.data.simulate_genomes import _cross
+from bayesgp.simulation.genomes import _cross
 
 CROSSES, PROGENY = 10, 200
 

@@ -17,9 +17,9 @@ import numpy as np
 import pandas as pd
 from peers import SHARED
 
-from bayesgp.data.genotypes import Genotypes
 from bayesgp.data.imputation import chromosome_columns, impute
-from bayesgp.data.read_genotypes import read_genotypes
+from bayesgp.io.genotypes import Genotypes
+from bayesgp.io.read_genotypes import read_genotypes
 
 SETS = ("nc_srw_dh", "t3_kansas", "t3_srw", "canola_dh", "wgy")
 

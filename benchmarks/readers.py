@@ -15,9 +15,9 @@ import numpy as np
 import pandas as pd
 from peers import time_command
 
-from bayesgp.data.writing import write_matrix
+from bayesgp.io.writing import write_matrix
 
-OURS = ("from bayesgp.data.read_genotypes import read_genotypes", "read_genotypes(path).dosage")
+OURS = ("from bayesgp.io.read_genotypes import read_genotypes", "read_genotypes(path).dosage")
 ARROW = (
     "from pyarrow import csv",
     "np.array([column.to_numpy() for column in csv.read_csv(path, csv.ReadOptions("

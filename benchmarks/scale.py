@@ -16,9 +16,9 @@ from peers import BAYESGP, Timing, time_call, time_command
 from scipy.linalg.lapack import dpotrf
 
 import bayesgp as bgp
-from bayesgp.data.writing import write_table
+from bayesgp.folders import read_run
 from bayesgp.inference import posterior
-from bayesgp.results import read_run
+from bayesgp.io.writing import write_table
 
 SCRATCH = tempfile.TemporaryDirectory()
 HOME = Path(SCRATCH.name)

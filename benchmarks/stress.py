@@ -22,7 +22,7 @@ import psutil
 from breadth import FEATURES, SIZES, make_inputs
 from peers import BAYESGP, time_command
 
-from bayesgp.results import read_run
+from bayesgp.folders import read_run
 
 
 def survivors(session: int) -> int:

@@ -18,7 +18,7 @@ from peers import ROOT, SHARED, time_call
 
 import bayesgp as bgp
 from bayesgp.breeding.training_methods import METHODS
-from bayesgp.data.read_genotypes import read_genotypes
+from bayesgp.io.read_genotypes import read_genotypes
 
 WGY = [ROOT / "data" / "wgy" / name for name in ("genotypes.csv.gz", "phenotypes.csv")]
 # STPGA 5.2.1, GenAlgForSubsetSelection with PEVMEAN, 300 iterations: size → criterion, seconds.

@@ -12,8 +12,8 @@ from peers import SHARED
 from sampling import TRAIT, model_of, run_bglr
 
 import bayesgp as bgp
-from bayesgp.data.genotypes import Genotypes
 from bayesgp.inference.diagnostics import ess_bulk
+from bayesgp.io.genotypes import Genotypes
 
 
 def real_data(name: str) -> bgp.Dataset:

@@ -6,11 +6,12 @@ from pathlib import Path
 import bayesgp
 
 ROWS = [
-    {"errors", "results", "cores", "progress", "__version__", "__init__"},
+    {"errors", "folders", "limits", "cores", "progress", "__version__", "__init__"},
+    {"io"},
     {"data"},
     {"model"},
     {"inference"},
-    {"api", "multitrait"},
+    {"api", "multitrait", "simulation"},
     {"assess"},
     {"breeding"},
     {"report", "plots"},

@@ -6,7 +6,7 @@ from scipy.optimize import minimize
 import bayesgp as bgp
 from bayesgp.breeding.trial_design import codes_of
 from bayesgp.breeding.trial_likelihood import TrialLikelihood, Trials
-from bayesgp.data.stage_one import read_stage_one
+from bayesgp.io.stage_one import read_stage_one
 
 TRAIT = "grain_yield"
 VARIANCES = {

@@ -8,7 +8,7 @@ from bayesgp.breeding.goal import Goal
 from bayesgp.breeding.linkage import read_linkage
 from bayesgp.breeding.pair_search import choose
 from bayesgp.breeding.progeny import Progeny
-from bayesgp.data.genotypes import marker_table
+from bayesgp.io.genotypes import marker_table
 from tests.breeding.decisions import fitted, inbred_progeny, population
 
 

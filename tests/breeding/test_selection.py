@@ -7,7 +7,7 @@ import pytest
 import bayesgp as bgp
 from bayesgp.breeding.goal import Goal
 from bayesgp.cli.app import run
-from bayesgp.data.weights import read_weights
+from bayesgp.io.weights import read_weights
 from tests.breeding.decisions import fitted, population
 
 

@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 
 import bayesgp as bgp
 from bayesgp.cli.app import run
-from tests.data import files
+from tests.io import files
 
 
 def qc(*words):

@@ -3,12 +3,12 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from bayesgp.data import wide_rows
 from bayesgp.data.align import align, aligned_blocks
-from bayesgp.data.read_genotypes import read_genotypes
 from bayesgp.errors import InputError
-from tests.data import files
-from tests.data.files import FORMATS, NUCLEOTIDES, WITH_ALLELES, Panel, items, panel
+from bayesgp.io import wide_rows
+from bayesgp.io.read_genotypes import read_genotypes
+from tests.io import files
+from tests.io.files import FORMATS, NUCLEOTIDES, WITH_ALLELES, Panel, items, panel
 
 
 def trained(p):

@@ -5,10 +5,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from bayesgp.data import forest
-from bayesgp.data.genotypes import Genotypes, line_index, marker_table
 from bayesgp.data.imputation import impute
 from bayesgp.data.neighbours import conditional_means
 from bayesgp.errors import InputError
+from bayesgp.io.genotypes import Genotypes, line_index, marker_table
 
 BEAGLE = pytest.mark.skipif(not shutil.which("beagle"), reason="Beagle is not installed")
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 import bayesgp as bgp
 from bayesgp.data.duplicates import find_duplicates
 from bayesgp.errors import InputError
-from tests.data.files import Panel, panel
+from tests.io.files import Panel, panel
 
 
 def dense_paper1(frame):

@@ -2,11 +2,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bayesgp.data.phenotypes import read_phenotypes
-from bayesgp.data.records import Records
 from bayesgp.data.screen import find_faults, screen
 from bayesgp.errors import InputError
-from tests.data.files import items
+from bayesgp.io.phenotypes import read_phenotypes
+from bayesgp.io.records import Records
+from tests.io.files import items
 
 
 def records(values, environments="E"):

@@ -1,0 +1,194 @@
+"""The public `Model`, which joins a specification to the solvers, and `load`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, Self
+
+from bayesgp.data.dataset import Dataset, checksums
+from bayesgp.errors import InputError, Note
+from bayesgp.folders import Shown, read_run
+from bayesgp.inference.chains import Settings
+from bayesgp.inference.estimate import Reml, estimate
+from bayesgp.inference.fit import Fit
+from bayesgp.inference.posterior import sample_tree
+from bayesgp.inference.storage import read_fit, read_notes
+from bayesgp.io.matrices import read_matrix
+from bayesgp.io.partitions import Partition, with_partition
+from bayesgp.io.records import Records
+from bayesgp.io.tables import Source
+from bayesgp.limits import require_memory
+from bayesgp.model.inputs import Extras, Inputs, PriorChoice
+from bayesgp.model.kernels import Kernel, checked_covariance
+from bayesgp.model.mixed import MixedModel
+from bayesgp.model.spec import Spec
+from bayesgp.progress import progress as progress_bar
+
+
+class Model(MixedModel, Shown):
+    """A genomic model of one trait.
+
+    Parameters
+    ----------
+    model
+        G, ABD, GxG, ABDxABD or RRBLUP; "none" leaves only your own kernels. The default is ABD
+        where the map has two or more subgenomes, else G.
+    environment
+        Fit only this environment, or these.
+    prior
+        "default", "bglr", a dict of PyMC distributions that replace parts of the default, or a
+        function of (terms, prior_scale) that returns each term's variance.
+    kernels, epistatic_kernels
+        Your own covariance matrices by name, with line names on both axes.
+    error_covariance
+        The known error covariance of line means. It comes with the result of `blues` unless
+        `ignore_error_covariance` is set.
+    partition
+        Give an additive variance to each "chromosome", homoeologous "group", label in a column of
+        the map, or set in a mapping or file of marker and set.
+    **options
+        pcs, squared_pcs, uncorrected_epistasis, fixed_markers, mapped_only, three_way,
+        interactions, marker_by_environment, covariates, factors, weights, line_by_environment,
+        line_effect, pool_replicates, residual_by_environment, prior_scale, keep_zeros,
+        keep_outliers and keep_constant, as `bayesgp fit --help` describes them.
+    """
+
+    top_search: tuple[tuple[str, ...], tuple[Note, ...]] | None = None
+    """The fixed markers and the notes as they were given, if the records chose a "top" marker."""
+
+    def __init__(
+        self,
+        data: Dataset,
+        trait: str,
+        model: str | None = None,
+        environment: str | Sequence[str] | None = None,
+        *,
+        prior: PriorChoice = "default",
+        kernels: Mapping[str, Source] | None = None,
+        epistatic_kernels: Mapping[str, Source] | None = None,
+        error_covariance: Source | None = None,
+        ignore_error_covariance: bool = False,
+        partition: Partition | None = None,
+        **options: Any,
+    ) -> None:
+        genotypes, notes = data.genotypes, data.notes
+        files = {
+            "error_covariance": error_covariance,
+            **(kernels or {}),
+            **(epistatic_kernels or {}),
+        }
+        if partition is not None and (not isinstance(partition, str) or Path(partition).is_file()):
+            genotypes, more = with_partition(genotypes, partition)
+            files["partition"], partition, notes = partition, "partition", (*notes, *more)
+        spec = Spec.of(model=model, partition=partition, **options)
+        records, lines = data.records(trait, environment), genotypes.lines.sort_values()
+        own = {
+            name: (kind, Kernel(checked_covariance(read_matrix(source), lines, name)))
+            for kind, given in (("additive", kernels), ("epistatic", epistatic_kernels))
+            for name, source in (given or {}).items()
+        }
+        errors = (
+            data.error_covariance if error_covariance is None else read_matrix(error_covariance)
+        )
+        provenance = {
+            "inputs": data.checksums | checksums(**files),
+            "reading": data.options,
+            "environment": environment,
+        }
+        extras = Extras(prior, own, None if ignore_error_covariance else errors, provenance, notes)
+        self._build(Inputs(genotypes, records, spec, extras))
+        _ = self.prior  # a faulty prior is refused now
+
+    def _build(self, inputs: Inputs) -> None:
+        """The fixed marker "top" stands for the most significant one in these records."""
+        names = inputs.spec.fixed_markers
+        if "top" in names and "top" not in inputs.genotypes.markers.index:
+            from bayesgp.inference.association import top_marker
+
+            self.top_search = names, inputs.extras.notes
+            spec = replace(
+                inputs.spec, fixed_markers=tuple(name for name in names if name != "top")
+            )
+            found, note = top_marker(
+                inputs.genotypes, inputs.records, spec, inputs.extras.error_covariance
+            )
+            inputs = replace(
+                inputs,
+                spec=replace(spec, fixed_markers=(*spec.fixed_markers, *filter(None, [found]))),
+                extras=replace(inputs.extras, notes=(*inputs.extras.notes, note)),
+            )
+        super()._build(inputs)
+
+    def with_records(self, records: Records) -> Self:
+        """The same model on other records, which alone decide any "top" marker too."""
+        if self.top_search is None:
+            return super().with_records(records)
+        return self._again(records)
+
+    def with_options(self, **changes: Any) -> Self:
+        if "fixed_markers" in changes:
+            return self._again(self.source, **changes)
+        return super().with_options(**changes)
+
+    def _again(self, records: Records, **changes: Any) -> Self:
+        names, notes = self.top_search or (self.spec.fixed_markers, self.extras.notes)
+        spec = Spec.of(**asdict(self.spec) | {"fixed_markers": names} | changes)
+        return self.of(
+            Inputs(self.genome.genotypes, records, spec, replace(self.extras, notes=notes))
+        )
+
+    def reml(self) -> Reml:
+        """The maximum of the restricted likelihood, with BLUPs."""
+        return estimate(self)
+
+    def sample(
+        self,
+        seed: int = 1,
+        *,
+        sampler: str = "auto",
+        ess: int = 1000,
+        most_draws: int | None = None,
+        progress: bool = True,
+    ) -> Fit:
+        """Draw until every variance has a bulk ESS of `ess` and an R-hat of at most 1.01.
+
+        `sampler` is "tuned", "nuts", or "auto": tuned, then NUTS if its proposals fail. Raises
+        `ConvergenceError` rather than return chains that have not converged in `most_draws`.
+        """
+        refuse_edits(self)
+        lines, markers = self.genome.genotypes.dosage.shape
+        each = lines * (len(self.terms) + 3) * (2 + bool(self.genome.uncalled))
+        each += 2 * markers * (self.name == "RRBLUP")
+        block = 128 if len(self.terms) == 2 else 32
+        settings = Settings(sampler, ess, most_draws, block=block)
+        require_memory(
+            8 * ess * each, f"keeping the draws of {lines:,} lines", "Ask for a lower ess."
+        )
+        with progress_bar("Sampling", progress) as update:
+            idata = sample_tree(self, settings, seed, update)
+        return Fit(idata, self.inputs, self.notes, self)
+
+
+def refuse_edits(model: object) -> None:
+    """The samplers do not read `model.pymc`, so a change to it must not pass unnoticed."""
+    built = vars(model).get("pymc")
+    if built is not None and list(built.named_vars)[-1] != "y":
+        raise InputError(
+            "model.pymc was added to, and `sample` would not see that. Change the model's prior "
+            "instead, or run pm.sample(model=model.pymc)."
+        )
+
+
+def load(folder: str | Path) -> Any:
+    """Reopen a `Fit`, or the `MultiTraitFit` that `correlations` wrote."""
+    run = read_run(folder)
+    if run["kind"] == "correlations":
+        from bayesgp.multitrait import load_multitrait
+
+        return load_multitrait(folder)
+    if run["kind"] != "fit":
+        raise InputError(
+            f"{folder} holds a {run['kind']!r} result. Give a folder that `fit` wrote."
+        )
+    idata, inputs = read_fit(Path(folder))
+    return Fit(idata, inputs, read_notes(run.get("notes", ())), Model)

@@ -1,0 +1,147 @@
+"""The models of a comparison, brought onto the same markers and records."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+
+from bayesgp.errors import InputError, Note
+from bayesgp.io.names import split_names
+from bayesgp.model.genome import Genome
+from bayesgp.model.inputs import Inputs
+from bayesgp.model.mixed import MixedModel
+from bayesgp.model.spec import Spec, model_name
+from bayesgp.model.usable import complete_records
+
+type Rival = str | Mapping[str, Any] | MixedModel
+type Rivals = str | Sequence[Rival] | Mapping[str, Rival]
+
+_LISTS = ("pcs", "fixed_markers", "covariates", "factors", "interactions")
+
+
+def rival_inputs(base: MixedModel, models: Rivals) -> dict[str, Inputs]:
+    """What each model is built from, by its label.
+
+    A rival is a model; a dict of the options in which it differs from `base`; or the same as text,
+    such as "GxG" or "GxG:pcs=5:squared_pcs", with + between the items of a list (pcs=1+3).
+    """
+    given = split_names(models) if isinstance(models, str) else models
+    entries = given.items() if isinstance(given, Mapping) else [(None, rival) for rival in given]
+    found: dict[str, Inputs] = {}
+    start = _as_asked(base)
+    for label, rival in entries:
+        if isinstance(rival, MixedModel):
+            own, inputs = rival.name, _as_asked(rival)
+        else:
+            own, changes = _parse(rival) if isinstance(rival, str) else ("", dict(rival))
+            name = model_name(changes.get("model") or base.name)
+            options: dict[str, Any] = asdict(start.spec)
+            options["three_way"] &= name == base.name
+            options |= changes | {"model": name if name != base.name else base.spec.model}
+            extras = replace(start.extras, prior=options.pop("prior", base.extras.prior))
+            spec = Spec.of(**options)
+            own, inputs = own or name, replace(start, spec=spec, extras=extras)
+        if (label := str(label or own)) in found:
+            raise InputError(f"Two models are called {label!r}. Drop one, or name them in a dict.")
+        found[label] = inputs
+    if not found:
+        raise InputError("No model was named. Give some, such as G,GxG.")
+    return found
+
+
+def build_rivals(
+    base: MixedModel, rivals: Mapping[str, Inputs]
+) -> tuple[dict[str, MixedModel], tuple[Note, ...]]:
+    """The models on the markers and the records that all of them can use."""
+    notes: list[Note] = []
+    if len(rivals) > 1:
+        rivals = _same_markers(_same_records(base, rivals), notes)
+    models = {label: _build(base, inputs) for label, inputs in rivals.items()}
+    if len({model.records.table["row"].to_numpy().tobytes() for model in models.values()}) > 1:
+        raise InputError(
+            "The models set aside different records. Give them the same keep_zeros, keep_outliers "
+            "and keep_constant."
+        )
+    own = (note for model in models.values() for note in model.notes)
+    return models, tuple(dict.fromkeys([*own, *notes]))
+
+
+def _as_asked(model: MixedModel) -> Inputs:
+    """A model's inputs before the data chose any "top" marker, so that each fold chooses anew."""
+    names, notes = getattr(model, "top_search", None) or (
+        model.spec.fixed_markers,
+        model.extras.notes,
+    )
+    spec, extras = replace(model.spec, fixed_markers=names), replace(model.extras, notes=notes)
+    return replace(model.inputs, spec=spec, extras=extras)
+
+
+def _parse(text: str) -> tuple[str, dict[str, Any]]:
+    name, *settings = (part.strip() for part in text.split(":"))
+    changes: dict[str, Any] = {"model": model_name(name)}
+    for setting in settings:
+        key, _, value = (part.strip() for part in setting.partition("="))
+        key = key.lstrip("-").replace("-", "_")
+        if key == "prior_scale":
+            raise InputError("Models that are compared share one prior_scale. Give it once.")
+        flags = {"": True, "true": True, "false": False}
+        switch = isinstance(getattr(Spec, key, None), bool) or key == "line_by_environment"
+        if switch != (value.casefold() in flags) and key != "marker_by_environment":
+            Spec.of(**{key: getattr(Spec, key, None)} if key != "prior" else {})  # is it an option?
+            wanted = "is true or false" if switch else "needs a value, as in pcs=5"
+            raise InputError(f"In the model {text!r}, {key} {wanted}.")
+        changes[key] = flags.get(
+            value.casefold(), value.replace("+", ",") if key in _LISTS else value
+        )
+    return ":".join([changes["model"], *settings]), changes
+
+
+def _build(base: MixedModel, inputs: Inputs) -> MixedModel:
+    if (
+        inputs.genotypes is not base.genome.genotypes
+        or inputs.extras.kernels is not base.extras.kernels
+    ):
+        return type(base).of(inputs)
+    model = base if inputs.records is base.source else base.with_records(inputs.records)
+    before = asdict(_as_asked(base).spec)
+    if changes := {k: v for k, v in asdict(inputs.spec).items() if v != before[k]}:
+        model = model.with_options(**changes)
+    same = inputs.extras.prior is base.extras.prior
+    return model if same else model.with_prior(inputs.extras.prior)
+
+
+def _same_records(base: MixedModel, rivals: Mapping[str, Inputs]) -> dict[str, Inputs]:
+    core, usable = ["row", "line", "environment", "value"], base.source
+    for label, inputs in rivals.items():
+        if not inputs.records.table[core].equals(base.source.table[core]):
+            raise InputError(
+                f"The model {label!r} has other records than the first. Compare models of one "
+                "trait, in the same environments of the same data."
+            )
+        usable = complete_records(usable, inputs.spec)
+    return {label: replace(inputs, records=usable) for label, inputs in rivals.items()}
+
+
+def _same_markers(rivals: Mapping[str, Inputs], notes: list[Note]) -> dict[str, Inputs]:
+    """A marker that some model cannot place leaves the kernels of all."""
+    kernel_markers, used = {}, []
+    for label, inputs in rivals.items():
+        named = tuple(name for name in inputs.spec.fixed_markers if name != "top")
+        plain = replace(inputs.spec, pcs=(), squared_pcs=False, fixed_markers=named)
+        genome, names = Genome(inputs.genotypes, plain), inputs.genotypes.markers.index
+        kernel_markers[label] = names[genome.coding.columns]
+        used.append({*kernel_markers[label], *names[genome.fixed.columns]})
+    common, found = set.intersection(*used), dict(rivals)
+    lost: dict[str, None] = {}
+    for label, inputs in rivals.items():
+        if extra := [name for name in kernel_markers[label] if name not in common]:
+            markers = inputs.genotypes.markers
+            barred = np.logical_or(markers["fixed_only"], markers.index.isin(extra))
+            genotypes = replace(inputs.genotypes, markers=markers.assign(fixed_only=barred))
+            found[label] = replace(inputs, genotypes=genotypes)
+            lost |= dict.fromkeys(extra)
+    if lost:
+        message = f"{len(lost):,} markers that some model cannot use were left out of all"
+        notes.append(Note("same markers", message, tuple(lost)))
+    return found

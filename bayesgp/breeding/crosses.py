@@ -1,0 +1,222 @@
+"""Ranking pairs of parents by usefulness: the progeny's mean plus i times their SD.
+
+Usefulness is averaged over the posterior, so it needs E[SD], which takes a pass over the draws for
+each pair. The root of E[variance] is known for all pairs at once and is never smaller (Jensen).
+So pairs are opened in the order of that bound, until none that is left could be better.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+
+from bayesgp.breeding.decision import Decision
+from bayesgp.breeding.goal import Fits, Goal
+from bayesgp.breeding.linkage import read_linkage
+from bayesgp.breeding.pair_search import allowed_pairs, choose
+from bayesgp.breeding.progeny import PROGENY, Progeny
+from bayesgp.errors import InputError, Note, some, unknown
+from bayesgp.inference.summary import summarise
+from bayesgp.io.tables import Source
+from bayesgp.io.weights import Weights
+from bayesgp.limits import require_memory
+from bayesgp.model.coding import marker_moments
+
+MOST_CROSSES = 10_000
+_DRAWS = 500  # of the marker effects, which leaves an error of about 1% in an SD
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Crosses(Decision):
+    """`table` holds the best of the `pairs` allowed, and `complementarity` a row for each of them
+    and each subgenome. `intensity` is the i of usefulness."""
+
+    kind: ClassVar = "crosses"
+    files: ClassVar = {
+        "crosses": "table",
+        "complementarity": "complementarity",
+        "all_pairs": "all_pairs",
+    }
+
+    intensity: float
+    pairs: int
+    table: pd.DataFrame
+    complementarity: pd.DataFrame
+    all_pairs: pd.DataFrame | None
+
+
+def crosses(
+    fit: Fits,
+    *,
+    count: int = 100,
+    top: float = 0.1,
+    progeny: str = "dh",
+    parents: Source | Sequence[str] | None = None,
+    max_relatedness: float | None = None,
+    max_uses: int | None = None,
+    trait_weights: Weights | None = None,
+    lower_is_better: bool = False,
+    map_unit: str | None = None,
+    cm_per_mb: float | None = None,
+    all_pairs: bool = False,
+) -> Crosses:
+    """The `count` crosses whose `top` share of inbred progeny has the best expected value.
+
+    Parameters
+    ----------
+    fit
+        A fit or its folder, or a list of them, one for each trait.
+    progeny
+        "dh" for doubled haploids, or "ril" for lines inbred by selfing.
+    parents
+        Cross only these lines: a list, or a file of names.
+    max_relatedness
+        The highest correlation of two parents' centred dosages: 0 is the population's average,
+        about 0.5 full sibs, and 1 identical lines.
+    max_uses
+        How many crosses a parent may be in. They are filled best first.
+    map_unit, cm_per_mb
+        cM, M, bp or Mb, and the recombination rate of a physical map. By default the unit is read
+        from the positions, and the rate makes a typical chromosome 150 cM long.
+    all_pairs
+        Also give every allowed pair's mean, and the root of its expected variance.
+    """
+    _check(count, top, progeny, max_relatedness, max_uses)
+    goal, sign = Goal(fit, trait_weights), -1 if lower_is_better else 1
+    places = goal.places(parents, "parents")
+    require_memory(
+        (40 + 60 * all_pairs) * len(places) ** 2 + 20 * len(places) * len(goal.genotypes.markers),
+        f"searching all pairs of {len(places):,} parents",
+        "List fewer with --parents, such as the best lines of `select`.",
+    )
+    used, markers = goal.in_use, goal.genotypes.markers
+    linkage = read_linkage(markers, used, map_unit, cm_per_mb)
+    family = Progeny(
+        goal.genotypes.dosage[places][:, used],
+        marker_moments(goal.genotypes.dosage)[0][used],
+        goal.marker_effects[:_DRAWS, used],
+        linkage,
+        pd.Index(goal.subgenomes).get_indexer(markers["subgenome"][used]) + 1,
+        progeny,
+    )
+    intensity = NormalDist().pdf(NormalDist().inv_cdf(top)) / top
+    values = goal.line_means("additive")[places]
+    first, second, related = allowed_pairs(family.centred, max_relatedness)
+    mean = (values[first] + values[second]) / 2
+    most_sd = np.sqrt(family.mean_variances()[first, second])
+    opened: dict[int, np.ndarray] = {}
+
+    def worth(pair: int) -> float:
+        opened[pair] = family.variances(first[pair], second[pair])
+        return sign * mean[pair] + intensity * _sd(opened[pair].sum(axis=0)).mean()
+
+    bound = sign * mean + intensity * most_sd
+    chosen = choose(bound, worth, first, second, count, max_uses or count)
+    one, two = places[first[chosen]], places[second[chosen]]
+    swap = sign * values[first[chosen]] < sign * values[second[chosen]]
+    one, two = np.where(swap, two, one), np.where(swap, one, two)
+    variances = np.stack([opened[pair] for pair in chosen], axis=-1)  # sets × draws × crosses
+    sd, additive = _sd(variances.sum(axis=0)), goal.line_draws("additive")[:_DRAWS]
+    useful = summarise((additive[:, one] + additive[:, two]) / 2 + sign * intensity * sd)
+    table = pd.DataFrame({"parent1": goal.lines[one], "parent2": goal.lines[two]}).assign(
+        mean=mean[chosen],
+        sd=sd.mean(axis=0),
+        usefulness=mean[chosen] + sign * intensity * sd.mean(axis=0),
+        lower=useful[2],
+        upper=useful[3],
+        relatedness=related[chosen].astype(float),
+    )
+    by_subgenome = _complementarity(goal, table, one, two, variances[1:], sign)
+    notes = [*goal.notes, *linkage.notes]
+    if other := goal.other_terms:
+        message = f"The progeny's spread comes from additive marker effects, without {some(other)}"
+        notes.append(Note("assumed", message))
+    if len(chosen) < count:
+        notes.append(Note("limits", f"Only {len(chosen):,} crosses fit these parents and limits"))
+    names, every = goal.lines[places], None
+    if all_pairs:
+        columns = names[first], names[second], mean, most_sd, related
+        labels = "parent1", "parent2", "mean", "rms_sd", "relatedness"
+        every = pd.DataFrame(dict(zip(labels, columns, strict=True)))
+    kind = "doubled haploids" if progeny == "dh" else "selfed lines"
+    return Crosses(
+        criterion=f"additive value of {goal.name} in the "
+        f"{'lowest' if lower_is_better else 'highest'} {100 * top:g}% of {kind}",
+        options={
+            "count": count,
+            "top": top,
+            "progeny": progeny,
+            "parents": len(places),
+            "max_relatedness": max_relatedness,
+            "max_uses": max_uses,
+            "trait_weights": goal.weights,
+            "lower_is_better": lower_is_better,
+            "map_unit": linkage.unit,
+            "cm_per_mb": linkage.cm_per_mb,
+        },
+        inputs=goal.inputs,
+        seed=goal.seed,
+        notes=tuple(notes),
+        intensity=intensity,
+        pairs=len(first),
+        table=table,
+        complementarity=by_subgenome,
+        all_pairs=every,
+    )
+
+
+def _sd(variances: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.maximum(variances, 0), dtype=float)
+
+
+def _complementarity(
+    goal: Goal,
+    table: pd.DataFrame,
+    one: np.ndarray,
+    two: np.ndarray,
+    variances: np.ndarray,
+    sign: int,
+) -> pd.DataFrame:
+    """Each subgenome's part in each cross. `table` gains `complementarity`: how far a line with the
+    better parent's copy of every subgenome would beat the better parent."""
+    parents = table[["parent1", "parent2"]]
+    columns = [*parents, "subgenome", "value1", "value2", "p_first", "sd"]
+    if not goal.subgenomes:
+        return pd.DataFrame(columns=columns)
+    draws = np.stack(list(goal.subgenome_draws.values()))
+    lead = sign * (draws[:, :, one] - draws[:, :, two])
+    gain = np.minimum(np.maximum(lead, 0).sum(axis=0), np.maximum(-lead, 0).sum(axis=0))
+    table["complementarity"] = gain.mean(axis=0, dtype=float)
+    means = draws.mean(axis=1, dtype=float)
+    rows = [
+        parents.assign(
+            subgenome=name,
+            value1=means[place, one],
+            value2=means[place, two],
+            p_first=(lead[place] > 0).mean(axis=0),
+            sd=_sd(variances[place]).mean(axis=0),
+        )
+        for place, name in enumerate(goal.subgenomes)
+    ]
+    return pd.concat(rows).sort_index(kind="stable", ignore_index=True)
+
+
+def _check(
+    count: int, top: float, progeny: str, max_relatedness: float | None, max_uses: int | None
+) -> None:
+    if progeny not in PROGENY:
+        raise unknown("kind of progeny", progeny, PROGENY)
+    if not 1 <= count <= MOST_CROSSES:
+        raise InputError(
+            f"count must lie between 1 and {MOST_CROSSES:,}, not {count}. "
+            "For every pair, ask for all_pairs."
+        )
+    if not 0 < top < 1:
+        raise InputError(f"top is the share of progeny kept, between 0 and 1; not {top:g}.")
+    if max_relatedness is not None and not -1 <= max_relatedness <= 1:
+        raise InputError(f"max_relatedness lies between -1 and 1, not {max_relatedness:g}.")
+    if max_uses is not None and max_uses < 1:
+        raise InputError(f"max_uses must be 1 or more, not {max_uses}.")

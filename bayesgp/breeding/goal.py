@@ -1,0 +1,260 @@
+"""What a breeder selects for: one trait or a weighted sum, as draws of lines and marker effects."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesgp.api import load
+from bayesgp.data.dataset import checksums
+from bayesgp.errors import InputError, Note, some
+from bayesgp.inference.fit import Fit
+from bayesgp.io.names import match_names, split_names
+from bayesgp.io.tables import Source, read_names
+from bayesgp.io.weights import Weights, formula, read_weights
+from bayesgp.model.terms import GENETIC
+
+type Fits = Any  # a Fit, a MultiTraitFit, the folder of either, or a list of them
+
+_MOST_DRAWS = 4000
+
+
+@dataclass(frozen=True)
+class _Part:
+    """One posterior, its weight, and which of every `step`th draw are used."""
+
+    fit: Fit
+    weight: float
+    step: int
+    order: np.ndarray
+
+    def pick(self, draws: np.ndarray) -> np.ndarray:
+        return np.float32(self.weight) * draws[:: self.step][self.order].astype(np.float32)
+
+    def fixed(self, kind: str) -> tuple[list[str], np.ndarray]:
+        """The fixed effects of the structure or of the fixed markers, with their draws."""
+        fitted, genome = self.fit.labels("effect"), self.fit.genome
+        names = [n for n, term in genome.fixed_names.items() if term == kind and n in fitted]
+        return names, self.pick(self.fit.draws("fixed_effect")[:, [*map(fitted.index, names)]])
+
+
+class Goal:
+    """Draw d of every array here belongs to the same draw of the posterior.
+
+    A multi-trait fit gives its traits jointly. Separate fits are independent, and in their own
+    order would share the random numbers of a common seed; so each one's draws are shuffled.
+    """
+
+    def __init__(self, fits: Fits, trait_weights: Weights | None = None) -> None:
+        sources = list(fits) if isinstance(fits, list | tuple) else [fits]
+        opened = [load(s) if isinstance(s, str | Path) else s for s in sources]
+        if not opened or not all(hasattr(fit, "idata") for fit in opened):
+            raise InputError("This needs a posterior: what `sample` returns, or a folder of `fit`.")
+        folders = [Path(s) / "run.json" for s in sources if isinstance(s, str | Path)]
+        self.inputs = checksums(**{f"fit{i}": file for i, file in enumerate(folders, 1)})
+        self.seed: int = opened[0].seed
+        self.notes: list[Note] = []
+        self.weights = self._weigh(opened, trait_weights)
+        chosen = []
+        for fit in opened:
+            if isinstance(fit, Fit):
+                chosen += [(fit, self.weights[fit.trait])] if self.weights[fit.trait] else []
+            elif any(own := [self.weights[trait] for trait in fit.traits]):
+                chosen.append((fit.index(own), 1.0))
+        self.genotypes = chosen[0][0].inputs.genotypes
+        self.lines = self.genotypes.lines
+        self._require_same_genotypes([fit for fit, _ in chosen])
+        totals = [len(fit.draws("variance")) for fit, _ in chosen]
+        kept = [range(0, total, -(-total // _MOST_DRAWS)) for total in totals]
+        count, self._rng = min(map(len, kept)), np.random.default_rng([self.seed, 3])
+        self._parts = [
+            _Part(fit, weight, draws.step, self._rng.permutation(len(draws))[:count])
+            for (fit, weight), draws in zip(chosen, kept, strict=True)
+        ]
+
+    @property
+    def name(self) -> str:
+        return formula(self.weights)
+
+    @property
+    def phenotyped(self) -> np.ndarray:
+        marks = [part.fit.idata["constant_data"]["phenotyped"].values for part in self._parts]
+        return np.any(marks, axis=0)
+
+    def has(self, term: str) -> bool:
+        return any(term in part.fit.labels("line_term") for part in self._parts)
+
+    @property
+    def other_terms(self) -> list[str]:
+        """The random genetic terms that no marker effect stands for."""
+        found = [
+            term
+            for part in self._parts
+            for term, kind in zip(part.fit.labels("term"), part.fit.kinds, strict=True)
+            if kind in GENETIC and term not in part.fit.marker_terms
+        ]
+        return list(dict.fromkeys(found))
+
+    def places(self, names: Source | Sequence[str] | None, what: str) -> np.ndarray:
+        """Where the listed lines are; all lines if none is listed. Text that is no file lists
+        names with commas."""
+        if names is None:
+            return np.arange(len(self.lines))
+        if isinstance(names, str) and "," in names and not os.path.isfile(names):
+            names = split_names(names)
+        matches = match_names(read_names(names), self.lines)
+        places = np.unique(matches.index[matches.found])
+        if len(places) < 2:
+            raise InputError(
+                f"Only {len(places)} of the {what} ({some(matches.names)}) are lines of the fit "
+                f"({some(self.lines, 3)}). List at least two of those."
+            )
+        self.notes += matches.notes(what, "are not in the fit and were set aside")
+        return places
+
+    def line_draws(self, term: str) -> np.ndarray:
+        """Draws × lines."""
+        return np.sum([part.pick(part.fit.line_draws(term)) for part in self._parts], axis=0)
+
+    def line_means(self, term: str) -> np.ndarray:
+        """The posterior means, from all the draws."""
+        means = [p.weight * p.fit.line_draws(term).mean(axis=0, dtype=float) for p in self._parts]
+        return np.sum(means, axis=0)
+
+    @cached_property
+    def marker_effects(self) -> np.ndarray:
+        """Draws × all markers: what a copy of the counted allele adds to the additive value.
+
+        With structure removed, that value is (W - WVV')u + WVγ, so the effects are u + V(γ - V'u).
+        """
+        total = np.zeros(self._effects[0].shape, np.float32)
+        for part, effects in zip(self._parts, self._effects, strict=True):
+            total += effects
+            coding, (names, fitted) = part.fit.genome.coding, part.fixed("structure")
+            if coding.loadings.size:
+                linear = [f"PC{k}" for k in part.fit.inputs.spec.pcs]
+                slopes = pd.DataFrame(fitted, columns=names).reindex(columns=linear, fill_value=0)
+                gap = slopes.to_numpy() - effects[:, coding.columns] @ coding.loadings
+                total[:, coding.columns] += gap @ coding.loadings.T
+        return total
+
+    @cached_property
+    def subgenomes(self) -> list[str]:
+        """Those with markers in the model, if there are two or more."""
+        used = np.concatenate([part.fit.genome.coding.columns for part in self._parts])
+        found = sorted(set(self.genotypes.markers["subgenome"].iloc[used]) - {""})
+        return found if len(found) > 1 and all(p.fit.marker_terms for p in self._parts) else []
+
+    @cached_property
+    def subgenome_draws(self) -> dict[str, np.ndarray]:
+        """Each subgenome's own term where the model has one, else the sum of its markers' effects;
+        and in both cases its fixed markers. Removed structure belongs to no subgenome."""
+        labels, values = self.genotypes.markers["subgenome"].to_numpy(object), {}
+        for name in self.subgenomes:
+            pieces = []
+            for place, part in enumerate(self._parts):
+                if ("subgenome", name) in part.fit.genome.sets and name in part.fit.marker_terms:
+                    pieces.append(part.pick(part.fit.line_draws(name)))
+                    pieces.append(self._fixed_values(part, labels == name))
+                else:
+                    pieces.append(self._summed(place, labels == name))
+            values[name] = self._centred(np.sum(pieces, axis=0))
+        return values
+
+    def summed(self, markers: np.ndarray) -> np.ndarray:
+        """Draws × lines: the value of the markers that a mask picks, without removed structure."""
+        pieces = [self._summed(place, markers) for place in range(len(self._parts))]
+        return self._centred(np.sum(pieces, axis=0))
+
+    @cached_property
+    def in_use(self) -> np.ndarray:
+        """Which markers have an effect."""
+        return np.any([(effects != 0).any(axis=0) for effects in self._effects], axis=0)
+
+    @cached_property
+    def _effects(self) -> list[np.ndarray]:
+        """For each part: draws × all markers of the random and the fixed markers' effects."""
+        markers, every = self.genotypes.markers.index, []
+        for part in self._parts:
+            if not part.fit.marker_terms:
+                raise InputError(
+                    f"The fit of {part.fit.trait} has no marker term, so it has no marker effects. "
+                    "Fit a model with markers, such as G or ABD."
+                )
+            effects = np.zeros((len(part.order), len(markers)), np.float32)
+            for term in part.fit.marker_terms:
+                names, draws = part.fit.marker_draws(term, _MOST_DRAWS)
+                effects[:, markers.get_indexer(names)] = part.weight * draws[part.order]
+            genes, draws = part.fixed("fixed_markers")
+            effects[:, markers.get_indexer(genes)] = draws
+            every.append(effects)
+        return every
+
+    def _summed(self, place: int, markers: np.ndarray) -> np.ndarray:
+        part = self._parts[place]
+        genome = part.fit.genome
+        inside = np.flatnonzero(markers[genome.coding.columns])
+        scores = genome.coding.centred(genome.genotypes.dosage, inside, genome.scores)
+        effects = self._effects[place].take(genome.coding.columns[inside], axis=1)
+        missing = np.isnan(genome.genotypes.dosage.take(genome.coding.columns[inside], axis=1))
+        values = self._values(effects, scores, missing * genome.coding.variance[inside])
+        return values + self._fixed_values(part, markers)
+
+    def _fixed_values(self, part: _Part, markers: np.ndarray) -> np.ndarray:
+        genome, (genes, draws) = part.fit.genome, part.fixed("fixed_markers")
+        places = [*map(list(genome.fixed_names).index, genes)]
+        inside = markers[self.genotypes.markers.index.get_indexer(genes)]
+        return self._values(draws * inside, *(c[:, places] for c in genome.fixed_columns()))
+
+    def _values(self, effects: np.ndarray, scores: np.ndarray, uncalled: np.ndarray) -> np.ndarray:
+        """Scores times effects, with noise for the variance of what was not called."""
+        values = effects @ scores.T.astype(np.float32)
+        if uncalled.any():
+            spread = np.sqrt(effects**2 @ uncalled.T.astype(np.float32))
+            values += spread * self._rng.standard_normal(values.shape, dtype=np.float32)
+        return values
+
+    def _centred(self, values: np.ndarray) -> np.ndarray:
+        return values - values[:, self.phenotyped].mean(axis=1, keepdims=True)
+
+    def _weigh(self, fits: list[Any], given: Weights | None) -> dict[str, float]:
+        views = [
+            view
+            for fit in fits
+            for view in ([fit] if isinstance(fit, Fit) else map(fit.trait, fit.traits))
+        ]
+        traits = [view.trait for view in views]
+        if len(set(traits)) < len(traits):
+            raise InputError(f"A trait is in two of these fits: {some(traits)}. Give each once.")
+        if len(fits) > 1:
+            message = "Separate fits were taken as independent; `correlations` fits traits jointly"
+            self.notes.append(Note("assumed", message))
+        if given is not None:
+            return read_weights(given, traits, "trait")
+        if len(traits) == 1:
+            return {traits[0]: 1.0}
+        if len(fits) == 1 and fits[0].options["environments"]:
+            weights, how = dict.fromkeys(traits, 1 / len(traits)), "the environments were averaged"
+        else:
+            weights = {view.trait: 1 / float(view.line_draws().std()) for view in views}
+            how = "each trait counts equally per genetic SD, and more of each is taken as better"
+        self.notes.append(Note("assumed", f"With no --trait-weights, {how}"))
+        return weights
+
+    def _require_same_genotypes(self, fits: list[Fit]) -> None:
+        for fit in fits[1:]:
+            other = fit.inputs.genotypes
+            if not (
+                other.lines.equals(self.lines)
+                and other.markers.index.equals(self.genotypes.markers.index)
+                and np.array_equal(other.dosage, self.genotypes.dosage, equal_nan=True)
+            ):
+                raise InputError(
+                    f"The fits of {fits[0].trait} and {fit.trait} have different genotypes. "
+                    "Fit both from one genotype file."
+                )

@@ -1,0 +1,78 @@
+"""Genetic distances from a map, in whatever unit its positions are."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from bayesgp.errors import InputError, Note, unknown
+from bayesgp.io.maps import in_base_pairs, is_placed
+from bayesgp.io.names import find_header
+
+UNITS = ("cM", "M", "bp", "Mb")
+CHROMOSOME_CM = 150.0  # near the average in wheat, canola, cotton and oat, whatever their size
+
+
+@dataclass(frozen=True, eq=False)
+class Linkage:
+    """Each marker's chromosome as a number (-1 if it has no place), and its position in Morgans."""
+
+    chromosome: np.ndarray
+    morgans: np.ndarray
+    unit: str | None
+    cm_per_mb: float | None
+    notes: tuple[Note, ...]
+
+
+def read_linkage(
+    markers: pd.DataFrame, in_use: np.ndarray, unit: str | None, cm_per_mb: float | None
+) -> Linkage:
+    """The linkage of the markers `in_use`. All of the map goes to judge its unit and length."""
+    if unit is not None:
+        if (found := find_header(UNITS, [unit.casefold()])) is None:
+            raise unknown("map unit", unit, UNITS)
+        unit = found
+    if cm_per_mb is not None and not 0 < cm_per_mb < np.inf:
+        raise InputError(f"cm_per_mb must be a positive rate, not {cm_per_mb:g}.")
+    positions = markers["position"].to_numpy(float)
+    genetic = find_header(markers.select_dtypes("number"), ("cm", "positioncm", "poscm"))
+    if genetic and markers[genetic].nunique() > 1 and unit is None and cm_per_mb is None:
+        positions, unit = markers[genetic].to_numpy(float), "cM"
+    placed = is_placed(markers["chromosome"]) & ~np.isnan(positions)
+    ends = pd.Series(positions[placed]).groupby(markers["chromosome"].to_numpy()[placed])
+    spans = (ends.max() - ends.min()).to_numpy()
+    if not spans.any():
+        message = "The fit has no map positions, so every marker was taken as unlinked"
+        note = Note("map", f"{message}; fit with --markers for the spread that linkage gives")
+        return Linkage(np.full(in_use.sum(), -1), np.zeros(in_use.sum()), None, None, (note,))
+    unit = unit or _guess_unit(positions[placed], physical=cm_per_mb is not None)
+    # Weighting by length keeps a heap of short scaffolds from counting as chromosomes.
+    typical, how = spans @ spans / spans.sum(), ""
+    if unit in ("bp", "Mb"):
+        megabases = 1e-6 if unit == "bp" else 1.0
+        cm_per_mb = cm_per_mb or float(f"{CHROMOSOME_CM / (typical * megabases):.3g}")
+        scale, how = cm_per_mb * megabases, f" at {cm_per_mb:g} cM/Mb (--cm-per-mb)"
+    elif cm_per_mb is not None:
+        raise InputError(f"cm_per_mb is for a map in bp or Mb, not one in {unit}. Leave it out.")
+    else:
+        scale = 100.0 if unit == "M" else 1.0
+    message = (
+        f"Map positions were taken as {unit} (--map-unit){how}: {len(spans):,} chromosomes, "
+        f"typically {typical * scale:,.0f} cM long"
+    )
+    notes = [Note("map", message)]
+    if loose := tuple(markers.index[in_use & ~placed]):
+        message = f"{len(loose):,} markers have no place on the map and were taken as unlinked"
+        notes.append(Note("unplaced markers", message, loose))
+    chromosome = np.where(placed, pd.factorize(markers["chromosome"])[0], -1)
+    morgans = np.where(placed, positions * scale / 100, 0)
+    return Linkage(chromosome[in_use], morgans[in_use], unit, cm_per_mb, tuple(notes))
+
+
+def _guess_unit(positions: np.ndarray, physical: bool) -> str:
+    longest = positions.max()
+    if longest > 20_000 or (longest > 5000 and in_base_pairs(positions)):
+        return "bp"
+    if physical or longest > 500:
+        return "Mb"
+    return "cM" if longest > 5 else "M"

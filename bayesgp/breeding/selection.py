@@ -1,0 +1,186 @@
+"""Ranking lines. Every probability is the share of the posterior's draws in which it is so."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+
+from bayesgp.breeding.chromosomes import split_values
+from bayesgp.breeding.decision import Decision
+from bayesgp.breeding.goal import Fits, Goal
+from bayesgp.errors import InputError, Note, unknown
+from bayesgp.inference.summary import COLUMNS, named_table, summarise
+from bayesgp.io.names import find_name
+from bayesgp.io.subgenomes import why_no_subgenomes
+from bayesgp.io.tables import Source
+from bayesgp.io.weights import Weights, formula, read_weights
+
+VALUES = ("total", "additive")
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Selection(Decision):
+    """`table` ranks the candidates, of which `size` make the top share. `subgenomes` ranks them on
+    each subgenome, and `correlations` relates the subgenomes' values among them."""
+
+    kind: ClassVar = "select"
+    files: ClassVar = {
+        "selection": "table",
+        "subgenome_values": "subgenomes",
+        "subgenome_best": "best",
+        "subgenome_correlations": "correlations",
+        "chromosome_values": "chromosomes",
+    }
+
+    size: int
+    check: str | None
+    table: pd.DataFrame
+    subgenomes: pd.DataFrame
+    correlations: pd.DataFrame
+    chromosomes: pd.DataFrame | None
+
+    @property
+    def best(self) -> pd.DataFrame:
+        """The best few lines for each subgenome."""
+        best = self.subgenomes[self.subgenomes["rank"] <= self.options["best"]]
+        return best.reset_index(drop=True)
+
+
+def select(
+    fit: Fits,
+    *,
+    value: str = "total",
+    subgenome_weights: Weights | None = None,
+    trait_weights: Weights | None = None,
+    top: float = 0.1,
+    check: str | None = None,
+    candidates: Source | Sequence[str] | None = None,
+    lower_is_better: bool = False,
+    best: int = 10,
+    chromosomes: bool = False,
+) -> Selection:
+    """Rank lines by their posterior mean, with the uncertainty of each value and rank.
+
+    Parameters
+    ----------
+    fit
+        A fit or its folder, or a list of them, one for each trait.
+    value
+        "total", for a variety's own performance, or "additive", for its worth as a parent.
+    subgenome_weights, trait_weights
+        As "0,0,1", "D=1", a list or a mapping. A trait's weight is per unit of that trait.
+    top
+        The top share of the candidates or, from 1 up, their number.
+    check
+        A line to beat.
+    candidates
+        Rank only these lines: a list, or a file of names.
+    best
+        How many lines to list for each subgenome.
+    chromosomes
+        Also give each candidate's value for every chromosome.
+    """
+    if value not in VALUES:
+        raise unknown("value", value, VALUES)
+    if best < 1:
+        raise InputError(f"best is a number of lines, and must be 1 or more, not {best}.")
+    goal, sign = Goal(fit, trait_weights), -1 if lower_is_better else 1
+    places = goal.places(candidates, "candidates")
+    lines, size = goal.lines[places], _top_size(top, len(places))
+    draws, criterion, weights = _criterion(goal, value, subgenome_weights)
+    table = _ranking(draws[:, places], lines, size, sign)
+    if check is not None:
+        if (found := find_name(check, goal.lines)) is None:
+            raise unknown("check line", check, goal.lines)
+        check, standard = found, draws[:, [goal.lines.get_loc(found)]]
+        beats = (sign * (draws[:, places] - standard) > 0).mean(axis=0)
+        table["p_beats_check"] = np.where(lines == check, np.nan, beats)
+    table["phenotyped"] = goal.phenotyped[places]
+    parts = {name: values[:, places] for name, values in goal.subgenome_draws.items()}
+    rankings = [
+        _ranking(values, lines, size, sign).assign(subgenome=name, overall_rank=table["rank"])
+        for name, values in parts.items()
+    ]
+    subgenomes = pd.concat(rankings or [table[:0].assign(subgenome="")])
+    subgenomes.insert(0, "subgenome", subgenomes.pop("subgenome"))
+    if parts and goal.has("structure"):
+        goal.notes.append(Note("structure", "The removed structure is in no subgenome's value"))
+    split = split_values(goal, "chromosome").values if chromosomes else None
+    return Selection(
+        criterion=f"{'lowest' if lower_is_better else 'highest'} {criterion}",
+        options={
+            "value": value,
+            "subgenome_weights": weights,
+            "trait_weights": goal.weights,
+            "top": top,
+            "check": check,
+            "candidates": len(places),
+            "lower_is_better": lower_is_better,
+            "best": best,
+        },
+        inputs=goal.inputs,
+        seed=goal.seed,
+        notes=tuple(goal.notes),
+        size=size,
+        check=check,
+        table=table.sort_values("rank", ignore_index=True),
+        subgenomes=subgenomes.sort_values(["subgenome", "rank"], ignore_index=True),
+        correlations=_correlations(parts),
+        chromosomes=split if split is None else split[split["line"].isin(lines)],
+    )
+
+
+def _top_size(top: float, candidates: int) -> int:
+    if 0 < top < 1:
+        return int(np.clip(round(top * candidates), 1, candidates - 1))
+    if 1 <= top < candidates and top == int(top):
+        return int(top)
+    raise InputError(
+        f"top must be a share between 0 and 1, or a count below {candidates:,}; not {top:g}."
+    )
+
+
+def _criterion(
+    goal: Goal, value: str, given: Weights | None
+) -> tuple[np.ndarray, str, dict[str, float] | None]:
+    if given is None:
+        return goal.line_draws(value), f"{value} value of {goal.name}", None
+    if not goal.subgenomes:
+        raise InputError(
+            "Weights on subgenomes need a fit with markers on two or more. "
+            + why_no_subgenomes(goal.genotypes.markers)
+        )
+    weights = read_weights(given, goal.subgenomes, "subgenome")
+    draws = np.sum([w * goal.subgenome_draws[name] for name, w in weights.items()], axis=0)
+    return draws, f"additive value of {goal.name} in {formula(weights)}", weights
+
+
+def _ranking(draws: np.ndarray, lines: pd.Index, size: int, sign: int) -> pd.DataFrame:
+    """A row for each line, in the order of `lines`."""
+    table = named_table("line", lines, summarise(draws))
+    ranks = np.empty(draws.shape, np.int32)
+    order = np.argsort(-sign * draws, axis=1)
+    np.put_along_axis(ranks, order, np.arange(1, len(lines) + 1, dtype=np.int32), axis=1)
+    table.insert(1, "rank", (-sign * table["mean"]).rank(method="first").astype(int))
+    table["p_top"] = (ranks <= size).mean(axis=0)
+    ranks.sort(axis=0)
+    tail = int(0.025 * (len(draws) - 1))
+    return table.assign(rank_lower=ranks[tail], rank_upper=ranks[-1 - tail])
+
+
+def _correlations(parts: dict[str, np.ndarray]) -> pd.DataFrame:
+    """Of the true values, draw by draw, and of the posterior means, which shrinkage inflates."""
+
+    def standard(values: np.ndarray) -> np.ndarray:
+        centred = np.vstack([values, values.mean(axis=0)])
+        centred -= centred.mean(axis=1, keepdims=True)
+        return centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-30)
+
+    scores, rows = {name: standard(values) for name, values in parts.items()}, []
+    for first, second in combinations(parts, 2):
+        each = np.vecdot(scores[first], scores[second]).astype(float)
+        rows.append([first, second, *summarise(each[:-1, None])[:, 0], each[-1]])
+    return pd.DataFrame(rows, columns=["subgenome1", "subgenome2", *COLUMNS, "of_means"])

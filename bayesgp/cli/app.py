@@ -1,0 +1,108 @@
+"""The `bayesgp` command: its list of subcommands, and how failures reach the user."""
+
+import gc
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from cyclopts import App, CycloptsError, Parameter
+
+from bayesgp import __version__, folders
+from bayesgp.errors import ConvergenceError, InputError
+
+# Command → its module in this package, which defines a function of the same name.
+COMMANDS = {
+    "demo": "demo",
+    "fit": "fit",
+    "reml": "fit",
+    "predict": "fit",
+    "simulate": "simulate",
+    "qc": "qc",
+    "cv": "cv",
+    "compare": "compare",
+    "examine": "examine",
+    "structure": "structure",
+    "calibrate": "calibrate",
+    "study": "study",
+    "blues": "blues",
+    "gwas": "gwas",
+    "training-set": "training_set",
+    "experiment": "experiment",
+    "select": "select",
+    "crosses": "crosses",
+    "correlations": "correlations",
+}
+
+
+def build(wanted: Sequence[str]) -> App:
+    """The application with the wanted commands."""
+    app = App(
+        name="bayesgp",
+        help="Bayesian genomic prediction for allopolyploid crops.",
+        version=__version__,
+        help_format="plaintext",  # Markdown would add a quarter to the time of --help
+        default_parameter=Parameter(negative=()),
+        result_action="return_value",
+        suppress_keyboard_interrupt=False,
+    )
+    for place, name in enumerate(wanted):
+        module = __import__(f"bayesgp.cli.{COMMANDS[name]}", fromlist=["_"])
+        app.command(getattr(module, name.replace("-", "_")), name=name, sort_key=place)
+    return app
+
+
+def run(argv: Sequence[str]) -> int:
+    """Run one command line and return its exit status."""
+    wanted = [argv[0]] if argv and argv[0] in COMMANDS else list(COMMANDS)
+    running = folders.command.set(list(argv))
+    try:
+        if list(argv) == [wanted[0], "--help"]:  # parsing first would add a fifth to its time
+            build(wanted).help_print(wanted)
+        else:
+            build(wanted)(list(argv), exit_on_error=False, print_error=False)
+    except BrokenPipeError:  # whatever was reading the output has had enough
+        return 141
+    except (CycloptsError, InputError, OSError) as error:
+        print(f"bayesgp: {error}", file=sys.stderr)
+        return 2
+    except (ConvergenceError, MemoryError) as error:
+        print(f"bayesgp: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("bayesgp: interrupted.", file=sys.stderr)
+        return 130
+    finally:
+        folders.command.reset(running)
+    return 0
+
+
+def _stop_when_interrupted() -> None:
+    """Python acts on Ctrl-C only between calls, and one factorisation can take minutes."""
+    listening, writing = socket.socketpair()
+    writing.setblocking(False)
+    signal.set_wakeup_fd(writing.fileno())
+
+    def watch() -> None:
+        with writing:
+            while listening.recv(1)[0] != signal.SIGINT:
+                pass
+            time.sleep(2)  # time for the command to clean up and leave by itself
+            os._exit(130)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def main() -> None:
+    """The console script. It skips the interpreter's teardown, which would wait for threads."""
+    gc.set_threshold(100_000)  # collections are a fifth of the import time
+    _stop_when_interrupted()
+    status = run(sys.argv[1:])
+    with suppress(BrokenPipeError):
+        sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)

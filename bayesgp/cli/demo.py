@@ -1,0 +1,38 @@
+"""The command `demo`."""
+
+from pathlib import Path
+
+from bayesgp.cli.fit import show_fit, show_model
+from bayesgp.cli.options import NoReport, Out
+from bayesgp.folders import check_destination
+
+
+def demo(*, out: Out = Path("bayesgp-demo"), seed: int = 1, no_report: NoReport = False) -> None:
+    """Fit ABDxABD to a simulated wheat population, and show the truth beside the estimates.
+
+    Parameters
+    ----------
+    seed
+        Fixes the population and the fit.
+    """
+    from bayesgp.api import Model
+    from bayesgp.simulation.population import simulate
+
+    check_destination(out, "fit")
+    population = simulate(400, 2100, epistasis=0.25, environments=3, unphenotyped=50, seed=seed)
+    model = show_model(Model(population.dataset(), "grain_yield", "ABDxABD"))
+    result, truth = model.sample(seed), population.truth
+    variances, lines = result.variances(), result.lines("total")
+    variances.insert(1, "truth", [truth.variance(t.name) / t.scale for t in model.terms])
+    values = truth.values()[lines["line"]].to_numpy()
+    lines.insert(2, "truth", values - values[lines["phenotyped"]].mean())
+    result.save(out, not no_report, {"variances": variances, "truth": lines})
+    show_fit(result, variances, lines)
+    print()
+    for phenotyped, part in lines.groupby("phenotyped"):
+        inside = part["truth"].between(part["lower"], part["upper"]).mean()
+        print(
+            f"{len(part)} lines {'with' if phenotyped else 'without'} records: correlation with "
+            f"the truth {part['mean'].corr(part['truth']):.2f}; {inside:.0%} of intervals hold it"
+        )
+    print(f"\nResults are in {out}")

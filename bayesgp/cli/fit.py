@@ -1,0 +1,114 @@
+"""The commands `fit`, `reml` and `predict`."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from bayesgp.cli.data_options import CallOptions, DataOptions
+from bayesgp.cli.model_options import ModelOptions, SamplingOptions, named_files
+from bayesgp.cli.options import NoReport, Out
+from bayesgp.cli.show import show_notes, show_table
+from bayesgp.folders import check_destination, result_folder
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from bayesgp.api import Model
+    from bayesgp.inference.fit import Fit
+
+
+def fit(
+    *,
+    data: DataOptions,
+    model: ModelOptions,
+    sampling: SamplingOptions | None = None,
+    out: Out = Path("bayesgp-fit"),
+    no_report: NoReport = False,
+) -> None:
+    """The posterior of the variances and of every line's value, with REML beside it."""
+    check_destination(out, "fit")
+    result = show_model(model.build(data.load())).sample(**asdict(sampling or SamplingOptions()))
+    result.save(out, report=not no_report)
+    show_fit(result, result.variances(), result.lines("total"))
+    print(f"\nResults are in {out}")
+
+
+def reml(
+    *,
+    data: DataOptions,
+    model: ModelOptions,
+    out: Out = Path("bayesgp-reml"),
+    no_report: NoReport = False,
+) -> None:
+    """REML estimates of the variances, and every line's BLUP."""
+    check_destination(out, "reml")
+    result = show_model(model.build(data.load()), priors=False).reml()
+    result.save(out, report=not no_report)
+    show_table("Variances", result.variances())
+    print(f"\nLog-likelihood {result.loglik:.3f}, AIC {result.aic:.2f}\nResults are in {out}")
+
+
+def predict(
+    folder: Path,
+    *,
+    calls: CallOptions,
+    kernels: list[str] | None = None,
+    out: Out = Path("bayesgp-predict"),
+    no_report: NoReport = False,
+) -> None:
+    """The values of lines genotyped after a fit, with full uncertainty.
+
+    Parameters
+    ----------
+    folder
+        What `fit` wrote.
+    kernels
+        Each kernel of your own as NAME=FILE, extended to the new lines.
+    """
+    from bayesgp.api import load
+    from bayesgp.data.dataset import checksums
+    from bayesgp.io.writing import write_table
+
+    check_destination(out, "predict")
+    fitted, files = load(folder), named_files(kernels or [])
+    table = fitted.predict(calls.genotypes, files, **calls.alignment())
+    notes = table.attrs.pop("notes")
+    details = {
+        "options": {"folder": folder, **asdict(calls), "kernels": files},
+        "seed": fitted.seed,
+        "inputs": checksums(genotypes=calls.genotypes, fit=folder / "run.json", **files),
+    }
+    with result_folder(out, "predict", details, notes, None if no_report else table) as stage:
+        write_table(table, stage / "lines.csv")
+    show_notes(notes)
+    show_best(table[table["term"] == "total"])
+    print(f"\nResults are in {out}")
+
+
+def show_model(model: Model, priors: bool = True) -> Model:
+    print(model if priors else str(model).partition("\nPriors:")[0])
+    show_notes(model.notes)
+    return model
+
+
+def show_fit(result: Fit, variances: pd.DataFrame, lines: pd.DataFrame) -> None:
+    how = result.sampling
+    if reason := how.get("moved_to_nuts"):
+        print(f"Note: moved to NUTS, because {reason}")
+    rate = f", {how['acceptance']:.0%} accepted" if "acceptance" in how else ""
+    count = len(result.draws("variance"))
+    print(f"\nSampler: {how['sampler']}, seed {result.seed}, {count:,} draws{rate}")
+    table = variances.assign(ess=variances["ess"].round()).drop(columns="disagrees")
+    show_table("Variances, with central 95% intervals", table)
+    if variances["reml"].isna().all():
+        print("Note: REML did not converge, so there is no check beside the posterior")
+    for term in variances["term"][variances["disagrees"]]:
+        print(f"Note: REML and the posterior disagree on {term}, by more than two posterior SDs")
+    show_table("Heritability of one record", result.heritability())
+    show_best(lines)
+
+
+def show_best(lines: pd.DataFrame) -> None:
+    show_table("Highest total values", lines.nlargest(5, "mean").drop(columns="term"))

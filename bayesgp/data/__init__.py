@@ -1,0 +1,1 @@
+"""Genotypes and phenotypes as one data set: matching, screening, filters and imputation."""

@@ -1,0 +1,127 @@
+"""Genotypes and phenotypes, joined by line name."""
+
+import hashlib
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesgp.errors import InputError, Note, some
+from bayesgp.io.genotypes import Genotypes
+from bayesgp.io.names import Matches, match_names, tally
+from bayesgp.io.phenotypes import Phenotypes, read_phenotypes
+from bayesgp.io.read_genotypes import bed_path, read_genotypes
+from bayesgp.io.records import Records, require_variation
+from bayesgp.io.stage_one import BLUES, StageOne, read_stage_one
+from bayesgp.io.tables import Source
+
+
+class Dataset:
+    """The genotypes, phenotypes and map of an analysis, from files or DataFrames.
+
+    `genes`, `orientation`, `coding` and `numbering` go to `read_genotypes`, and the other options
+    to `read_phenotypes`. With a result of `blues` as phenotypes, `error_covariance` is theirs.
+    """
+
+    def __init__(
+        self,
+        genotypes: Source | Genotypes,
+        phenotypes: Source | Phenotypes | StageOne,
+        markers: Source | None = None,
+        *,
+        genes: Source | None = None,
+        orientation: str | None = None,
+        coding: str | None = None,
+        numbering: str | None = None,
+        **phenotype_options: Any,
+    ) -> None:
+        reading: dict[str, Any] = {
+            "orientation": orientation,
+            "coding": coding,
+            "numbering": numbering,
+        }
+        self.error_covariance: pd.DataFrame | None
+        table, self.error_covariance = read_stage_one(phenotypes) or (phenotypes, None)
+        self.phenotypes = read_phenotypes(table, **phenotype_options)
+        names = self.phenotypes.table["line"].unique()
+        self.genotypes = read_genotypes(
+            genotypes, markers, genes=genes, known_lines=names, **reading
+        )
+        self.options = {k: v for k, v in (reading | phenotype_options).items() if v is not None}
+        self._sources = {
+            "genotypes": genotypes,
+            "phenotypes": phenotypes,
+            "markers": markers,
+            "genes": genes,
+        }
+        matches = match_names(names, self.genotypes.lines)
+        if not matches.found.any():
+            raise InputError(
+                f"No line is in both files. The phenotypes have {some(matches.unmatched(), 3)}; "
+                f"the genotypes have {some(self.genotypes.lines, 3)}. Use the same names in both, "
+                "or name the phenotypes' column of lines with --line-column."
+            )
+        self._places = pd.Series(matches.index, index=names)
+
+    @property
+    def traits(self) -> list[str]:
+        """The traits that have values."""
+        return self.phenotypes.traits
+
+    @property
+    def notes(self) -> tuple[Note, ...]:
+        """What reading the genotypes set aside or assumed. A trait's records have their own."""
+        return self.genotypes.notes
+
+    @cached_property
+    def checksums(self) -> dict[str, dict[str, str]]:
+        """The path and SHA-256 of each input file, by role."""
+        return checksums(**self._sources)
+
+    def records(self, trait: str, environment: str | Sequence[str] | None = None) -> Records:
+        """The trait's records on genotyped lines, spelled as the genotypes are; not screened."""
+        records = self.phenotypes.records(trait, environment)
+        typed, lines = records.table["line"], self.genotypes.lines
+        places = self._places[typed].to_numpy()
+        if (places < 0).all():
+            raise InputError(
+                f"No line with a value of {records.trait!r} is genotyped: {some(typed.unique())}. "
+                "Choose another trait or environment, or add these lines' genotypes."
+            )
+        names = typed.unique()
+        matches = Matches(list(names), lines.tolist(), self._places[names].to_numpy())
+        fate = tally("[has|have] no genotypes", (~matches.found).sum()) + tally(
+            ", so {n} record[s] [was|were] set aside", np.sum(places < 0)
+        )
+        notes = (*records.notes, *matches.notes("phenotyped lines", fate))
+        table = records.table.assign(line=lines[places])
+        joined = Records(records.trait, table, notes).take(places >= 0)
+        require_variation(joined)
+        return joined
+
+    def __repr__(self) -> str:
+        lines, markers = self.genotypes.dosage.shape
+        return (
+            f"Dataset: {lines:,} lines × {markers:,} markers; {len(self.phenotypes.table):,} "
+            f"phenotype rows; traits {some(self.traits, 12)}"
+        )
+
+
+def checksums(**sources: object) -> dict[str, dict[str, str]]:
+    """The path and SHA-256 of each source that is a file, by role."""
+    found = {}
+    for role, source in sources.items():
+        if isinstance(source, str | Path):
+            path = Path(source).expanduser()
+            files = {role: path / BLUES if path.is_dir() else path}
+            if path.suffix in (".bed", ".bim", ".fam") or not path.exists():
+                bed = bed_path(path)
+                files = {role: bed} | {role + end: bed.with_suffix(end) for end in (".bim", ".fam")}
+            for name, file in files.items():
+                with file.open("rb") as stream:
+                    digest = hashlib.file_digest(stream, "sha256").hexdigest()
+                found[name] = {"path": str(file), "sha256": digest}
+    return found

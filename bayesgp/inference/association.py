@@ -1,0 +1,153 @@
+"""The mixed-model scan: variances once, then a generalised least-squares test of each marker.
+
+With P from the model without the marker, whose scores are w,
+
+    effect = w'Py / w'Pw          se² = s² / w'Pw          s² = (y'Py - effect² w'Pw) / (df - 1)
+
+and effect / se is Student's t. Z'Py and a factor of Z'PZ are found once, so a marker costs one
+triangular solve. Frequencies, K and the components all come from the lines that have records:
+no other line, by its genotypes or its phenotypes, has any say.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtr
+
+from bayesgp import cores
+from bayesgp.data.screen import KEEP_ALL, screen
+from bayesgp.errors import InputError, Note
+from bayesgp.inference.estimate import Reml, rough_estimate
+from bayesgp.io.genotypes import Genotypes
+from bayesgp.io.records import Records
+from bayesgp.model.coding import Coding, chunks, leading_eigenvectors, marker_moments
+from bayesgp.model.genome import Genome
+from bayesgp.model.inputs import Extras
+from bayesgp.model.mixed import MixedModel
+from bayesgp.model.spec import Spec
+from bayesgp.model.usable import complete_records
+
+ALPHA, COMPONENTS, RARE = 0.01, 3, 0.05
+_CONFOUNDED = 1e-4  # the share of w'V⁻¹w that the fixed effects must leave
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """Each marker's test, in the genotypes' order; NaN for a marker that was not tested."""
+
+    table: pd.DataFrame  # marker, frequency, effect, se, p
+    variances: pd.DataFrame  # term, reml, reml_se, share
+    lines: int
+    notes: tuple[Note, ...]
+
+    def threshold(self, alpha: float = ALPHA) -> float:
+        """Bonferroni's threshold for p."""
+        return alpha / max(1, int(self.table["p"].count()))
+
+
+def scan(
+    genotypes: Genotypes,
+    records: Records,
+    spec: Spec,
+    *,
+    pcs: int = COMPONENTS,
+    min_maf: float = 0.0,
+    error_covariance: pd.DataFrame | None = None,
+) -> Scan:
+    """Test every marker. `spec` gives the fixed markers, covariates, weights and screening.
+
+    Where lines span environments each has an independent effect too. Without it, whatever K
+    misses of a line would be counted again in each of its records, and inflate the tests.
+    """
+    records = screen(complete_records(records, spec), **spec.screening)
+    line, lines = pd.factorize(records.table["line"], sort=True)
+    if pcs < 0 or len(lines) < pcs + len(spec.fixed_markers) + 5:
+        raise InputError(
+            f"A scan of {len(lines):,} lines cannot take {pcs} components. Give more lines, or "
+            "from 0 components up to 5 fewer than the lines."
+        )
+    if not lines.equals(genotypes.lines):
+        genotypes = genotypes.take(lines=genotypes.lines.get_indexer(lines))
+    genome = Genome(genotypes, Spec(model="G", fixed_markers=spec.fixed_markers))
+    structure = {f"structure {k + 1}": v[line] for k, v in enumerate(_components(genome, pcs).T)}
+    null = Spec(
+        model="G",
+        fixed_markers=spec.fixed_markers,
+        covariates=(*spec.covariates, *structure),
+        factors=spec.factors,
+        weights=spec.weights,
+        line_effect=len(records.table.drop_duplicates(["line", "environment"])) > len(lines),
+        residual_by_environment=spec.residual_by_environment,
+        **KEEP_ALL,
+    )
+    records = replace(records, table=records.table.assign(**structure))
+    extras = Extras(error_covariance=error_covariance)
+    fit = rough_estimate(MixedModel.on(genome, records, null, extras), 1e-3)
+
+    coding = Coding.of(np.arange(len(genotypes.markers)), marker_moments(genotypes.dosage))
+    frequency = coding.mean / 2
+    rare = (coding.variance > 0) & (np.minimum(frequency, 1 - frequency) < min_maf - 1e-9)
+    tested = np.flatnonzero((coding.variance > 0) & ~rare)
+    table = pd.DataFrame({"marker": genotypes.markers.index, "frequency": frequency})
+    results = np.full((len(table), 3), np.nan)
+    results[tested] = _test(fit, coding, tested, len(lines) - pcs - len(spec.fixed_markers))
+    table[["effect", "se", "p"]] = results
+    notes = list(fit.notes)
+    for places, why in (
+        (np.flatnonzero(rare), f"have a minor allele frequency under {min_maf:g}"),
+        (tested[np.isnan(results[tested, 0])], "are confounded with the fixed effects"),
+    ):
+        if len(places):
+            message = f"{len(places):,} markers {why} and were not tested"
+            notes.append(Note("markers not tested", message, tuple(table["marker"].array[places])))
+    return Scan(table, fit.variances(), len(lines), tuple(notes))
+
+
+def top_marker(
+    genotypes: Genotypes,
+    records: Records,
+    spec: Spec,
+    error_covariance: pd.DataFrame | None = None,
+) -> tuple[str | None, Note]:
+    """The most significant common marker in these records, if it passes Bonferroni at 0.01."""
+    found = scan(genotypes, records, spec, min_maf=RARE, error_covariance=error_covariance)
+    table, threshold = found.table, found.threshold()
+    if not (table["p"] < threshold).any():
+        message = f"No marker is significant in these {found.lines:,} lines, so none was fixed"
+        return None, Note("top marker", message)
+    strength = (table["effect"] / table["se"]).abs()
+    best = table[strength >= strength.max() * (1 - 1e-5)].sort_values("marker").iloc[0]
+    message = (
+        f"The top marker in these {found.lines:,} lines (p = {best['p']:.2g}, threshold "
+        f"{threshold:.2g}) was fixed; having been selected, its effect may be overstated"
+    )
+    return best["marker"], Note("top marker", message, (best["marker"],))
+
+
+def _components(genome: Genome, count: int) -> np.ndarray:
+    kernel = genome.kernels["G"].matrix
+    return leading_eigenvectors(kernel, count)[1][:, ::-1] if count else kernel[:, :0]
+
+
+def _test(fit: Reml, coding: Coding, places: np.ndarray, freedom: int) -> np.ndarray:
+    """Effect, standard error and p of some markers. `freedom` counts lines, not plots."""
+    model = fit.model
+    with cores.blas_for(len(model.genome.lines)):
+        at = model.dense.solve(fit.theta)
+        products, quadratic = np.vstack([at.dual, at.gain]), at.quadratic
+
+    def work(part: np.ndarray) -> np.ndarray:
+        w = coding.centred(model.genome.genotypes.dosage, part)
+        white, projected = at.whiten(w.T), products @ w
+        whole = np.einsum("ij,ij->i", white, white)
+        left = whole - (projected[1:] ** 2).sum(axis=0)
+        return np.stack([projected[0], np.where(left > _CONFOUNDED * whole, left, np.nan)])
+
+    parts = [part for share in np.array_split(places, cores.available()) for part in chunks(share)]
+    score, information = np.hstack(cores.spread(work, parts))
+    effect = score / information
+    scale = np.maximum(quadratic - effect * score, 1e-12 * quadratic) / (model.dense.df - 1)
+    error = np.sqrt(scale / information)
+    p = 2 * stdtr(min(freedom - 2, model.dense.df - 1), -np.abs(effect / error))
+    return np.c_[effect * np.sqrt(model.unit), error * np.sqrt(model.unit), p.clip(1e-300)]

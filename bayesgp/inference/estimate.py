@@ -1,0 +1,179 @@
+"""A model's REML estimates."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from bayesgp import cores
+from bayesgp.errors import ConvergenceError, Note, unknown
+from bayesgp.folders import Shown, result_folder
+from bayesgp.inference.blups import Blups
+from bayesgp.inference.effects import prior_diagonals, reliabilities
+from bayesgp.inference.reml import Optimum, maximise
+from bayesgp.inference.summary import line_table, named_table, normal_summary
+from bayesgp.io.writing import write_tables
+from bayesgp.model.dense import DenseLikelihood
+from bayesgp.model.kernels import LowRankKernel
+from bayesgp.model.mixed import MixedModel, Working
+from bayesgp.model.priors import SplitPrior
+
+_ROUGH_FROM = 300  # lines
+_LEAST_RESIDUAL = 1e-8  # in standard units; reported as zero
+
+
+def estimate(model: MixedModel) -> "Reml":
+    """Maximise the restricted likelihood, from a start that is the same for all data."""
+    start, free = _start(model)
+    floor, iterations = _floor(model), 0
+    with cores.blas_for(len(model.layout.unit_line)):
+        likelihood = model.likelihood
+        dense = isinstance(likelihood, DenseLikelihood) and likelihood.rows.units >= _ROUGH_FROM
+        if dense and (rough := _rough_optimum(model, model.dense.single, 2e-3)):
+            start, iterations = rough.theta, rough.iterations
+        best = maximise(likelihood, start, floor, free)
+    return _result(model, best, iterations, likelihood)
+
+
+def rough_estimate(model: MixedModel, tolerance: float) -> "Reml":
+    """REML in single precision alone, at a third of the cost; a `tolerance` of 0.01 is about 0.02
+    standard errors. Small models, thin kernels and those with no residual are solved in full."""
+    thin = isinstance(model.terms[0].kernel, LowRankKernel) and len(model.terms) == 2
+    if len(model.layout.unit_line) >= _ROUGH_FROM and not thin:
+        single = DenseLikelihood(model.rows, model.layout.stack(np.float32))
+        with cores.blas_for(len(model.layout.unit_line)):
+            if best := _rough_optimum(model, single, tolerance):
+                return _result(model, best, 0, single)
+    return estimate(model)
+
+
+def _result(model: MixedModel, best: Optimum, earlier: int, likelihood: Working) -> "Reml":
+    return Reml(
+        model,
+        np.where(best.theta > _floor(model), best.theta, 0) * model.unit,
+        best.covariance * model.unit**2,
+        best.loglik + model.loglik_shift,
+        earlier + best.iterations,
+        likelihood,
+    )
+
+
+def _rough_optimum(model: MixedModel, single: DenseLikelihood, tolerance: float) -> Optimum | None:
+    """Single precision covers most of the way at half the cost, unless a residual is tiny."""
+    (start, free), near = _start(model), _floor(model) * 1e-3 / _LEAST_RESIDUAL
+    with suppress(ConvergenceError, np.linalg.LinAlgError):
+        best = maximise(single, start, near, free, tolerance, ahead=True)
+        if (best.theta >= 2 * near).all():
+            return best
+    return None
+
+
+def _start(model: MixedModel) -> tuple[np.ndarray, np.ndarray]:
+    """The default prior's centre, and which variances are free."""
+    guess = SplitPrior(model.terms, model.unit, model.unit)
+    return guess(guess.start[None])[1][0], np.array([term.held is None for term in model.terms])
+
+
+def _floor(model: MixedModel) -> np.ndarray:
+    return np.array([_LEAST_RESIDUAL / t.scale * (t.kind == "residual") for t in model.terms])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Reml(Shown):
+    """`estimates` holds each term's σ², and `covariance` the inverse of the average information.
+    `likelihood` is the form that the BLUPs come from, if not the model's usual one."""
+
+    model: MixedModel
+    estimates: np.ndarray
+    covariance: np.ndarray
+    loglik: float
+    iterations: int
+    likelihood: Working | None = None
+
+    @property
+    def aic(self) -> float:
+        """Comparable only between models with the same records and fixed effects."""
+        return 2 * sum(term.held is None for term in self.model.terms) - 2 * self.loglik
+
+    @property
+    def notes(self) -> tuple[Note, ...]:
+        return self.model.notes
+
+    def variances(self) -> pd.DataFrame:
+        """`term, reml, reml_se, share`."""
+        explained = self.estimates * [term.scale for term in self.model.terms]
+        return pd.DataFrame(
+            {
+                "term": [term.name for term in self.model.terms],
+                "reml": self.estimates,
+                "reml_se": np.sqrt(np.diag(self.covariance)),
+                "share": explained / explained.sum(),
+            }
+        )
+
+    def correlations(self) -> pd.DataFrame:
+        """The sampling correlations of the estimates."""
+        names, se = [term.name for term in self.model.terms], np.sqrt(np.diag(self.covariance))
+        se = np.where(se > 0, se, np.nan)
+        return pd.DataFrame(self.covariance / np.outer(se, se), index=names, columns=names)
+
+    @property
+    def theta(self) -> np.ndarray:
+        """The estimates in standard units, with a residual that is never quite zero."""
+        return np.maximum(self.estimates / self.model.unit, _floor(self.model))
+
+    @cached_property
+    def solved(self) -> Blups:
+        with cores.blas_for(len(self.model.layout.unit_line)):
+            return Blups(self.model, self.likelihood or self.model.likelihood, self.theta)
+
+    def fixed_effects(self) -> pd.DataFrame:
+        """`effect, mean, sd, lower, upper`, with the variances taken as known."""
+        summary = normal_summary(self.solved.fixed, self.solved.fixed_sd)
+        return named_table("effect", self.model.design.names, summary)
+
+    def blups(self, term: str = "total") -> pd.Series:
+        """Every genotyped line's BLUP of one term. Without error variances this is quick."""
+        if term not in (names := self.solved.terms.names):
+            raise unknown("term", term, names)
+        return pd.Series(self.solved.means[names.index(term)], self.model.genome.lines, name=term)
+
+    def lines(self) -> pd.DataFrame:
+        """`line, term, mean, sd, lower, upper, pev, reliability, phenotyped`: the BLUPs, whose
+        error variance (`pev`) takes the estimated variances as known."""
+        model, terms, means, errors = (
+            self.model,
+            self.solved.terms,
+            self.solved.means,
+            self.solved.errors,
+        )
+        prior = self.estimates[terms.places, None] * prior_diagonals(model, terms)
+        return line_table(
+            model.genome.lines,
+            terms.names,
+            normal_summary(means, np.sqrt(errors)),
+            pev=errors,
+            reliability=reliabilities(terms.sums, prior, means, errors),
+            phenotyped=model.layout.centre > 0,
+        )
+
+    def save(self, folder: str | Path, report: bool = True) -> None:
+        details = {"options": self.model.options, **self.model.extras.provenance}
+        details |= {"loglik": self.loglik, "aic": self.aic, "iterations": self.iterations}
+        tables = {
+            "variances": self.variances(),
+            "variance_correlations": self.correlations().reset_index(names="term"),
+            "lines": self.lines(),
+            "fixed_effects": self.fixed_effects(),
+        }
+        with result_folder(folder, "reml", details, self.notes, self if report else None) as out:
+            write_tables(tables, out)
+
+    def __repr__(self) -> str:
+        return (
+            f"REML, {self.model.name} model of {self.model.trait}: log-likelihood "
+            f"{self.loglik:.3f}, AIC {self.aic:.2f}\n{self.variances().to_string(index=False)}"
+        )

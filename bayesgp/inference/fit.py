@@ -1,0 +1,248 @@
+"""A converged posterior, and the tables that users read from it."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesgp.errors import InputError, Note, unknown
+from bayesgp.inference.diagnostics import ess_bulk, r_hat
+from bayesgp.inference.effects import reliabilities
+from bayesgp.inference.estimate import Reml
+from bayesgp.inference.markers import draw_marker_effects
+from bayesgp.inference.predict import Predictor, TrainingDraws
+from bayesgp.inference.sampled import Sampled
+from bayesgp.inference.summary import line_table, named_table, summarise
+from bayesgp.io.genotypes import Genotypes
+from bayesgp.io.matrices import read_matrix
+from bayesgp.io.tables import Source
+from bayesgp.model.genome import Genome
+from bayesgp.model.inputs import Inputs
+from bayesgp.model.mixed import MixedModel
+
+_HERITABILITIES = (
+    *("heritability", "heritability_with_fixed_markers"),
+    *("additive_heritability", "epistatic_share"),
+)
+
+
+class Fit(Sampled):
+    """The posterior of one model. A reopened fit is given the class of its model, not a model."""
+
+    def __init__(
+        self,
+        idata: xr.DataTree,
+        inputs: Inputs,
+        notes: tuple[Note, ...],
+        model: MixedModel | type[MixedModel],
+    ) -> None:
+        super().__init__(idata, inputs, notes)
+        self.trait, self._model = inputs.records.trait, model
+
+    @cached_property
+    def model(self) -> MixedModel:
+        """The fitted model. A reopened fit rebuilds its kernels on first use."""
+        if isinstance(self._model, MixedModel):
+            return self._model
+        return self._model.on(
+            self.genome, self.inputs.records, self.inputs.spec, self.inputs.extras
+        )
+
+    @cached_property
+    def genome(self) -> Genome:
+        if isinstance(self._model, MixedModel):
+            return self._model.genome
+        return Genome(self.inputs.genotypes, self.inputs.spec)
+
+    @cached_property
+    def reml(self) -> Reml | None:
+        """The REML check; None if REML did not converge."""
+        return Reml(self.model, *values) if (values := self._reml_values()) else None
+
+    @property
+    def line_names(self) -> pd.Index:
+        """The genotyped lines, in the order of the draws."""
+        return self.inputs.genotypes.lines
+
+    @property
+    def marker_terms(self) -> list[str]:
+        """The additive terms that are built from markers."""
+        return [recipe.name for recipe in self.genome.recipes if recipe.kind == "additive"]
+
+    @property
+    def kinds(self) -> np.ndarray:
+        """The kind of each term, such as additive or epistatic."""
+        return self.idata["constant_data"]["kind"].values.astype(str)
+
+    def labels(self, dimension: str) -> list[str]:
+        """The names along `term`, `line_term`, `effect`, `environment` or `marker`."""
+        return self.idata["posterior"][dimension].values.tolist()
+
+    def draws(self, name: str, group: str = "posterior") -> np.ndarray:
+        """A variable of `idata`, with its chains end to end."""
+        if name not in self.idata[group].data_vars:
+            raise unknown("variable", name, self.idata[group].data_vars)
+        values = self.idata[group][name].values
+        return values.reshape(-1, *values.shape[2:])
+
+    def line_draws(self, term: str = "total") -> np.ndarray:
+        """Draws × lines of one term's values."""
+        return self.draws("line_value")[:, self._place(term)]
+
+    def variances(self) -> pd.DataFrame:
+        """Each σ² with its share, diagnostics and REML estimate. `disagrees` marks an estimate
+        more than two posterior standard deviations from the posterior mean."""
+        return self._variances.copy()
+
+    @cached_property
+    def _variances(self) -> pd.DataFrame:
+        chains = self.idata["posterior"]["variance"].values
+        table = named_table("term", self.labels("term"), summarise(self.draws("variance")))
+        table["share"] = self.draws("share").mean(axis=0)
+        free = np.ptp(chains, axis=(0, 1)) > 0
+        table.loc[free, "ess"] = ess_bulk(chains[:, :, free])
+        table.loc[free, "r_hat"] = r_hat(chains[:, :, free])
+        table["reml"] = table["reml_se"] = np.nan
+        if "reml" in self.idata:
+            table["reml"] = self.idata["reml"]["estimate"].values
+            table["reml_se"] = np.sqrt(np.diag(self.idata["reml"]["covariance"].values))
+        return table.assign(disagrees=free & (abs(table["reml"] - table["mean"]) > 2 * table["sd"]))
+
+    def shares(self) -> pd.DataFrame:
+        """Each term's share of the total variance."""
+        return named_table("term", self.labels("term"), summarise(self.draws("share")))
+
+    def heritability(self) -> pd.DataFrame:
+        """The genetic share of one record's variance and, where they apply, the same with the
+        fixed markers counted, its additive part, and the epistatic share of the genetic part."""
+        names = [name for name in _HERITABILITIES if name in self.idata["posterior"]]
+        return named_table("quantity", names, summarise(np.column_stack([*map(self.draws, names)])))
+
+    def fixed_effects(self) -> pd.DataFrame:
+        """A marker's effect is per copy of its counted allele."""
+        return named_table("effect", self.labels("effect"), summarise(self.draws("fixed_effect")))
+
+    def lines(self, term: str | None = None) -> pd.DataFrame:
+        """`line, term, mean, sd, lower, upper, reliability, phenotyped`, for one term or all."""
+        if term is None:
+            return self._lines.copy()
+        return self._lines[self._place(term) :: len(self.labels("line_term"))].reset_index(
+            drop=True
+        )
+
+    def environment_values(self) -> pd.DataFrame:
+        """Each line's total value in each environment, for a fit with `marker_by_environment`."""
+        if "environment_deviation" not in self.idata["posterior"]:
+            raise InputError("Values by environment need a fit with marker_by_environment.")
+        values = self.draws("environment_deviation") + self.line_draws()[:, None]
+        summary = summarise(values.reshape(len(values), -1))
+        table = line_table(self.line_names, self.labels("environment"), summary)
+        return table.rename(columns={"term": "environment"})
+
+    def marker_draws(self, term: str, most: int | None = None) -> tuple[pd.Index, np.ndarray]:
+        """An additive term's markers, and draws × markers of their effects. With `most`, they
+        belong to the draws `[::ceil(draws / most)]`."""
+        step = -(-len(self.draws("variance")) // most) if most else 1
+        if term == "marker" and "marker_effect" in self.idata["posterior"]:
+            return pd.Index(self.labels("marker")), self.draws("marker_effect")[::step]
+        if term not in self.marker_terms:
+            raise unknown("additive marker term", term, self.marker_terms)
+        variances = self.draws("variance")[::step, self.labels("term").index(term)]
+        rng = np.random.default_rng([self.seed, 1, self._place(term)])
+        return draw_marker_effects(self.genome, term, self._raw(term)[::step], variances, rng)
+
+    def marker_effects(self) -> pd.DataFrame:
+        """Each marker's additive effect, per copy of its counted allele."""
+        stored = "marker_effect" in self.idata["posterior"]
+        tables = []
+        for term in ["marker"] if stored else self.marker_terms:
+            names, effects = self.marker_draws(term)
+            alleles = self.inputs.genotypes.markers.loc[names, "counted_allele"].to_numpy()
+            table = named_table("marker", names, summarise(effects))
+            tables.append(table.assign(term=term, counted_allele=alleles))
+        if not tables:
+            raise InputError("This model has no marker term, so it has no marker effects.")
+        return pd.concat(tables, ignore_index=True)
+
+    def predict(
+        self,
+        genotypes: Source | Genotypes,
+        kernels: Mapping[str, Source] | None = None,
+        **reading: Any,
+    ) -> pd.DataFrame:
+        """The table of `lines` for other lines, with its notes in `.attrs["notes"]`.
+
+        Markers are matched by name. `kernels` extends each kernel of your own to the new lines,
+        and `reading` holds the options of `Dataset` for genotypes.
+        """
+        from bayesgp.data.align import aligned_blocks
+
+        model, markers = self.model, self.inputs.genotypes.markers
+        random = self.idata["constant_data"]["random_term"].values
+        draws = TrainingDraws(
+            variances=self.draws("variance"),
+            fixed=self.draws("fixed_effect"),
+            values=self.draws("line_value"),
+            offset=self.draws("offset", "latent"),
+            raw={term: self._raw(term) for term in random},
+        )
+        given = {name: read_matrix(source) for name, source in (kernels or {}).items()}
+        predictor = Predictor(model, draws, given, np.random.default_rng([self.seed, 2]))
+        required = markers.index[model.genome.fixed.columns].tolist()
+        table, notes = predictor.table(aligned_blocks(genotypes, markers, required, **reading))
+        table.attrs["notes"] = notes
+        return table
+
+    def save(
+        self,
+        folder: str | Path,
+        report: bool = True,
+        tables: Mapping[str, pd.DataFrame] | None = None,
+    ) -> None:
+        """Write the fit, for `bayesgp.load`, with its tables and any further `tables` as CSV."""
+        every = {
+            "variances": self.variances(),
+            "heritability": self.heritability(),
+            "lines": self._lines,
+            "fixed_effects": self.fixed_effects(),
+            **(tables or {}),
+        }
+        if "marker_effect" in self.idata["posterior"]:
+            every["marker_effects"] = self.marker_effects()
+        if "environment_deviation" in self.idata["posterior"]:
+            every["environment_values"] = self.environment_values()
+        self._write(folder, "fit", every, report)
+
+    def __repr__(self) -> str:
+        table = self.variances().to_string(index=False, float_format="{:.4g}".format)
+        return f"Posterior, {self.options['model']} model of {self.trait}\n{table}"
+
+    @cached_property
+    def _lines(self) -> pd.DataFrame:
+        values, known = self.draws("line_value"), self.idata["constant_data"]
+        summary = summarise(values.reshape(len(values), -1)).reshape(4, *values.shape[1:])
+        sums, prior = known["sums"].values, known["prior_variance"].values
+        return line_table(
+            self.line_names,
+            self.labels("line_term"),
+            summary,
+            reliability=reliabilities(sums, prior, summary[0], summary[1] ** 2),
+            phenotyped=known["phenotyped"].values,
+        )
+
+    def _place(self, term: str) -> int:
+        if term not in (terms := self.labels("line_term")):
+            raise unknown("term", term, terms)
+        return terms.index(term)
+
+    def _raw(self, term: str) -> np.ndarray:
+        """A random term as it was drawn: not centred, and without the noise for missing calls."""
+        place = self._place(term)
+        raw = self.line_draws(term) + self.draws("offset", "latent")[:, [place]]
+        if "uncalled" in self.idata["latent"]:
+            raw -= self.draws("uncalled", "latent")[:, place]
+        return raw

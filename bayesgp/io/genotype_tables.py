@@ -1,0 +1,191 @@
+"""Genotypes in tables: either way round, and the layouts of HapMap, DArT, PLINK raw and VCF."""
+
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from bayesgp.errors import InputError, unknown
+from bayesgp.io.alleles import recount
+from bayesgp.io.cells import Cells
+from bayesgp.io.dosages import decode
+from bayesgp.io.genotypes import Genotypes, marker_table
+from bayesgp.io.maps import map_columns
+from bayesgp.io.names import (
+    CHROMOSOME_HEADERS,
+    LINE_HEADERS,
+    MARKER_HEADERS,
+    find_header,
+    fold,
+)
+from bayesgp.io.numbers import to_numbers
+from bayesgp.io.variant_files import plink_lines
+from bayesgp.io.vocabulary import WORD
+
+ORIENTATIONS = ("lines-in-rows", "markers-in-rows")
+_MARKER_NAME = re.compile(
+    r"(?i)(s|chr)?(\d\d?[a-z]?|un)[_:]\d{5,}$|(ax|wpt|rs|snp|iwb|iwa|bs|kasp|marker|m)[\W_]?\d"
+    r"|(wsnp|kasp)_|.*_(rep_)?c(ontig)?\d+_\d+$"
+)
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What the user stated about a table, and what other files tell of it."""
+
+    orientation: str | None = None
+    coding: str | None = None
+    usual_coding: str | None = None
+    lines: Collection[str] = ()
+    markers: Collection[str] = ()
+    frame: bool = False  # a DataFrame has a row per line unless something says otherwise
+
+
+def from_cells(cells: Cells, hints: Hints) -> Genotypes:
+    """The genotypes in a table, before repeated names are merged."""
+    cells = _drop_unnamed(cells)
+    headers = [fold(header) for header in cells.lead]
+    if cells.columns[-1].lower() in ("line", "marker", "rs#"):
+        raise InputError(f"{cells.label} has {cells.columns[-1]!r} last. Make it the first column.")
+    both = find_header(headers, LINE_HEADERS) and find_header(headers, MARKER_HEADERS)
+    if both and cells.names.duplicated().any():
+        raise InputError(
+            f"{cells.label} has a row for each call. Export it as a grid, with lines down one side "
+            "and markers along the other."
+        )
+    if headers[:2] == ["fid", "iid"]:
+        return _plink_raw(cells)
+    if headers[0] in ("alleleid", "cloneid") and len(headers) > 2:
+        return _dart(cells)
+    by_marker, sure = markers_in_rows(cells, hints)
+    names, coding = cells.names.tolist(), (hints.coding, hints.usual_coding)
+    if by_marker:
+        return _marker_rows(cells, *coding)
+    genotypes = decode(cells, names, marker_table(cells.columns), False, *coding)
+    unused = [header for header in cells.lead if header and header != cells.name_header]
+    genotypes = genotypes.noting("columns", "Columns of the genotypes were not used", unused)
+    if not sure:
+        message = f"Rows such as {names[0]!r} were taken as lines (--orientation changes that)"
+        genotypes = genotypes.noting("layout", message)
+    return genotypes
+
+
+def markers_in_rows(cells: Cells, hints: Hints) -> tuple[bool, bool]:
+    """Whether a row is a marker, and whether anything but the table's shape says so."""
+    if hints.orientation is not None:
+        if hints.orientation not in ORIENTATIONS:
+            raise unknown("orientation", hints.orientation, ORIENTATIONS)
+        return hints.orientation == "markers-in-rows", True
+    if find_header(cells.lead, (*CHROMOSOME_HEADERS, "alleles", "alleleid", "cloneid")):
+        return True, True
+    rows, columns = cells.names.tolist(), cells.columns
+    lines, markers = set(hints.lines), set(hints.markers)
+    down = _overlap(rows, lines) + _overlap(columns, markers)
+    across = _overlap(columns, lines) + _overlap(rows, markers)
+    if max(down, across) > max(2 * min(down, across), 0.05):
+        return across > down, True
+    if fold(cells.name_header) in LINE_HEADERS:
+        return False, True
+    down, across = (
+        np.mean([bool(_MARKER_NAME.match(name)) for name in names[:200]])
+        for names in (columns, rows)
+    )
+    if abs(down - across) > 0.5:
+        return bool(across > down), True
+    if fold(cells.name_header) in MARKER_HEADERS:
+        return True, True
+    if len(rows) > len(columns) and not hints.frame:
+        raise InputError(
+            f"{cells.label} does not say whether its {len(rows):,} rows, such as {rows[0]!r}, are "
+            "lines or markers. Call the first column 'line' or 'marker', or give --orientation "
+            f"{' or '.join(ORIENTATIONS)}."
+        )
+    return False, False
+
+
+def _overlap(names: Iterable[str], known: set[str]) -> float:
+    return len(known.intersection(names)) / len(known) if known else 0.0
+
+
+def _drop_unnamed(cells: Cells) -> Cells:
+    """Rows and columns without a name may be there only if they are empty."""
+    rows = (cells.names != "").to_numpy()
+    if find_header(cells.lead, ["format"]) or (rows.all() and all(cells.columns)):
+        return cells
+    columns = np.array(cells.columns) != ""
+    if (called := ~np.isnan(cells.values) & ~np.outer(rows, columns)).any():
+        raise InputError(f"{cells.locate(called)} has no line name or no marker name. Add it.")
+    names = [name for name in cells.columns if name]
+    return replace(
+        cells, lead=cells.lead[rows], columns=names, values=cells.values[rows][:, columns]
+    )
+
+
+def _marker_rows(cells: Cells, coding: str | None, usual: str | None) -> Genotypes:
+    stated = marker_table(cells.names, **map_columns(cells.lead, cells.label, extras=False))
+    named = ["counted_allele", "other_allele"]
+    if (header := find_header(cells.lead, ["alleles"])) and cells.words:
+        pairs = cells.lead[header].str.upper().str.extract(r"^([^/|])[/|]?([^/|])?$").fillna("")
+        stated[named] = pairs[[1, 0]].replace("N", "").to_numpy()
+        _settle_dashes(cells, cells.lead[header].str.contains("-", regex=False).to_numpy())
+    elif {"-", "--"} & set(cells.words):
+        _settle_dashes(cells, np.zeros(len(stated), bool))
+    blank = stated.assign(counted_allele="", other_allele="", place=np.arange(len(stated)))
+    genotypes = decode(cells, cells.columns, blank, True, coding, usual)
+    return recount(genotypes, stated.iloc[genotypes.markers.pop("place")])[0]
+
+
+def _settle_dashes(cells: Cells, deletion: np.ndarray) -> None:
+    """In HapMap, "-" is an allele only where the marker lists it; 0 is then the heterozygote."""
+    for word in {"-", "--"} & set(cells.words):
+        dashes = cells.values == (cells.words.index(word) + 1) * WORD
+        cells.values[dashes & ~deletion[:, None]] = np.nan
+    if (rows := deletion & (np.fmin.reduce(cells.values, axis=1) <= WORD)).any():
+        cells.words.append("+/-")
+        cells.values[(cells.values == 0) & rows[:, None]] = len(cells.words) * WORD
+
+
+def _plink_raw(cells: Cells) -> Genotypes:
+    """Each header is the marker, "_" and the counted allele, with "(/G)" if the other is given."""
+    parts = pd.Series(cells.columns).str.extract(r"^(.+)_([^_(]+)(?:\(/(.+)\))?$")
+    alleles = parts[[1, 2]].fillna("").replace(["0", "."], "")
+    names = parts[0].fillna(pd.Series(cells.columns))
+    markers = marker_table(names, counted_allele=alleles[1], other_allele=alleles[2])
+    lines = plink_lines(cells.lead.iloc[:, 0], cells.lead.iloc[:, 1])
+    genotypes = decode(cells, lines, markers, False, "0/1/2")
+    dominance = (genotypes.markers["counted_allele"] == "HET").to_numpy()
+    return genotypes.set_aside(dominance, "columns", "{n} dominance column[s] [was|were] not used")
+
+
+def _dart(cells: Cells) -> Genotypes:
+    """SilicoDArT is 0/1. A SNP takes two rows, the presence of each allele, or one row in which 1
+    is the alternative homozygote and 2 the heterozygote."""
+    lead, change = cells.lead, find_header(cells.lead, ["snp"])
+    if cells.words:
+        raise InputError(f"{cells.locate(cells.values <= WORD)} is not a DArT call. Correct it.")
+    if change and (reference := ~lead[change].str.contains(">").to_numpy()).any():
+        clones = cells.names.str.split("|").str[0].to_numpy()
+        paired = len(lead) % 2 == 0 and reference[::2].all() and not reference[1::2].any()
+        if not paired or (clones[::2] != clones[1::2]).any() or (cells.values > 1).any():
+            raise InputError(
+                f"{cells.label} is a two-row DArT report, but its rows are not pairs of 0/1 calls, "
+                "reference first. Give the report in the order that it came in."
+            )
+        first, second = cells.values[::2], cells.values[1::2]
+        values = np.where(first + second > 0, 1 + second - first, np.float32(np.nan))
+        cells = replace(cells, lead=(lead := lead.iloc[1::2]), values=values)
+    elif change:
+        swap = (cells.values == 1) | (cells.values == 2)
+        cells.values[swap] = 3 - cells.values[swap]
+    columns: dict[str, object] = {}
+    if change:
+        alleles = lead[change].str.extract(r"(\w)>(\w)$").fillna("")
+        columns |= {"other_allele": alleles[0], "counted_allele": alleles[1]}
+    if header := next((name for name in lead if name.startswith("Chrom_")), None):
+        columns["chromosome"] = lead[header]
+    if header := next((name for name in lead if name.startswith("ChromPos")), None):
+        columns["position"] = to_numbers(lead[header], cells.label, whole=True)
+    markers = marker_table(cells.names, **columns)
+    return decode(cells, cells.columns, markers, True, "0/1/2" if change else "0/1")

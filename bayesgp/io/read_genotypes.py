@@ -1,0 +1,128 @@
+"""Genotypes from any of the formats, with their map and their major genes."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from bayesgp.errors import InputError
+from bayesgp.io import text
+from bayesgp.io.cells import cell_blocks
+from bayesgp.io.dosages import CODINGS
+from bayesgp.io.genes import add_genes, read_genes
+from bayesgp.io.genotype_tables import Hints, from_cells
+from bayesgp.io.genotypes import Genotypes
+from bayesgp.io.maps import apply_map, assign_subgenomes, read_map
+from bayesgp.io.repeats import merge_repeats
+from bayesgp.io.tables import Source, label_of
+from bayesgp.io.variant_files import bed_blocks, read_vcf
+from bayesgp.limits import require_size
+
+
+def read_genotypes(
+    source: Source | Genotypes,
+    markers: Source | None = None,
+    *,
+    genes: Source | None = None,
+    orientation: str | None = None,
+    coding: str | None = None,
+    numbering: str | None = None,
+    known_lines: Collection[str] = (),
+) -> Genotypes:
+    """Read a VCF, a PLINK set, or a table of dosages or calls. No marker or line is filtered.
+
+    `markers` is a map, and `genes` a sheet of major-gene calls to add as fixed-only markers.
+    `orientation` ("lines-in-rows" or "markers-in-rows") and `coding` ("0/1/2", "0/1" or "-1/0/1")
+    settle what a table leaves open. `numbering` says how chromosomes that are bare numbers run.
+    `known_lines`, such as the phenotyped ones, help to tell which way round a table is.
+    """
+    table = None if markers is None else read_map(markers)
+    if not isinstance(source, Genotypes):
+        hints = Hints(
+            orientation, coding, lines=known_lines, frame=isinstance(source, pd.DataFrame)
+        )
+        if table is not None:
+            hints = replace(hints, usual_coding=usual_coding(table), markers=table.index.tolist())
+        genotypes = flag_missing(merge_repeats(read_calls(source, hints)))
+    elif table is None and genes is None and numbering is None:
+        return source
+    else:
+        genotypes = replace(source, dosage=source.dosage.copy())
+    require_size(*genotypes.dosage.shape)
+    if genes is not None:
+        genotypes = add_genes(genotypes, read_genes(genes))
+    if table is not None:
+        genotypes = apply_map(genotypes, table)
+    return assign_subgenomes(genotypes, numbering)
+
+
+def usual_coding(markers: pd.DataFrame) -> str | None:
+    """How the file that a table of markers came from was coded, if the table says."""
+    if "coding" not in markers:
+        return None
+    codings = markers["coding"][markers["coding"].isin(CODINGS)].mode()
+    return codings.iloc[0] if len(codings) else None
+
+
+def file_kind(source: Source) -> str:
+    """Which reader a source needs: "bed", "vcf" or "table"."""
+    if isinstance(source, pd.DataFrame):
+        return "table"
+    if not isinstance(source, str | Path):
+        raise InputError(
+            f"Genotypes cannot be read from a {type(source).__name__}. Give a path, or a DataFrame "
+            "with line names and marker names."
+        )
+    path = Path(source).expanduser()
+    if path.suffix in (".bed", ".bim", ".fam") or (
+        not path.exists() and Path(f"{path}.bed").exists()
+    ):
+        return "bed"
+    suffix = text.existing_file(path).suffix.lower()
+    if suffix == ".bcf" or suffix in text.WORKBOOKS:
+        return "vcf" if suffix == ".bcf" else "table"
+    with text.open_text(path) as (stream, _):
+        return (
+            "vcf"
+            if stream.read(200).lstrip().startswith(("##fileformat=VCF", "#CHROM\tPOS\tID"))
+            else "table"
+        )
+
+
+def bed_path(source: Source) -> Path:
+    """The .bed file of a PLINK set that is named by any of its files, or by their stem."""
+    path = Path(source).expanduser()
+    return (
+        path.with_suffix(".bed") if path.suffix in (".bed", ".bim", ".fam") else Path(f"{path}.bed")
+    )
+
+
+def read_calls(source: Source, hints: Hints) -> Genotypes:
+    """A source's own lines, markers and dosages, with any repeats still in them."""
+    kind, label = file_kind(source), label_of(source, "genotype table")
+    if kind == "bed":
+        genotypes = next(bed_blocks(bed_path(source)))
+    elif kind == "vcf":
+        genotypes = read_vcf(Path(source).expanduser())
+    else:
+        genotypes = from_cells(next(cell_blocks(source, label)), hints)
+    if not genotypes.dosage.size or (
+        np.isnan(genotypes.dosage[0]).all() and np.isnan(genotypes.dosage).all()
+    ):
+        why = "".join(f" {note}." for note in genotypes.notes if note.topic == "multi-allelic")
+        raise InputError(f"{label} has no calls that can be used.{why} Give another file.")
+    return genotypes
+
+
+def flag_missing(genotypes: Genotypes) -> Genotypes:
+    """Note the lines that lack more than half of their calls."""
+    if not np.isnan(genotypes.dosage.min()):
+        return genotypes
+    missing = np.array([np.count_nonzero(np.isnan(row)) for row in genotypes.dosage])
+    share = missing / genotypes.dosage.shape[1]
+    poor = [f"{genotypes.lines[i]} ({share[i]:.0%})" for i in np.flatnonzero(share > 0.5)]
+    return genotypes.noting(
+        "missing", "{n} line[s] [has|have] over 50% of their calls missing", poor
+    )

@@ -1,0 +1,164 @@
+"""VCF through cyvcf2, and PLINK's binary set through bed-reader."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from bayesgp.errors import InputError
+from bayesgp.io import text
+from bayesgp.io.cells import read_cells
+from bayesgp.io.dosages import decode, polyploid
+from bayesgp.io.genotypes import Genotypes, line_index, marker_table
+from bayesgp.io.tables import clean
+from bayesgp.limits import require_memory, require_size
+
+_MULTI = "{n} multi-allelic marker[s] [was|were] set aside"
+_FROM_TYPE = np.array([0, 1, 2, np.nan], np.float32)  # cyvcf2's gt_types
+_VARIANTS_AT_ONCE = 256
+
+
+def read_vcf(path: Path) -> Genotypes:
+    """The count of the ALT allele, from GT or, in records without it, from DS.
+
+    cyvcf2 has no Windows build, and htslib refuses repeated samples and files that an editor has
+    touched. The table reader takes those, and names the row of any real fault.
+    """
+    binary = path.suffix.lower() == ".bcf"
+    samples, expected = ([], 0.0) if binary else _survey(path)
+    require_size(lines=len(samples))
+    require_memory(len(samples) * expected * 5, f"Reading {path}")
+    try:
+        samples, sites, calls = _records(path)
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # cyvcf2 raises the bare class
+        if binary:
+            raise InputError(f"{path} cannot be read ({error}). Give it as a VCF.") from None
+        return _vcf_as_table(path)
+    dosage = np.empty((len(samples), len(sites)), np.float32)
+    for start in range(0, len(sites), _VARIANTS_AT_ONCE):
+        block = calls[start : start + _VARIANTS_AT_ONCE]
+        rows = [_FROM_TYPE.take(row) if row.dtype == np.int8 else row for row in block]
+        dosage[:, start : start + len(block)] = np.array(rows).T
+    return _biallelic(Genotypes(line_index(map(clean, samples)), _vcf_markers(sites), dosage))
+
+
+def _records(path: Path) -> tuple[list[str], pd.DataFrame, list[np.ndarray]]:
+    """The samples, the sites, and each site's genotype types (int8) or dosages."""
+    from cyvcf2 import cyvcf2
+
+    cyvcf2.set_htslib_log_level(0)  # it warns of every contig that the header leaves out
+    sites, calls = [], []
+    with closing(cyvcf2.VCF(str(path), gts012=True, strict_gt=True)) as vcf:
+        for variant in vcf:
+            if not (fields := variant.FORMAT):  # asked first: ALT crashes on a blank line
+                raise ValueError("a record has no calls")
+            sites.append(
+                (variant.CHROM, variant.POS, variant.ID, variant.REF, ",".join(variant.ALT))
+            )
+            require_size(markers=len(sites))
+            name = variant.ID or f"{variant.CHROM}_{variant.POS}"
+            if "GT" in fields:
+                calls.append(variant.gt_types.astype(np.int8))
+                if variant.ploidy > 2:
+                    raise polyploid(f"{path}: a call with {variant.ploidy} alleles", name)
+            elif "DS" in fields:
+                doses = variant.format("DS")[:, 0]  # htslib's missing is a signalling NaN
+                calls.append(np.where(np.isnan(doses), np.float32(np.nan), doses))
+                if (calls[-1] > 2.001).any():
+                    raise polyploid(f"{path}: DS {np.nanmax(calls[-1]):g}", name)
+            else:
+                raise InputError(f"{path} has neither GT nor DS at {name}. Give called genotypes.")
+        if not sites:
+            raise InputError(f"{path} has no markers. Give a VCF with records below its header.")
+        return (
+            vcf.samples,
+            pd.DataFrame(sites, columns=["#CHROM", "POS", "ID", "REF", "ALT"]),
+            calls,
+        )
+
+
+def _survey(path: Path) -> tuple[list[str], float]:
+    """The samples, and about how many records there are."""
+    with text.open_text(path) as (stream, share):
+        header = next((line for line in stream if line.strip() and line[:2] != "##"), "")
+        if not header.startswith("#CHROM") or header.count("\t") < 9:
+            raise InputError(f"{path} has no #CHROM line with samples. Give a VCF with genotypes.")
+        return header.rstrip("\n").split("\t")[9:], len(stream.readlines(2**22)) / share()
+
+
+def _vcf_as_table(path: Path) -> Genotypes:
+    cells = read_cells(path, str(path))
+    markers = _vcf_markers(cells.lead)
+    genotypes = decode(
+        cells, cells.columns, marker_table(map(str, range(len(markers)))), True, "0/1/2"
+    )
+    kept = np.zeros(len(markers), bool)
+    kept[genotypes.markers.index.astype(int)] = True
+    genotypes = replace(genotypes, markers=markers[kept], notes=())
+    return _biallelic(genotypes, markers.index[~kept])
+
+
+def _vcf_markers(sites: pd.DataFrame) -> pd.DataFrame:
+    names = sites["ID"].mask(
+        sites["ID"].isna() | sites["ID"].isin([".", ""]),
+        sites["#CHROM"] + "_" + sites["POS"].astype("str"),
+    )
+    return marker_table(
+        names,
+        chromosome=sites["#CHROM"],
+        position=sites["POS"].astype(float),
+        counted_allele=sites["ALT"].str.upper().replace(".", ""),
+        other_allele=sites["REF"].str.upper(),
+        coding="0/1/2",
+    )
+
+
+def _biallelic(genotypes: Genotypes, gone: Iterable[str] = ()) -> Genotypes:
+    many = genotypes.markers["counted_allele"].str.contains(",").to_numpy(bool)
+    names = [*gone, *genotypes.markers.index[many]]
+    return (genotypes.take(markers=~many) if many.any() else genotypes).noting(
+        "multi-allelic", _MULTI, names
+    )
+
+
+def plink_lines(families: Iterable[str], individuals: Iterable[str]) -> list[str]:
+    """The individuals' names, with the family's before them where they would not be distinct."""
+    pairs = list(zip(families, individuals, strict=True))
+    distinct = len({name for _, name in pairs}) == len(set(pairs))
+    return [name if distinct else f"{family}_{name}" for family, name in pairs]
+
+
+def bed_blocks(path: Path, most_cells: float = np.inf) -> Iterator[Genotypes]:
+    """The count of allele 1 in a .bed file, with its .bim and .fam, in blocks of lines."""
+    from bed_reader import open_bed
+
+    for suffix in (".bed", ".bim", ".fam"):
+        text.existing_file(path.with_suffix(suffix))
+    try:
+        with open_bed(path.with_suffix(".bed")) as bed:
+            require_size(*bed.shape)
+            if not bed.iid_count or not bed.sid_count:
+                raise ValueError("it has no lines or no markers")
+            sites = {"#CHROM": bed.chromosome, "POS": bed.bp_position, "ID": bed.sid}
+            table = pd.DataFrame(sites | {"REF": bed.allele_2, "ALT": bed.allele_1})
+            markers = _vcf_markers(table.replace({"REF": {"0": "", ".": ""}, "ALT": {"0": ""}}))
+            if not bed.bp_position.any():
+                markers["position"] = bed.cm_position.astype(float)
+            lines = line_index(plink_lines(bed.fid, bed.iid))
+            whole = lines.has_duplicates or most_cells == np.inf
+            step = len(lines) if whole else max(int(most_cells / len(markers)), 1)
+            require_memory(min(step, len(lines)) * len(markers) * 5, f"Reading {path}")
+            for start in range(0, len(lines), step):
+                rows = slice(start, start + step)
+                yield Genotypes(lines[rows], markers, bed.read((rows, slice(None)), order="C"))
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(
+            f"{path} is not a whole PLINK set ({error}). Copy its .bed, .bim and .fam again."
+        ) from None

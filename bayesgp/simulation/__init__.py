@@ -1,0 +1,1 @@
+"""Simulated populations and trials, with the truth behind them."""

@@ -1,1 +1,0 @@
-"""From files to a `Dataset`: readers, names, quality filters, imputation, simulation."""
