@@ -27,19 +27,19 @@ BLOCK_CELLS = 2**25
 
 
 def align(
-    source: Source | Genotypes, markers: pd.DataFrame, required: Sequence[str] = (), **options: Any
+    source: Source | Genotypes, fitted: Genotypes, required: Sequence[str] = (), **options: Any
 ) -> Genotypes:
-    """Genotypes with the columns of a fit's `markers`; a marker that they lack has no calls.
+    """Genotypes with the markers of the `fitted` ones; a marker that they lack has no calls.
 
     Too few markers in common is refused, and so is the lack of a `required` one. The options are
     `new_markers` (a map that states the new file's alleles), `genes`, `orientation` and `coding`.
     """
-    return next(aligned_blocks(source, markers, required, most_cells=np.inf, **options))
+    return next(aligned_blocks(source, fitted, required, most_cells=np.inf, **options))
 
 
 def aligned_blocks(
     source: Source | Genotypes,
-    markers: pd.DataFrame,
+    fitted: Genotypes,
     required: Sequence[str] = (),
     *,
     new_markers: Source | None = None,
@@ -49,6 +49,7 @@ def aligned_blocks(
     most_cells: float = BLOCK_CELLS,
 ) -> Iterator[Genotypes]:
     """`align`, in blocks of lines where the format allows. No note is given twice."""
+    markers = fitted.markers
     table = None if new_markers is None else read_map(new_markers)
     sheet = None if genes is None else read_genes(genes, markers)
     hints = Hints(orientation, coding, usual_coding(markers), markers=markers.index.tolist())

@@ -193,7 +193,8 @@ class Fit(Sampled):
         given = {name: read_matrix(source) for name, source in (kernels or {}).items()}
         predictor = Predictor(model, draws, given, np.random.default_rng([self.seed, 2]))
         required = markers.index[model.genome.fixed.columns].tolist()
-        table, notes = predictor.table(aligned_blocks(genotypes, markers, required, **reading))
+        blocks = aligned_blocks(genotypes, self.inputs.genotypes, required, **reading)
+        table, notes = predictor.table(blocks)
         table.attrs["notes"] = notes
         return table
 

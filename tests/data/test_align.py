@@ -12,7 +12,7 @@ from tests.io.files import FORMATS, NUCLEOTIDES, WITH_ALLELES, Panel, items, pan
 
 
 def trained(p):
-    return read_genotypes(p.frame, p.map).markers
+    return read_genotypes(p.frame, p.map)
 
 
 @pytest.mark.parametrize("form", [*WITH_ALLELES, *NUCLEOTIDES])
@@ -40,7 +40,7 @@ def test_a_map_states_the_alleles_of_new_numbers(tmp_path):
 def test_a_line_of_zeros_and_ones_is_coded_as_the_training_file(training, expected):
     old = pd.DataFrame({"line": ["x", "y"], "a": training, "b": training, "c": training})
     new = pd.DataFrame({"line": ["z"], "a": 0, "b": 1, "c": 1})
-    assert_array_equal(align(new, read_genotypes(old).markers).dosage, [expected])
+    assert_array_equal(align(new, read_genotypes(old)).dosage, [expected])
 
 
 def test_many_lines_of_zeros_and_ones_are_inbred():
@@ -65,9 +65,9 @@ def test_refusals(tmp_path):
         align(p.frame.iloc[:, 1:], trained(p), required=["x0q"])
     letters = NUCLEOTIDES["A:G"](p, tmp_path)
     with pytest.raises(InputError, match="counted_allele"):
-        align(letters, read_genotypes(p.frame).markers)
+        align(letters, read_genotypes(p.frame))
     with pytest.raises(InputError, match="counted_allele"):
-        align(p.frame, read_genotypes(letters).markers)
+        align(p.frame, read_genotypes(letters))
 
 
 @pytest.mark.parametrize(("form", "streams"), [("csv", 1), ("A:G", 1), ("bed", 1), ("AG", 0)])

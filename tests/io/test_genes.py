@@ -47,10 +47,10 @@ def test_genes_join_by_name_and_new_lines_are_counted_alike():
     old = read_genotypes(p.frame, p.map, genes=sheet)
     assert_array_equal(old.dosage[:, -1], [NAN, 0, NAN, 2])
     assert items(old, "genes") == ["NA", "1E5"]
-    new = align(p.frame[3:], old.markers, ["Rht-D1"], genes=sheet[:1])
+    new = align(p.frame[3:], old, ["Rht-D1"], genes=sheet[:1])
     assert_array_equal(new.dosage, old.dosage[3:])
     with pytest.raises(InputError, match="Rht-D1"):
-        align(p.frame, old.markers, ["Rht-D1"])
+        align(p.frame, old, ["Rht-D1"])
 
 
 def test_the_real_gene_sheet(shared):
