@@ -53,9 +53,6 @@ class Model(MixedModel, Shown):
         keep_outliers and keep_constant, as `bayesgp fit --help` describes them.
     """
 
-    top_search: tuple[tuple[str, ...], tuple[Note, ...]] | None = None
-    """The fixed markers and the notes as they were given, if the records chose a "top" marker."""
-
     def __init__(
         self,
         data: Dataset,
@@ -105,7 +102,6 @@ class Model(MixedModel, Shown):
         if "top" in names and "top" not in inputs.genotypes.markers.index:
             from bayesgp.inference.association import top_marker
 
-            self.top_search = names, inputs.extras.notes
             spec = replace(
                 inputs.spec, fixed_markers=tuple(name for name in names if name != "top")
             )
@@ -118,6 +114,16 @@ class Model(MixedModel, Shown):
                 extras=replace(inputs.extras, notes=(*inputs.extras.notes, note)),
             )
         super()._build(inputs)
+
+    @property
+    def top_search(self) -> tuple[tuple[str, ...], tuple[Note, ...]] | None:
+        """The fixed markers and the notes as they were given, if the records chose a "top" marker.
+        The search's own note tells, since a saved fit keeps it."""
+        *notes, last = self.extras.notes or [None]
+        if last is None or last.topic != "top marker":
+            return None
+        named = [name for name in self.spec.fixed_markers if name not in last.items]
+        return (*named, "top"), tuple(notes)
 
     def with_records(self, records: Records) -> Self:
         """The same model on other records, which alone decide any "top" marker too."""
@@ -155,7 +161,7 @@ class Model(MixedModel, Shown):
         `sampler` is "tuned", "nuts", or "auto": tuned, then NUTS if its proposals fail. Raises
         `ConvergenceError` rather than return chains that have not converged in `most_draws`.
         """
-        refuse_edits(self)
+        self.refuse_edits()
         lines, markers = self.genome.genotypes.dosage.shape
         each = lines * (len(self.terms) + 3) * (2 + bool(self.genome.uncalled))
         each += 2 * markers * (self.name == "RRBLUP")
@@ -167,16 +173,6 @@ class Model(MixedModel, Shown):
         with progress_bar("Sampling", progress) as update:
             idata = sample_tree(self, settings, seed, update)
         return Fit(idata, self.inputs, self.notes, self)
-
-
-def refuse_edits(model: object) -> None:
-    """The samplers do not read `model.pymc`, so a change to it must not pass unnoticed."""
-    built = vars(model).get("pymc")
-    if built is not None and list(built.named_vars)[-1] != "y":
-        raise InputError(
-            "model.pymc was added to, and `sample` would not see that. Change the model's prior "
-            "instead, or run pm.sample(model=model.pymc)."
-        )
 
 
 def load(folder: str | Path) -> Any:

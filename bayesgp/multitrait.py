@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from bayesgp.api import refuse_edits
 from bayesgp.data.dataset import Dataset, checksums
 from bayesgp.data.traits import environment_records, trait_records, without_genotypes
 from bayesgp.errors import InputError, unknown
@@ -119,7 +118,7 @@ class MultiTraitModel(JointModel, Shown):
         progress: bool = True,
     ) -> MultiTraitFit:
         """Draw until every variance and covariance has converged, as `Model.sample` does."""
-        refuse_edits(self)
+        self.refuse_edits()
         if self.covariances.size > MOST_SAMPLED and sampler != "nuts":
             raise InputError(
                 f"This model has {self.covariances.size} variances and covariances, and the tuned "

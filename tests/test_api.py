@@ -119,3 +119,35 @@ def test_replicates_do_not_invent_epistasis():
 def test_pure_noise_has_little_heritability():
     sim = bgp.simulate(500, 2100, environments=1, heritability=0)
     assert bgp.Model(sim.dataset(), TRAIT).sample(ess=300).draws("heritability").mean() < 0.08
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"marker_by_environment": "all"},
+        {"interactions": "within"},
+        {"partition": "chromosome"},
+        {"three_way": True},
+    ],
+)
+def test_marker_options_are_refused_without_markers(option):
+    data = population("trials").dataset()
+    lines = data.genotypes.lines
+    own = {"own": pd.DataFrame(np.eye(len(lines)), lines, lines)}
+    with pytest.raises(bgp.InputError, match=f"{next(iter(option))} needs marker terms"):
+        bgp.Model(data, TRAIT, "none", kernels=own, **option)
+
+
+def test_a_reopened_fit_searches_each_fold_for_its_top_marker(tmp_path):
+    sim = population(lines=80, major_genes=None)
+    calls = sim.genotypes.set_index("line").astype(float)
+    locus = calls.loc[sim.phenotypes["line"], calls.var().idxmax()].to_numpy()
+    y = sim.phenotypes[TRAIT] / sim.phenotypes[TRAIT].std() + locus
+    data = bgp.Dataset(sim.genotypes, sim.phenotypes.assign(**{TRAIT: y}), sim.markers)
+    model = bgp.Model(data, TRAIT, "G", fixed_markers="top")
+    assert model.spec.fixed_markers
+    model.sample(ess=50).save(tmp_path / "fit", report=False)
+    reopened = bgp.load(tmp_path / "fit").model
+    assert reopened.with_records(reopened.source.take(np.arange(12))).spec.fixed_markers == ()
+    runs = [bgp.cv(own, method="reml", repeats=1).lines for own in (model, reopened)]
+    pd.testing.assert_frame_equal(*runs)

@@ -157,6 +157,17 @@ class Solution:
         lower = np.maximum(first, second), np.minimum(first, second)
         return self.inverse()[self._packed.place(*lower)]
 
+    def _leverages(self) -> np.ndarray:
+        """The diagonal of RΣ⁻¹X Cov(β) X'Σ⁻¹R, in slabs, so that no array is rows × effects."""
+        rows = self._likelihood.rows
+        of_unit = (self.gain / self.unit_precision - self.beta_root @ self.means[:-1]).T
+        found, slab = np.empty(len(rows.kind)), 2**22 // len(self.beta)
+        for start in range(0, len(found), slab):
+            some = slice(start, start + slab)
+            whitened = rows.design[some] @ self.beta_root.T + rows.spread[some] @ of_unit
+            found[some] = np.vecdot(whitened, whitened)
+        return found
+
     def derivatives(self) -> Derivatives:
         """Everything follows from Σ⁻¹f = R⁻¹(f - Z f̄) + R⁻¹Z D⁻¹V⁻¹f̄, with f̄ the unit means."""
         rows, stack, packed = self._likelihood.rows, self._likelihood.stack, self._packed
@@ -185,10 +196,8 @@ class Solution:
         average = moves.T @ solved - explained.T @ explained
         share = np.zeros_like(precision)  # of its unit's precision
         share[: len(rows.unit)] = precision[: len(rows.unit)] / self.unit_precision[rows.unit]
-        leverage = design @ self.beta_root.T - spread @ (self.beta_root @ self.means[:-1]).T
-        leverage = precision[:, None] * leverage + share[:, None] * (spread @ self.gain.T)
         diagonal = precision * (rows.count - share) + share**2 * (spread @ inverse_diagonal)
-        diagonal -= np.einsum("ij,ij->i", leverage, leverage)  # now that of P
+        diagonal -= precision**2 * self._leverages()  # now that of P
         return Derivatives(
             self._determinant,
             self.quadratic,

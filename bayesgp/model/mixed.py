@@ -12,11 +12,13 @@ from scipy import sparse
 from bayesgp.data.screen import screen
 from bayesgp.errors import InputError, Note, unknown
 from bayesgp.io.records import Records, require_variation
+from bayesgp.model.definition import DefinedInPymc
 from bayesgp.model.dense import DenseLikelihood, Solution, within_units
 from bayesgp.model.design import build_design
 from bayesgp.model.genome import Genome
 from bayesgp.model.inputs import Extras, Inputs, PriorChoice
 from bayesgp.model.kernels import Kernel, checked_covariance
+from bayesgp.model.packed import square_root
 from bayesgp.model.priors import BglrPrior, Prior, SplitPrior
 from bayesgp.model.rows import Rows, reduce_records
 from bayesgp.model.spec import GENOME_OPTIONS, Spec
@@ -31,7 +33,7 @@ type Working = DenseLikelihood | SpectralLikelihood
 type Solved = Solution | SpectralSolution
 
 
-class MixedModel:
+class MixedModel(DefinedInPymc):
     """`source` holds the records as given; `records`, those fitted, in a fixed order.
 
     `likelihood`, `dense` and `prior` work in standard units: a variance of one there is `unit` in
@@ -204,9 +206,7 @@ class MixedModel:
         if choice.casefold() == "default":
             return SplitPrior(self.terms, self.unit, self.prior_scale)
         if choice.casefold() == "bglr":
-            sizes = {t.name: self._mean_eigenvalue(t) for t in self.layout.kernel_terms}
-            scale = self.spec.prior_scale or self.records.table["value"].var()
-            return BglrPrior(self.terms, self.unit, scale, sizes)
+            return BglrPrior(self.terms, self.unit, self._bglr_modes())
         if choice == "custom":
             raise InputError(
                 "A saved fit holds no code, so its custom prior is not here. "
@@ -214,9 +214,7 @@ class MixedModel:
             )
         raise unknown("prior", choice, ("default", "bglr"))
 
-    @cached_property
-    def pymc(self) -> "pm.Model":
-        """The model in PyMC."""
+    def to_pymc(self) -> "pm.Model":
         from bayesgp.model.pymc_model import build_pymc
 
         return build_pymc(self)
@@ -228,10 +226,6 @@ class MixedModel:
         own = {"model": self.name, "prior": prior, "kernels": list(self.extras.kernels)}
         return {"trait": self.trait} | asdict(self.spec) | own
 
-    def __getstate__(self) -> dict[str, Any]:
-        """A copy builds its own PyMC model, if it needs one."""
-        return {name: value for name, value in vars(self).items() if name != "pymc"}
-
     def __str__(self) -> str:
         from bayesgp.model.describe import describe
 
@@ -239,12 +233,30 @@ class MixedModel:
 
     __repr__ = __str__
 
-    def _mean_eigenvalue(self, term: Term) -> float:
-        block = self.layout.unit_kernel(term)
-        if term.name in self.genome.kernels and self.genome.nugget:
-            return float(np.diag(block).mean())  # the nugget leaves no eigenvalue at zero
-        values = np.linalg.eigvalsh(block)
-        return float(values[values > 1e-10 * values[-1]].mean())
+    def _bglr_modes(self) -> dict[str, float]:
+        """The mode that BGLR gives each variance, with the fixed effects as one FIXED term."""
+        layout, y = self.layout, self.records.table["value"].to_numpy(float)
+        root = np.sqrt(layout.weight)  # BGLR's weights
+        total, weighted = y.var(ddof=1), np.var(root * (y - np.average(y, weights=root)), ddof=1)
+        if self.spec.prior_scale:
+            total, weighted = self.spec.prior_scale, self.spec.prior_scale * layout.weight.mean()
+        sizes = {t.name: self._bglr_size(t) for t in layout.kernel_terms if t.held is None}
+        if layout.cell_term:
+            sizes["line_by_environment"] = layout.weight.sum() / (layout.cell.max() + 1)
+        share = 0.5 / (len(sizes) + (len(self.design.names) > 1))
+        modes = {name: total * share / size for name, size in sizes.items()}
+        return {term.name: modes.get(term.name, 0.5 * weighted) for term in self.terms}
+
+    def _bglr_size(self, term: Term) -> float:
+        """The markers' summed variance among the weighted records for RRBLUP, and for any other
+        kernel its mean non-zero eigenvalue among them."""
+        layout, block = self.layout, self.layout.unit_kernel(term)
+        weight = np.bincount(layout.unit, layout.weight)
+        trace, count = np.diag(block) @ weight, len(layout.unit)
+        if self.name == "RRBLUP" and term.name == "marker":
+            mean = np.bincount(layout.unit, np.sqrt(layout.weight)) / count
+            return float(trace / count - mean @ block @ mean)
+        return float(trace / len(square_root(block)[1]))
 
     def _weights(self) -> np.ndarray:
         if not self.spec.weights:

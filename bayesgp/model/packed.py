@@ -9,7 +9,10 @@ leading ceil(n/2) rows, the block below it, and the trailing triangle, transpose
 
 import numpy as np
 
+from bayesgp.errors import InputError
 from bayesgp.model.lapack import call, checked
+
+MOST_ROWS = 65_535  # LAPACK counts a packed matrix's entries in 32 bits
 
 
 class Packed:
@@ -19,6 +22,11 @@ class Packed:
     """
 
     def __init__(self, n: int) -> None:
+        if n > MOST_ROWS:
+            raise InputError(
+                f"This needs a matrix of {n:,} lines or cells, and the limit is {MOST_ROWS:,}. "
+                "Fit fewer lines, or use G or RRBLUP with fewer markers than lines."
+            )
         self.n, self.size = n, n * (n + 1) // 2
         self._head, self._tail = (n + 1) // 2, n // 2
         self._stride, self._first, self._second = (n, 0, n) if n % 2 else (n + 1, 1, 0)
@@ -26,6 +34,7 @@ class Packed:
 
     def place(self, row: np.ndarray, column: np.ndarray) -> np.ndarray:
         """Where entries of the lower triangle are kept."""
+        row, column = row.astype(np.int64), column.astype(np.int64)
         trailing = self._second + (row - self._head) * self._stride + column - self._head
         return np.where(column < self._head, self._first + column * self._stride + row, trailing)
 

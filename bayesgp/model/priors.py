@@ -159,21 +159,14 @@ class SplitPrior(Prior):
 
 
 class BglrPrior(Prior):
-    """BGLR's: independent inverse gammas with five degrees of freedom, whose modes give half of
-    `scale` to the residual and share the rest equally. `sizes` holds each kernel's mean non-zero
-    eigenvalue. The point is log θ."""
+    """BGLR's: independent inverse gammas with five degrees of freedom, and the given `modes`. The
+    point is log θ."""
 
     _SHAPE = 2.5
 
-    def __init__(
-        self, terms: Sequence[Term], unit: float, scale: float, sizes: Mapping[str, float]
-    ) -> None:
+    def __init__(self, terms: Sequence[Term], unit: float, modes: Mapping[str, float]) -> None:
         super().__init__(terms, unit)
-        count = sum(term.kind != "residual" for term in self.free)
-        share = [
-            0.5 if t.kind == "residual" else 0.5 / count / sizes.get(t.name, 1) for t in self.free
-        ]
-        self._rates = np.array(share) * scale / unit * (self._SHAPE + 1)
+        self._rates = np.array([modes[term.name] for term in self.free]) / unit * (self._SHAPE + 1)
 
     @property
     def start(self) -> np.ndarray:

@@ -42,6 +42,12 @@ def plan_terms(markers: pd.DataFrame, usable: np.ndarray, spec: Spec) -> Plan:
     subgenomes = sorted_labels(markers["subgenome"][usable])
     model = spec.model or ("ABD" if len(subgenomes) > 1 else "G")
     if model == "none":
+        for option in ("marker_by_environment", "interactions", "partition", "three_way"):
+            if getattr(spec, option):
+                raise InputError(
+                    f"{option} needs marker terms, and the model 'none' has none. Leave it out, "
+                    "or choose a model with markers."
+                )
         return Plan(model, np.flatnonzero(usable), {}, (), ())
     interactions = spec.interactions or (("between",) if model == "ABDxABD" else ())
     by_subgenome = (

@@ -79,8 +79,10 @@ class UserPrior(Prior):
 
     def _draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
         """Raises NotImplementedError for a prior that cannot be drawn from."""
-        if self._model.potentials:
-            raise NotImplementedError("a prior with a Potential cannot be drawn from")
+        if self._model.potentials or self._model.observed_RVs:
+            raise NotImplementedError(
+                "a prior with a Potential or an observed variable cannot be drawn from"
+            )
         with _interpreted():
             return pm.draw(self._variances, count, random_seed=rng, mode=_INTERPRETED).reshape(
                 count, -1

@@ -43,3 +43,13 @@ def test_square_root_of_any_rank(rank):
     assert root.shape == (20, min(rank, 20))
     np.testing.assert_allclose(root @ root.T, half @ half.T, atol=1e-9)
     assert not np.triu(root[basis], 1).any()
+
+
+def test_the_largest_order_is_indexed_rightly_and_a_larger_one_refused():
+    packed = Packed(65_535)
+    last = np.array([65_534], np.int32)
+    assert packed.place(last, last)[0] == packed.diagonal[-1]
+    assert len(np.unique(packed.diagonal)) == 65_535
+    assert 0 <= packed.diagonal.min() < packed.diagonal.max() < min(packed.size, 2**31)
+    with pytest.raises(ValueError, match="limit is 65,535"):
+        Packed(65_536)

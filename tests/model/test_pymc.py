@@ -85,10 +85,28 @@ def test_the_numpy_density_is_the_pymc_prior(prior):
     assert abs((second.mean(0) - first.mean(0)) / first.std(0)).max() < 4 / 20
 
 
-def test_bglr_scales():
-    model, dense = pair(population(unphenotyped=0), "GxG", prior="bglr")
-    half = dense.y.var(ddof=1) * 0.5 * 7
-    scales = [half / 2 / np.linalg.eigvalsh(K).mean() for K in dense.kernels.values()] + [half]
+@pytest.mark.parametrize(
+    ("name", "design", "options"),
+    [
+        ("GxG", "means", {}),
+        ("G", "trials", {}),
+        ("RRBLUP", "trials", {"weights": "plants"}),
+        ("ABD", "replicates", {"weights": "plants"}),
+    ],
+)
+def test_bglr_scales(name, design, options):
+    """BGLR 1.1.4's rules, on records × records matrices, with a FIXED term for the environments."""
+    sim = population(design, unphenotyped=0)
+    model, dense = pair(sim, name, prior="bglr", **options)
+    y = dense.y
+    w = np.sqrt(sim.phenotypes["plants"].to_numpy()) if options else np.ones(len(y))
+    *kernels, _ = (K * np.outer(w, w) for K in dense.parts.values())
+    sizes = [d[d > 1e-10].mean() for d in map(np.linalg.eigvalsh, kernels)]
+    if name == "RRBLUP":
+        sizes = [(w[:, None] * dense.Z @ dense.W).var(axis=0).sum()]
+    share = 0.5 / (len(sizes) + (design != "means"))
+    scales = [y.var(ddof=1) * share / size * 7 for size in sizes]
+    scales.append(np.var(w * (y - np.average(y, weights=w)), ddof=1) * 0.5 * 7)
     draws = model.prior.draw(np.random.default_rng(0), 200_000) * model.unit
     np.testing.assert_allclose((1 / draws).mean(axis=0), 5 / np.array(scales), rtol=0.01)
 
@@ -134,9 +152,29 @@ def test_printing_shows_terms_and_priors():
         assert part in str(model)
 
 
-def test_edits_to_the_pymc_model_are_not_ignored():
+@pytest.mark.parametrize("analysis", [bgp.Model.sample])
+@pytest.mark.parametrize("replaced", [False, True])
+def test_edits_to_the_pymc_model_are_not_ignored(analysis, replaced):
     model = bgp.Model(population().dataset(), TRAIT)
-    with model.pymc:
-        pm.Potential("more", -model.pymc["total"])
+    if replaced:
+        model.pymc = pm.do(model.pymc, {"total": 1.0})
+    else:
+        with model.pymc:
+            pm.Potential("more", -model.pymc["total"])
     with pytest.raises(bgp.InputError, match=r"pm\.sample"):
-        model.sample()
+        analysis(model)
+    assert model.with_prior("bglr").reml().loglik < 0
+
+
+def test_a_prior_with_an_observed_node_gives_no_draws_that_ignore_it():
+    def informed(terms, scale):
+        variances = {t.name: pm.LogNormal(t.name, np.log(scale), 1) for t in terms}
+        pm.Normal("earlier", pm.math.log(variances["G"]), 0.1, observed=np.log(scale) - 3)
+        return variances
+
+    model = bgp.Model(population().dataset(), TRAIT, "G", prior=informed)
+    fit = model.sample(ess=100)
+    assert np.log(fit.draws("variance")[:, 0] / model.prior_scale).mean() < -2.7
+    assert "prior" not in fit.idata
+    with pytest.raises(bgp.InputError, match="observed"):
+        bgp.calibrate(model)

@@ -21,6 +21,7 @@ from bayesgp import cores
 from bayesgp.data.traits import PLOT, TRAIT
 from bayesgp.errors import InputError, Note, some
 from bayesgp.io.records import Records
+from bayesgp.model.definition import DefinedInPymc
 from bayesgp.model.inputs import Extras, Inputs
 from bayesgp.model.kernels import LowRankKernel
 from bayesgp.model.mixed import MixedModel
@@ -36,7 +37,7 @@ if TYPE_CHECKING:
 MOST_PARAMETERS = 165
 
 
-class JointModel:
+class JointModel(DefinedInPymc):
     """`parts` holds each trait's own model, which screens its records and gives its design.
 
     `likelihood` and `prior` work in standard units: `units` is each trait's variance for a one
@@ -109,7 +110,7 @@ class JointModel:
     def with_response(self, values: np.ndarray) -> Self:
         """The same design and units with new values, in the order of `table`."""
         other = copy.copy(self)
-        for name in ("stacked", "likelihood", "pymc"):
+        for name in ("stacked", "likelihood"):
             other.__dict__.pop(name, None)
         other.residuals = values / self.record_units
         return other
@@ -154,9 +155,7 @@ class JointModel:
         """Add this to a log-likelihood in standard units to get it in the traits' own."""
         return sum(part.loglik_shift for part in self.parts)
 
-    @cached_property
-    def pymc(self) -> "pm.Model":
-        """The model in PyMC."""
+    def to_pymc(self) -> "pm.Model":
         from bayesgp.model.traits.pymc_model import build_pymc
 
         return build_pymc(self)
