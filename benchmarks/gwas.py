@@ -2,8 +2,9 @@
 
     python benchmarks/gwas.py
 
-Each is timed from genotypes in memory to p-values, with K and the components. rrBLUP, much the
-slowest, runs on W-GY only. gaston's score statistic s is compared through t² = s(df - 1)/(df - s).
+Each is timed from genotypes in memory to p-values, with the whole K and the components.
+rrBLUP, much the slowest, runs on W-GY only. gaston's score statistic s is compared through
+t² = s(df - 1)/(df - s).
 """
 
 import tempfile
@@ -20,9 +21,9 @@ TRAIT = "grain_yield"
 
 def compare(name: str, genotypes: Path, phenotypes: Path, out: Path) -> dict:
     data = bgp.Dataset(genotypes, phenotypes)
-    seconds, ours = time_call(lambda: bgp.gwas(data, TRAIT, "E1"), 3)
+    seconds, ours = time_call(lambda: bgp.gwas(data, TRAIT, "E1", window=0), 3)
     files = ["--genotypes", genotypes, "--phenotypes", phenotypes, "--out", out / name]
-    options = ["--trait", TRAIT, "--environment", "E1", "--no-report"]
+    options = ["--trait", TRAIT, "--environment", "E1", "--window", "0", "--no-report"]
     command = time_command([*BAYESGP, "gwas", *files, *options])
     y = data.records(TRAIT, "E1").table.set_index("line")["value"][data.genotypes.lines]
     calls = data.genotypes.dosage[:, data.genotypes.markers.index.get_indexer(ours.table["marker"])]

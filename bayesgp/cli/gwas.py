@@ -17,6 +17,9 @@ def gwas(
     pcs: int = 3,
     alpha: float = 0.01,
     min_maf: float = 0.0,
+    window: float = 20.0,
+    map_unit: str | None = None,
+    cm_per_mb: float | None = None,
     fixed_markers: str | None = None,
     covariates: str | None = None,
     factors: str | None = None,
@@ -40,6 +43,12 @@ def gwas(
         The genome-wide level, for Bonferroni's threshold.
     min_maf
         Test only markers with at least this minor allele frequency.
+    window
+        Leave the markers within this many cM of the tested one out of the kinship; 0 leaves none.
+    map_unit
+        cM, M, bp or Mb. Default: judged from the positions.
+    cm_per_mb
+        The recombination rate of a physical map. Default: what makes a chromosome 150 cM.
     fixed_markers
         Markers or genes (a,b) to condition on.
     covariates

@@ -7,6 +7,9 @@ With P from the model without the marker, whose scores are w,
 and effect / se is Student's t. Z'Py and a factor of Z'PZ are found once, so a marker costs one
 triangular solve. Frequencies, K and the components all come from the lines that have records:
 no other line, by its genotypes or its phenotypes, has any say.
+
+A locus that is in K is partly absorbed by it. Given a map, `regions.py` takes the tested marker's
+neighbourhood out of K.
 """
 
 from dataclasses import dataclass, replace
@@ -19,9 +22,10 @@ from bayesgp import cores
 from bayesgp.data.screen import KEEP_ALL, screen
 from bayesgp.errors import InputError, Note
 from bayesgp.inference.estimate import Reml, rough_estimate
+from bayesgp.inference.regions import RegionalScores
 from bayesgp.io.genotypes import Genotypes
 from bayesgp.io.records import Records
-from bayesgp.model.coding import Coding, chunks, leading_eigenvectors, marker_moments
+from bayesgp.model.coding import Coding, leading_eigenvectors, marker_moments
 from bayesgp.model.genome import Genome
 from bayesgp.model.inputs import Extras
 from bayesgp.model.mixed import MixedModel
@@ -29,14 +33,13 @@ from bayesgp.model.spec import Spec
 from bayesgp.model.usable import complete_records
 
 ALPHA, COMPONENTS, RARE = 0.01, 3, 0.05
-_CONFOUNDED = 1e-4  # the share of w'V⁻¹w that the fixed effects must leave
 
 
 @dataclass(frozen=True, eq=False)
 class Scan:
     """Each marker's test, in the genotypes' order; NaN for a marker that was not tested."""
 
-    table: pd.DataFrame  # marker, frequency, effect, se, p
+    table: pd.DataFrame  # marker, frequency, effect, se, p, p_whole_kinship
     variances: pd.DataFrame  # term, reml, reml_se, share
     lines: int
     notes: tuple[Note, ...]
@@ -54,8 +57,12 @@ def scan(
     pcs: int = COMPONENTS,
     min_maf: float = 0.0,
     error_covariance: pd.DataFrame | None = None,
+    stretch: np.ndarray | None = None,
 ) -> Scan:
     """Test every marker. `spec` gives the fixed markers, covariates, weights and screening.
+
+    `stretch` numbers each marker's stretch of the map, or is -1. A marker is tested with its own
+    stretch and the two beside it left out of K. Without `stretch`, K is always whole.
 
     Where lines span environments each has an independent effect too. Without it, whatever K
     misses of a line would be counted again in each of its records, and inflate the tests.
@@ -90,10 +97,15 @@ def scan(
     rare = (coding.variance > 0) & (np.minimum(frequency, 1 - frequency) < min_maf - 1e-9)
     tested = np.flatnonzero((coding.variance > 0) & ~rare)
     table = pd.DataFrame({"marker": genotypes.markers.index, "frequency": frequency})
-    results = np.full((len(table), 3), np.nan)
-    results[tested] = _test(fit, coding, tested, len(lines) - pcs - len(spec.fixed_markers))
-    table[["effect", "se", "p"]] = results
-    notes = list(fit.notes)
+    results = np.full((len(table), 4), np.nan)
+    stretch = np.full(len(table), -1) if stretch is None else stretch
+    with cores.blas_for(len(lines)):
+        scores = RegionalScores(fit, coding, stretch)
+    freedom = len(lines) - pcs - len(spec.fixed_markers)
+    whole, regional = (_t_tests(fit, sums, freedom) for sums in scores.of(tested))
+    results[tested] = np.c_[regional, whole[:, -1]]
+    table[["effect", "se", "p", "p_whole_kinship"]] = results
+    notes = [*fit.notes, *scores.notes]
     for places, why in (
         (np.flatnonzero(rare), f"have a minor allele frequency under {min_maf:g}"),
         (tested[np.isnan(results[tested, 0])], "are confounded with the fixed effects"),
@@ -130,22 +142,9 @@ def _components(genome: Genome, count: int) -> np.ndarray:
     return leading_eigenvectors(kernel, count)[1][:, ::-1] if count else kernel[:, :0]
 
 
-def _test(fit: Reml, coding: Coding, places: np.ndarray, freedom: int) -> np.ndarray:
-    """Effect, standard error and p of some markers. `freedom` counts lines, not plots."""
-    model = fit.model
-    with cores.blas_for(len(model.genome.lines)):
-        at = model.dense.solve(fit.theta)
-        products, quadratic = np.vstack([at.dual, at.gain]), at.quadratic
-
-    def work(part: np.ndarray) -> np.ndarray:
-        w = coding.centred(model.genome.genotypes.dosage, part)
-        white, projected = at.whiten(w.T), products @ w
-        whole = np.einsum("ij,ij->i", white, white)
-        left = whole - (projected[1:] ** 2).sum(axis=0)
-        return np.stack([projected[0], np.where(left > _CONFOUNDED * whole, left, np.nan)])
-
-    parts = [part for share in np.array_split(places, cores.available()) for part in chunks(share)]
-    score, information = np.hstack(cores.spread(work, parts))
+def _t_tests(fit: Reml, sums: np.ndarray, freedom: int) -> np.ndarray:
+    """Effect, standard error and p, from w'Py, w'Pw and y'Py. `freedom` counts lines, not plots."""
+    model, (score, information, quadratic) = fit.model, sums
     effect = score / information
     scale = np.maximum(quadratic - effect * score, 1e-12 * quadratic) / (model.dense.df - 1)
     error = np.sqrt(scale / information)

@@ -103,7 +103,13 @@ def gwas_page(result: Associations) -> Page:
     table = result.table.sort_values("p")
     best, hits = table.iloc[0], int(table["significant"].sum())
     where = f" on {best['chromosome']}" if best["chromosome"] else ""
-    verdict = "so p may be too small" if result.inflation > _INFLATED else "which is fine"
+    whole = result.whole_kinship_inflation
+    inflation = f"The median χ² is {result.inflation:.2f} times what chance gives"
+    if whole != result.inflation:
+        inflation += (
+            f". Real loci raise that too. With every marker in the kinship it is {whole:.2f}"
+        )
+    verdict = "so p may be too small" if whole > _INFLATED else "which is fine"
     found = {
         "Significant": f"{hits:,} of {len(table):,} markers have p below {result.threshold:.2g}.",
         "Top marker": (
@@ -111,7 +117,7 @@ def gwas_page(result: Associations) -> Page:
             f"of the counted allele, p = {best['p']:.2g}. An effect that is picked as the most "
             "significant tends to be overstated."
         ),
-        "Inflation": f"The median χ² is {result.inflation:.2f} times what chance gives, {verdict}.",
+        "Inflation": f"{inflation}, {verdict}.",
     }
     sections: Sections = {
         "Scan": [
