@@ -119,11 +119,11 @@ class Model(MixedModel, Shown):
     def top_search(self) -> tuple[tuple[str, ...], tuple[Note, ...]] | None:
         """The fixed markers and the notes as they were given, if the records chose a "top" marker.
         The search's own note tells, since a saved fit keeps it."""
-        *notes, last = self.extras.notes or [None]
-        if last is None or last.topic != "top marker":
+        notes = self.extras.notes
+        if not notes or notes[-1].topic != "top marker":
             return None
-        named = [name for name in self.spec.fixed_markers if name not in last.items]
-        return (*named, "top"), tuple(notes)
+        named = [name for name in self.spec.fixed_markers if name not in notes[-1].items]
+        return (*named, "top"), notes[:-1]
 
     def with_records(self, records: Records) -> Self:
         """The same model on other records, which alone decide any "top" marker too."""

@@ -12,6 +12,7 @@ from scipy import sparse
 from bayesgp.data.screen import screen
 from bayesgp.errors import InputError, Note, unknown
 from bayesgp.io.records import Records, require_variation
+from bayesgp.model.cautions import cautions
 from bayesgp.model.definition import DefinedInPymc
 from bayesgp.model.dense import DenseLikelihood, Solution, within_units
 from bayesgp.model.design import build_design
@@ -149,8 +150,9 @@ class MixedModel(DefinedInPymc):
 
     @property
     def notes(self) -> tuple[Note, ...]:
-        """All that was set aside or assumed."""
-        return (*self.extras.notes, *self.genome.notes, *self.records.notes, *self.design.notes)
+        """All that was set aside or assumed, and what the data cannot support."""
+        sources = self.extras, self.genome, self.records, self.design
+        return (*(note for source in sources for note in source.notes), *cautions(self))
 
     @cached_property
     def rows(self) -> Rows:
