@@ -21,7 +21,7 @@ from bayesgp.breeding.progeny import PROGENY, Progeny
 from bayesgp.errors import InputError, Note, some, unknown
 from bayesgp.inference.summary import summarise
 from bayesgp.io.tables import Source
-from bayesgp.io.weights import Weights
+from bayesgp.io.weights import Weights, direction
 from bayesgp.limits import require_memory
 from bayesgp.model.coding import marker_moments
 
@@ -85,7 +85,8 @@ def crosses(
         Also give every allowed pair's mean, and the root of its expected variance.
     """
     _check(count, top, progeny, max_relatedness, max_uses)
-    goal, sign = Goal(fit, trait_weights), -1 if lower_is_better else 1
+    goal = Goal(fit, trait_weights)
+    sign = direction(lower_is_better, goal.weights)
     places = goal.places(parents, "parents")
     require_memory(
         (40 + 60 * all_pairs) * len(places) ** 2 + 20 * len(places) * len(goal.genotypes.markers),

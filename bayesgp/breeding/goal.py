@@ -66,6 +66,7 @@ class Goal:
                 chosen += [(fit, self.weights[fit.trait])] if self.weights[fit.trait] else []
             elif any(own := [self.weights[trait] for trait in fit.traits]):
                 chosen.append((fit.index(own), 1.0))
+        self.fits: list[tuple[Fit, float]] = chosen
         self.genotypes = chosen[0][0].inputs.genotypes
         self.lines = self.genotypes.lines
         self._require_same_genotypes([fit for fit, _ in chosen])

@@ -12,13 +12,14 @@ from bayesgp.breeding.chromosomes import split_values
 from bayesgp.breeding.decision import Decision
 from bayesgp.breeding.goal import Fits, Goal
 from bayesgp.errors import InputError, Note, unknown
+from bayesgp.inference.own_part import own_part_notes
 from bayesgp.inference.summary import COLUMNS, named_table, summarise
 from bayesgp.io.names import find_name
 from bayesgp.io.subgenomes import why_no_subgenomes
 from bayesgp.io.tables import Source
-from bayesgp.io.weights import Weights, formula, read_weights
+from bayesgp.io.weights import Weights, direction, formula, read_weights
 
-VALUES = ("total", "additive")
+VALUES = ("performance", "total", "additive")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -52,7 +53,7 @@ class Selection(Decision):
 def select(
     fit: Fits,
     *,
-    value: str = "total",
+    value: str = "performance",
     subgenome_weights: Weights | None = None,
     trait_weights: Weights | None = None,
     top: float = 0.1,
@@ -69,7 +70,8 @@ def select(
     fit
         A fit or its folder, or a list of them, one for each trait.
     value
-        "total", for a variety's own performance, or "additive", for its worth as a parent.
+        "performance" for a variety, "additive" for a parent, or "total": performance without the
+        line's own part, which markers miss.
     subgenome_weights, trait_weights
         As "0,0,1", "D=1", a list or a mapping. A trait's weight is per unit of that trait.
     top
@@ -87,11 +89,15 @@ def select(
         raise unknown("value", value, VALUES)
     if best < 1:
         raise InputError(f"best is a number of lines, and must be 1 or more, not {best}.")
-    goal, sign = Goal(fit, trait_weights), -1 if lower_is_better else 1
+    goal = Goal(fit, trait_weights)
     places = goal.places(candidates, "candidates")
     lines, size = goal.lines[places], _top_size(top, len(places))
     draws, criterion, weights = _criterion(goal, value, subgenome_weights)
+    sign = direction(lower_is_better, goal.weights, weights)
     table = _ranking(draws[:, places], lines, size, sign)
+    if value == "performance" and weights is None:
+        for own, weight in goal.fits:
+            goal.notes += own_part_notes(own, places, size, sign * weight)
     if check is not None:
         if (found := find_name(check, goal.lines)) is None:
             raise unknown("check line", check, goal.lines)
@@ -147,7 +153,8 @@ def _criterion(
     goal: Goal, value: str, given: Weights | None
 ) -> tuple[np.ndarray, str, dict[str, float] | None]:
     if given is None:
-        return goal.line_draws(value), f"{value} value of {goal.name}", None
+        name = value if value == "performance" else f"{value} value"
+        return goal.line_draws(value), f"{name} of {goal.name}", None
     if not goal.subgenomes:
         raise InputError(
             "Weights on subgenomes need a fit with markers on two or more. "

@@ -14,7 +14,7 @@ def select(
     folders: Fits,
     /,
     *,
-    value: Literal["total", "additive"] = "total",
+    value: Literal["performance", "total", "additive"] = "performance",
     subgenome_weights: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
     trait_weights: TraitWeights = None,
     top: float = 0.1,
@@ -31,7 +31,8 @@ def select(
     Parameters
     ----------
     value
-        total is a line's own performance, and additive its worth as a parent.
+        performance is for varieties, and additive for parents. total is performance without
+        the line's own part, which markers miss.
     subgenome_weights
         Rank on a weighted sum of subgenome values: 0,0,1 or D=1 selects on D alone.
     top

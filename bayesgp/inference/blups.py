@@ -25,7 +25,7 @@ class Blups:
     are `terms` × lines."""
 
     def __init__(self, model: MixedModel, likelihood: Working, theta: np.ndarray) -> None:
-        self._model, self._theta, self.terms = model, theta, LineTerms(model)
+        self._model, self._theta, self.terms = model, theta, LineTerms(model, performance=True)
         self.at, size = likelihood.solve(theta), np.sqrt(model.unit)
         self.fixed = (model.offsets + self.at.beta * size) / model.design.scales
         self.fixed_sd = np.linalg.norm(self.at.beta_root, axis=0) * size / model.design.scales

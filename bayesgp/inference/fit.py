@@ -11,7 +11,13 @@ import xarray as xr
 
 from bayesgp.errors import InputError, Note, unknown
 from bayesgp.inference.diagnostics import ess_bulk, r_hat
-from bayesgp.inference.effects import reliabilities
+from bayesgp.inference.effects import (
+    PERFORMANCE,
+    performance_draws,
+    reliabilities,
+    summarise_lines,
+    with_performance,
+)
 from bayesgp.inference.estimate import Reml
 from bayesgp.inference.markers import draw_marker_effects
 from bayesgp.inference.predict import Predictor, TrainingDraws
@@ -69,6 +75,11 @@ class Fit(Sampled):
         return self.inputs.genotypes.lines
 
     @property
+    def line_terms(self) -> list[str]:
+        """The terms of `lines` and `line_draws`: those in `idata`, and `performance`."""
+        return [*self.labels("line_term"), PERFORMANCE]
+
+    @property
     def marker_terms(self) -> list[str]:
         """The additive terms that are built from markers."""
         return [recipe.name for recipe in self.genome.recipes if recipe.kind == "additive"]
@@ -90,7 +101,10 @@ class Fit(Sampled):
         return values.reshape(-1, *values.shape[2:])
 
     def line_draws(self, term: str = "total") -> np.ndarray:
-        """Draws × lines of one term's values."""
+        """Draws × lines of the values of one `term` among `line_terms`."""
+        if term == PERFORMANCE:
+            sums = self.idata["constant_data"]["sums"].values
+            return performance_draws(self.draws("line_value"), sums)
         return self.draws("line_value")[:, self._place(term)]
 
     def variances(self) -> pd.DataFrame:
@@ -127,12 +141,13 @@ class Fit(Sampled):
         return named_table("effect", self.labels("effect"), summarise(self.draws("fixed_effect")))
 
     def lines(self, term: str | None = None) -> pd.DataFrame:
-        """`line, term, mean, sd, lower, upper, reliability, phenotyped`, for one term or all."""
+        """`line, term, mean, sd, lower, upper, reliability, phenotyped`, for one `term` or all.
+
+        `performance` is `total` plus the line's own part, which markers miss, if the model has one.
+        """
         if term is None:
             return self._lines.copy()
-        return self._lines[self._place(term) :: len(self.labels("line_term"))].reset_index(
-            drop=True
-        )
+        return self._lines[self._place(term) :: len(self.line_terms)].reset_index(drop=True)
 
     def environment_values(self) -> pd.DataFrame:
         """Each line's total value in each environment, for a fit with `marker_by_environment`."""
@@ -224,19 +239,19 @@ class Fit(Sampled):
 
     @cached_property
     def _lines(self) -> pd.DataFrame:
-        values, known = self.draws("line_value"), self.idata["constant_data"]
-        summary = summarise(values.reshape(len(values), -1)).reshape(4, *values.shape[1:])
-        sums, prior = known["sums"].values, known["prior_variance"].values
+        known = self.idata["constant_data"]
+        summary = summarise_lines(self.draws("line_value"), known["sums"].values)
+        sums, prior = with_performance(known["sums"].values), known["prior_variance"].values
         return line_table(
             self.line_names,
-            self.labels("line_term"),
+            self.line_terms,
             summary,
             reliability=reliabilities(sums, prior, summary[0], summary[1] ** 2),
             phenotyped=known["phenotyped"].values,
         )
 
     def _place(self, term: str) -> int:
-        if term not in (terms := self.labels("line_term")):
+        if term not in (terms := self.line_terms):
             raise unknown("term", term, terms)
         return terms.index(term)
 

@@ -14,9 +14,17 @@ import pandas as pd
 from bayesgp import cores
 from bayesgp.errors import InputError, Note, some
 from bayesgp.inference.basis import LineBasis, MarkerBasis, basis_of
-from bayesgp.inference.effects import LineTerms, reliabilities, uncalled_variance
-from bayesgp.inference.summary import line_table, summarise
+from bayesgp.inference.effects import (
+    PERFORMANCE,
+    LineTerms,
+    reliabilities,
+    summarise_lines,
+    uncalled_variance,
+    with_performance,
+)
+from bayesgp.inference.summary import line_table
 from bayesgp.io.genotypes import Genotypes
+from bayesgp.model.generate import OWN_PART
 from bayesgp.model.kernels import places_in
 from bayesgp.model.mixed import MixedModel
 
@@ -45,7 +53,8 @@ class Predictor:
         kernels: Mapping[str, pd.DataFrame],
         rng: np.random.Generator,
     ) -> None:
-        self._model, self._draws, self._terms = model, draws, LineTerms(model)
+        self._model, self._draws = model, draws
+        self._terms = LineTerms(model, own=OWN_PART in draws.raw)
         if lacking := model.extras.kernels.keys() - kernels.keys():
             raise InputError(
                 f"This fit has kernels of your own ({some(sorted(lacking))}). Give each again, "
@@ -120,11 +129,17 @@ class Predictor:
         conflict = (abs(dosage[named] - genome.genotypes.dosage[fitted[named]]) > 1e-3).any(axis=1)
         same = named[~conflict]
         values[:, :, same] = draws.values[:, :, fitted[same]]
-        summary = summarise(values.reshape(len(values), -1)).reshape(4, len(terms.names), -1)
+        summary = summarise_lines(values, terms.sums)
         expected = draws.variances.mean(axis=0)[terms.places, None] * np.array(prior)
-        reliability = reliabilities(terms.sums, expected, summary[0], summary[1] ** 2)
+        reliability = reliabilities(
+            with_performance(terms.sums), expected, summary[0], summary[1] ** 2
+        )
         phenotyped = np.isin(np.arange(len(lines)), same) & (centre[fitted] > 0)
         table = line_table(
-            lines, terms.names, summary, reliability=reliability, phenotyped=phenotyped
+            lines,
+            [*terms.names, PERFORMANCE],
+            summary,
+            reliability=reliability,
+            phenotyped=phenotyped,
         )
         return table, lines[named[conflict]].tolist()

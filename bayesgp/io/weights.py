@@ -40,6 +40,19 @@ def read_weights(given: Weights, names: Sequence[str], kind: str) -> dict[str, f
     return {name: weights.get(name, 0.0) for name in names}
 
 
+def direction(lower_is_better: bool, *weights: Mapping[str, float] | None) -> int:
+    """-1 if `lower_is_better`, else 1. A negative one among `weights` says so already, and with
+    both the ranking would be turned round twice, so that is refused."""
+    negative = [f"{name}={w:g}" for own in weights for name, w in (own or {}).items() if w < 0]
+    if lower_is_better and negative:
+        raise InputError(
+            f"A negative weight ({some(negative)}) already says that less is better, and "
+            "--lower-is-better would reverse it again. Leave that option out, and give a negative "
+            "weight to everything that should be low."
+        )
+    return -1 if lower_is_better else 1
+
+
 def formula(weights: Mapping[str, float]) -> str:
     """A weighted sum as one would write it."""
     parts = (name if w == 1 else f"{w:.4g} × {name}" for name, w in weights.items() if w)

@@ -32,6 +32,19 @@ def test_probabilities_are_counts_of_draws(sign):
     pd.testing.assert_frame_equal(table[columns], by_line(fit.lines("total"))[columns], atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("decide", "weights"),
+    [
+        (bgp.select, {"trait_weights": "-1"}),
+        (bgp.select, {"subgenome_weights": "1,0,-1"}),
+        (bgp.crosses, {"trait_weights": "-1"}),
+    ],
+)
+def test_a_negative_weight_is_not_reversed_again(decide, weights):
+    with pytest.raises(bgp.InputError, match="already says that less is better"):
+        decide(fitted(), lower_is_better=True, **weights)
+
+
 def test_weights_on_subgenomes_select_on_their_terms():
     fit = fitted()
     alone = bgp.select(fit, subgenome_weights="0,0,1")

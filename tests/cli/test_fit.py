@@ -35,7 +35,7 @@ def test_fit_then_predict(files, tmp_path, monkeypatch, capsys):
     variances, lines = pd.read_csv("out/variances.csv"), pd.read_csv("out/lines.csv")
     assert list(variances)[:10] == [*LINE_COLUMNS[1:], "share", "ess", "r_hat", "reml", "reml_se"]
     assert list(lines)[:6] == LINE_COLUMNS
-    assert len(lines) == 50 * 10
+    assert len(lines) == 50 * 11
     record = json.loads((tmp_path / "out/run.json").read_text())
     assert (record["seed"], record["options"]["pcs"]) == (4, [1, 2])
     assert set(record["inputs"]) == set(files)

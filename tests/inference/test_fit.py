@@ -81,9 +81,7 @@ def test_a_later_line_is_predicted_as_if_it_had_been_in_the_fit(name):
     for column in ("mean", "sd", "lower", "upper"):
         gap = (later[column] - inside[column]) / inside["sd"]
         assert abs(gap).max() < (0.12 if column in ("mean", "sd") else 0.45)
-    pd.testing.assert_frame_equal(
-        fit.predict(twins[:1]), later[: len(fit.labels("line_term"))], atol=1e-4
-    )
+    pd.testing.assert_frame_equal(fit.predict(twins[:1]), later[: len(fit.line_terms)], atol=1e-4)
 
 
 def test_fitted_lines_keep_their_values(fit):
@@ -178,5 +176,5 @@ def test_own_kernels_predict_when_extended(tmp_path):
     with pytest.raises(bgp.InputError, match="kernels of your own"):
         fit.predict(new)
     np.testing.assert_allclose(
-        fit.predict(new, {"P": pedigree})["mean"], fit.lines()["mean"][:3], atol=1e-3
+        fit.predict(new, {"P": pedigree})["mean"], fit.lines()["mean"][:4], atol=1e-3
     )

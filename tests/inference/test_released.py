@@ -30,5 +30,12 @@ def test_format_1_opens_and_predicts():
     }
     for name, table in tables.items():
         saved = pd.read_csv(FOLDER / f"{name}.csv")
+        table = table[table["term"] != "performance"].reset_index(drop=True)
         pd.testing.assert_frame_equal(table, saved, check_dtype=False, rtol=1e-4, atol=1e-4)
     assert abs(fit.model.log_likelihood(fit.reml.estimates) - fit.reml.loglik) < 1e-5
+
+
+def test_format_1_can_be_selected_from():
+    chosen = bgp.select(FOLDER).table.set_index("line")["mean"]
+    saved = pd.read_csv(FOLDER / "lines.csv").query("term == 'total'").set_index("line")["mean"]
+    pd.testing.assert_series_equal(chosen[saved.index], saved, atol=1e-4)

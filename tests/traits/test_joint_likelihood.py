@@ -82,6 +82,25 @@ def test_line_values_have_the_dense_conditional_distribution(case):
         assert_drawn_from(values[:, trait], mean, variance)
 
 
+def test_performance_in_one_environment_has_the_dense_conditional_distribution():
+    model = model_of("replicated environments")
+    dense, theta, centre = DenseJoint(model), some_theta(model), model.layout.centre
+    draws = JointConditional(model, model.likelihood)(
+        np.tile(theta, (600, 1)), np.random.default_rng(1)
+    )
+    values = draws["values"][:, :, :2] - draws.get("uncalled", 0 * draws["values"])[:, :, :2]
+    values = values.sum(axis=2) - (values.sum(axis=2) @ centre)[..., None]
+    matrices, eye = model.covariances.matrices(theta * model.unit), np.eye(len(centre))
+    terms, centring = (
+        [(matrices[0], model.terms[0].kernel.matrix), (matrices[1], eye)],
+        eye - centre,
+    )
+    for trait in range(len(model.traits)):
+        cross = sum(G[trait, dense.trait] * (centring @ K)[:, dense.line] for G, K in terms)
+        own = sum(G[trait, trait] * np.diag(centring @ K @ centring.T) for G, K in terms)
+        assert_drawn_from(values[:, trait], *dense.predict(theta * model.unit, cross, own, 0))
+
+
 @pytest.mark.parametrize("case", ["environments", "replicated environments", "whole environments"])
 def test_untested_records_have_the_dense_predictive_distribution(case):
     model = model_of(case)

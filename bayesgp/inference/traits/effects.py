@@ -10,7 +10,7 @@ import numpy as np
 
 from bayesgp.inference.chains import Draws
 from bayesgp.inference.effects import LineTerms
-from bayesgp.model.generate import draw_term, prepare_roots
+from bayesgp.model.generate import OWN_PART, draw_term, prepare_roots
 from bayesgp.model.traits.covariances import matrix_power
 from bayesgp.model.traits.joint import JointModel
 from bayesgp.model.traits.likelihood import JointLikelihood, JointSolution
@@ -48,7 +48,7 @@ class JointConditional:
         ]
         simulated = np.sum(drawn, axis=0)[:, :, layout.unit_line].mT
         loglik, betas = np.full(count, -np.inf), np.zeros((count, self._ends[-1]))
-        duals, own = np.zeros((2, *drawn[0].shape), np.float32)
+        duals, own, cells = np.zeros((3, *drawn[0].shape), np.float32)
 
         def condition(some: int | slice) -> None:
             at, kind = self._likelihood.solve(thetas[some]), self._likelihood.patterns.kind
@@ -60,6 +60,8 @@ class JointConditional:
             gap += at.noise.means[..., -1] - simulated[some]
             dual = at.factor.solve(gap[..., None] - by_line(at.noise.variance, pull))[..., 0]
             duals[some][..., layout.unit_line] = dual.mT
+            if OWN_PART in self._terms[0].names:
+                cells[some] = self._cell_effects(at, pull[..., 0] + dual, rng).mT
             if self._untested:
                 own[some] = self._own_part(at, pull[..., 0] + dual, rng).mT
 
@@ -76,10 +78,25 @@ class JointConditional:
             assert term.kernel is not None
             moved = (matrix.astype(np.float32) @ duals).reshape(-1, duals.shape[2])
             values += term.kernel.times(moved).reshape(shape)
-        draws = self._line_values(drawn, roots, betas, rng)
+        draws = self._line_values([*drawn, cells], roots, betas, rng)
         if self._untested:
             draws["record"] = self._records(draws, own * self._sizes)
         return draws | {"loglik": loglik}
+
+    def _cell_effects(
+        self, at: JointSolution, pull: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Lines × traits: the lines' own parts in a single environment. With O their covariance
+        and `pull` D times a line's mean noise, they are N(O·`pull`, O - ODO)."""
+        layout, kind = self._model.layout, self._likelihood.patterns.kind
+        shared = at.matrices[..., len(layout.kernel_terms), :, :]
+        normal = rng.standard_normal((*pull.shape[:-2], len(layout.centre), pull.shape[-1]))
+        effects = normal @ matrix_power(shared, 0.5)
+        each = shared[..., None, :, :]
+        root = matrix_power(each - each @ at.noise.precision @ each, 0.5).take(kind, axis=-3)
+        spread = np.matvec(root, normal[..., layout.unit_line, :])
+        effects[..., layout.unit_line, :] = pull @ shared + spread
+        return effects
 
     def _own_part(
         self, at: JointSolution, pull: np.ndarray, rng: np.random.Generator

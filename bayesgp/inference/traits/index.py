@@ -16,6 +16,7 @@ from bayesgp.inference.fit import Fit
 from bayesgp.inference.tree import derived
 from bayesgp.io.records import Records
 from bayesgp.io.weights import formula
+from bayesgp.model.generate import OWN_PART
 from bayesgp.model.inputs import Inputs
 from bayesgp.model.traits.joint import JointModel
 
@@ -33,7 +34,8 @@ class IndexFit(Fit):
 def index_fit(idata: xr.DataTree, model: JointModel, weights: np.ndarray) -> Fit:
     used = np.flatnonzero(weights).tolist()
     carrier = model.carrier(max(used, key=lambda k: (model.parts[k].design.line_column >= 0).sum()))
-    terms, known = LineTerms(carrier), idata["constant_data"].to_dataset()
+    known = idata["constant_data"].to_dataset()
+    terms = LineTerms(carrier, own=OWN_PART in known["part"].values)
 
     def summed(draws: xr.DataArray) -> xr.DataArray:
         parts = [float(weights[k]) * draws.isel(trait=k, drop=True) for k in used]
