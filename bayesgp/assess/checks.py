@@ -14,10 +14,11 @@ from bayesgp import cores
 from bayesgp.assess.result import require_count
 from bayesgp.inference.fit import Fit
 from bayesgp.inference.summary import COLUMNS, summarise
+from bayesgp.inference.traits.index import IndexFit
 from bayesgp.model.generate import draw_records, prepare_roots
 from bayesgp.model.mixed import MixedModel
 from bayesgp.model.rows import indicator
-from bayesgp.model.terms import GENETIC
+from bayesgp.model.terms import GENETIC, Layout
 
 _LEVELS = np.array([0.001, 0.005, *np.arange(1, 100) / 100, 0.995, 0.999])
 _EXTREME = 0.01
@@ -32,11 +33,15 @@ def predictive_checks(fit: Fit, replicates: int = 400) -> tuple[pd.DataFrame, pd
     require_count("replicates", replicates, 20, 100_000)
     model, variances = fit.model, fit.draws("variance")
     chosen = variances[np.linspace(0, len(variances) - 1, replicates).astype(int)]
+    layout, plots = model.layout, np.arange(len(model.records))
+    if isinstance(fit, IndexFit):  # its layout has the plots of every trait
+        model = model.with_records(model.source)
+        plots = _plot_keys(layout, layout).get_indexer(_plot_keys(model.layout, layout))
     measure = _statistics(model)
-    prepare_roots(model.terms)
+    prepare_roots(layout.terms)
 
     def replicate(job: tuple[np.ndarray, np.random.Generator]) -> pd.DataFrame:
-        return measure(draw_records(model.layout, *job)[0].T)
+        return measure(draw_records(layout, *job)[0].T[plots])
 
     blocks = np.array_split(chosen, -(-replicates // 50))
     streams = np.random.default_rng([fit.seed, 3]).spawn(len(blocks))
@@ -49,6 +54,14 @@ def predictive_checks(fit: Fit, replicates: int = 400) -> tuple[pd.DataFrame, pd
     checks["p"] = (copies >= observed).mean().to_numpy()[: len(checks)]
     quantiles.insert(0, "level", _LEVELS)
     return checks.assign(extreme=abs(checks["p"] - 0.5) > 0.5 - _EXTREME), quantiles
+
+
+def _plot_keys(own: Layout, joint: Layout) -> pd.MultiIndex:
+    """Each record's line, its environment as the joint model has it, and its turn in that cell."""
+    environment = np.array(own.environments)[own.environment] if len(joint.environments) > 1 else ""
+    cells = pd.DataFrame({"line": own.line, "environment": environment})
+    turn = cells.groupby(["line", "environment"]).cumcount()
+    return pd.MultiIndex.from_frame(cells.assign(turn=turn))
 
 
 def _statistics(model: MixedModel) -> Callable[[np.ndarray], pd.DataFrame]:

@@ -14,7 +14,7 @@ from bayesgp.assess.evidence import log_evidence
 from bayesgp.assess.loo import LeaveOneOut
 from bayesgp.assess.ratio_tests import ratio_test
 from bayesgp.assess.result import Result, run_details
-from bayesgp.assess.rivals import Rivals, build_rivals, rival_inputs
+from bayesgp.assess.variants import Variants, build_variants, variant_inputs
 from bayesgp.errors import Note
 from bayesgp.inference.chains import Settings, generator
 from bayesgp.inference.estimate import Reml, estimate
@@ -53,7 +53,7 @@ class Comparison(Result):
 
 def compare(
     model: MixedModel,
-    models: Rivals | None = None,
+    models: Variants | None = None,
     *,
     no_line_effect: bool = False,
     refit_above: float | None = None,
@@ -75,16 +75,19 @@ def compare(
         for lines whose largest importance weight is over twice the mean.
     """
     settings, rng = Settings(sampler, ess), generator(seed)
-    inputs = rival_inputs(model, _usual_models(model) if models is None else models)
+    inputs = variant_inputs(model, _usual_models(model) if models is None else models)
     inputs, added = _judging_epistasis(model, inputs, no_line_effect)
-    rivals, notes = build_rivals(model, inputs)
+    variants, notes = build_variants(model, inputs)
     if any("top" in own.spec.fixed_markers for own in inputs.values()):
         message = "A top marker was chosen with all the records, which flatters it; `cv` does not"
         added += (Note("top marker", message),)
-    labels = _fixed_effect_labels(rivals)
-    if len(set(labels.values())) > 1 or len({own.spec.prior_scale for own in rivals.values()}) > 1:
-        scale = next(iter(rivals.values())).prior_scale
-        rivals = {name: own.with_prior(own.extras.prior, scale) for name, own in rivals.items()}
+    labels = _fixed_effect_labels(variants)
+    if (
+        len(set(labels.values())) > 1
+        or len({own.spec.prior_scale for own in variants.values()}) > 1
+    ):
+        scale = next(iter(variants.values())).prior_scale
+        variants = {name: own.with_prior(own.extras.prior, scale) for name, own in variants.items()}
     if len(set(labels.values())) > 1:
         message = (
             "The models' fixed effects differ, so only elpd ranks them. Bayes factors, AIC and "
@@ -94,9 +97,9 @@ def compare(
     rows: list[dict[str, Any]] = []
     points, trees = [], {}
     with progress_bar("Comparing", progress) as update:
-        remls = dict(zip(rivals, cores.spread(estimate, rivals.values()), strict=True))
-        for (name, own), stream in zip(rivals.items(), rng.spawn(len(rivals)), strict=True):
-            update(len(rows), len(rivals))
+        remls = dict(zip(variants, cores.spread(estimate, variants.values()), strict=True))
+        for (name, own), stream in zip(variants.items(), rng.spawn(len(variants)), strict=True):
+            update(len(rows), len(variants))
             row, lines, trees[name] = _assess(own, settings, refit_above, stream)
             fitted = {"loglik": remls[name].loglik, "aic": remls[name].aic}
             rows.append({"model": name} | row | {"fixed_effects": labels[name]} | fitted)
@@ -105,13 +108,13 @@ def compare(
     table = pd.DataFrame(rows)
     best = points[int(table["elpd"].argmax())]["elpd"]
     table.insert(3, "elpd_diff", [(own["elpd"] - best).sum() for own in points])
-    table.insert(4, "diff_se", [_sum_error(own["elpd"] - best) for own in points])
+    table.insert(4, "diff_se", [_sum_error(own["elpd"] - best, 0) for own in points])
     factors = _bayes_factors(table)
     if len(set(labels.values())) > 1:
         table[["log_evidence", "log_evidence_se", "loglik", "aic"]] = np.nan
-    options = {"models": list(rivals), "no_line_effect": no_line_effect, "ess": ess}
+    options = {"models": list(variants), "no_line_effect": no_line_effect, "ess": ess}
     return Comparison(
-        title=f"Comparison of {len(rivals)} models of {model.trait}, seed {seed}",
+        title=f"Comparison of {len(variants)} models of {model.trait}, seed {seed}",
         details=run_details(model, seed, **options, sampler=sampler, refit_above=refit_above),
         notes=(*notes, *added),
         comparison=table.sort_values("elpd", ascending=False, ignore_index=True),
@@ -130,7 +133,7 @@ def _assess(
     chains = posterior.sample(LeaveOneOut(model, posterior.working), settings)
     lines, tree = line_densities(model, posterior.working, chains, settings, refit_above, rng)
     elpd, within = lines["elpd"].sum(), lines.pop("within").sum()
-    row = {"elpd": elpd, "elpd_se": _sum_error(lines["elpd"]), "p_loo": within - elpd}
+    row = {"elpd": elpd, "elpd_se": _sum_error(lines["elpd"], 1), "p_loo": within - elpd}
     row |= {"pareto_k": lines["pareto_k"].max(), "refits": int(lines["refitted"].sum())}
     row["log_evidence"], row["log_evidence_se"] = log_evidence(
         model, chains, posterior.working, rng
@@ -138,8 +141,9 @@ def _assess(
     return row, lines, tree
 
 
-def _sum_error(values: np.ndarray | pd.Series) -> float:
-    return float(np.sqrt(len(values) * np.var(values)))
+def _sum_error(values: np.ndarray | pd.Series, ddof: int) -> float:
+    """ArviZ takes `ddof` as 1 for a model's elpd, and as 0 for a difference."""
+    return float(np.sqrt(len(values) * np.var(values, ddof=ddof)))
 
 
 def _usual_models(model: MixedModel) -> list[str]:
@@ -149,28 +153,28 @@ def _usual_models(model: MixedModel) -> list[str]:
 
 
 def _judging_epistasis(
-    model: MixedModel, rivals: dict[str, Inputs], no_line_effect: bool
+    model: MixedModel, variants: dict[str, Inputs], no_line_effect: bool
 ) -> tuple[dict[str, Inputs], tuple[Note, ...]]:
     """The models with `line_effect`, if one is epistatic and lines span environments."""
     if not any(
         own.spec.model in ("GxG", "ABDxABD")
         or own.spec.interactions
         or any(kind == "epistatic" for kind, _ in own.extras.kernels.values())
-        for own in rivals.values()
+        for own in variants.values()
     ):
-        return rivals, ()
+        return variants, ()
     if model.layout.cell.max() < len(model.layout.phenotyped):
         message = (
             f"{_MIMIC}. No line is in two environments, so line_effect cannot guard against it"
         )
-        return rivals, (Note("epistasis", message),)
+        return variants, (Note("epistasis", message),)
     if no_line_effect:
-        return rivals, (Note("epistasis", _MIMIC),)
+        return variants, (Note("epistasis", _MIMIC),)
     message = f"{_MIMIC}. To lessen that, every model has line_effect (--no-line-effect omits it)"
-    rivals = {
-        n: replace(own, spec=replace(own.spec, line_effect=True)) for n, own in rivals.items()
+    variants = {
+        n: replace(own, spec=replace(own.spec, line_effect=True)) for n, own in variants.items()
     }
-    return rivals, (Note("epistasis", message),)
+    return variants, (Note("epistasis", message),)
 
 
 def _fixed_effect_labels(models: dict[str, MixedModel]) -> dict[str, str]:

@@ -11,13 +11,14 @@ from bayesgp import cores
 from bayesgp.assess.folds import Fold, FoldChoice, make_folds
 from bayesgp.assess.refit import Columns, Predictions, predict_by_posterior, predict_by_reml
 from bayesgp.assess.result import Result, run_details
-from bayesgp.assess.rivals import Rivals, build_rivals, rival_inputs
 from bayesgp.assess.scores import line_targets, paired_differences, score
+from bayesgp.assess.variants import Variants, build_variants, variant_inputs
 from bayesgp.assess.workers import many_fits
 from bayesgp.data.dataset import checksums
 from bayesgp.errors import ConvergenceError, InputError, Note, unknown
 from bayesgp.inference.chains import Settings, generator
 from bayesgp.inference.estimate import estimate
+from bayesgp.model.cautions import NEAR_COPIES, cautions, near_copies
 from bayesgp.model.mixed import MixedModel
 from bayesgp.progress import tracked
 
@@ -29,6 +30,8 @@ class CrossValidation(Result):
     """`accuracy` pools each repeat's folds, `summary` averages the repeats, and `folds` scores each
     fold alone; `scores.score` defines their columns. `variances` has each fold's estimates, and
     `full_variances` REML's from all the records.
+
+    Where many lines are near copies, `accuracy_distinct` omits those with a copy in training.
 
     In `lines`, a prediction is a deviation from the training lines' mean, which is `reference` on
     the scale of `observed`. The Bayesian method adds the 95% interval of each line's genetic value
@@ -54,7 +57,7 @@ class CrossValidation(Result):
 
 def cv(
     model: MixedModel,
-    models: Rivals | None = None,
+    models: Variants | None = None,
     *,
     method: str = "bayes",
     folds: FoldChoice = 5,
@@ -83,8 +86,10 @@ def cv(
     if method not in METHODS:
         raise unknown("method", method, METHODS)
     settings = Settings(sampler, ess, block=64)
-    rivals, notes = build_rivals(model, rival_inputs(model, [model] if models is None else models))
-    first = next(iter(rivals.values()))
+    variants, notes = build_variants(
+        model, variant_inputs(model, [model] if models is None else models)
+    )
+    first = next(iter(variants.values()))
     plan, more = make_folds(first.source, folds, repeats, leave_out, seed)
     key = ["row", "environment"]  # in a wide file, several records share a row
     given, screened = (
@@ -93,12 +98,12 @@ def cv(
     kept = given.isin(screened)  # what the screens set aside is not scored
     seeds = generator(seed).integers(2**62, size=len(plan))
     scored = [(fold, own) for fold, own in zip(plan, seeds, strict=True) if kept[fold.held].any()]
-    jobs = [(name, fold, own) for name in rivals for fold, own in scored]
+    jobs = [(name, fold, own) for name in variants for fold, own in scored]
     if not jobs:
         raise InputError("No fold has a record to predict. Check the folds' line names.")
 
     def run(job: tuple[str, Fold, int]) -> Predictions:
-        whole, fold = rivals[job[0]], job[1]
+        whole, fold = variants[job[0]], job[1]
         held = whole.source.take(fold.held[kept[fold.held]])
         try:
             own = whole.with_records(whole.source.take(np.delete(np.arange(len(kept)), fold.held)))
@@ -109,8 +114,8 @@ def cv(
             where = f"Without fold {fold.name} of repeat {fold.repeat}"
             raise type(error)(f"{where}: {error}") from None
 
-    full = cores.spread(_full_variances, rivals.items())
-    portable = all(isinstance(own.extras.prior, str) for own in rivals.values())
+    full = cores.spread(_full_variances, variants.items())
+    portable = all(isinstance(own.extras.prior, str) for own in variants.values())
     runs = many_fits(run, jobs, first.genome.genotypes, portable)
     done = list(tracked("Cross-validating", runs, len(jobs), progress))
     targets = _targets(first, [fold for fold, _ in scored], kept)
@@ -125,10 +130,13 @@ def cv(
         ],
     )
     accuracy = score(lines, records, ["model", "repeat"]).drop(columns="lines")
+    if any(note.topic == NEAR_COPIES for note in cautions(first)) and plan[0].whole_lines:
+        accuracy, caution = _without_copies(first, lines, accuracy)
+        more += (caution,)
     by_model = accuracy.drop(columns="repeat").groupby("model", sort=False)
     summary = by_model.mean()
     summary.insert(1, "accuracy_sd", by_model["accuracy"].std())
-    options = {"models": list(rivals), "method": method, "repeats": plan[-1].repeat}
+    options = {"models": list(variants), "method": method, "repeats": plan[-1].repeat}
     options |= {"folds": folds if isinstance(folds, int | str | Path) else "a table"}
     details = run_details(model, seed, **options, leave_out=leave_out, ess=ess)
     if isinstance(folds, str | Path) and Path(folds).is_file():
@@ -151,6 +159,28 @@ def cv(
         lines=lines,
         records=records,
     )
+
+
+def _without_copies(
+    model: MixedModel, lines: pd.DataFrame, accuracy: pd.DataFrame
+) -> tuple[pd.DataFrame, Note]:
+    """Add `accuracy_distinct`: that of the held-out lines with no near copy in training."""
+    phenotyped, keys = model.layout.phenotyped, ["model", "repeat"]
+    near = near_copies(model.genome, phenotyped)
+    place = model.genome.lines[phenotyped].get_indexer(lines["line"])
+    distinct = np.zeros(len(lines), bool)
+    for rows in lines.groupby([*keys, "fold"]).indices.values():
+        distinct[rows] = ~np.delete(near[place[rows]], place[rows], axis=1).any(axis=1)
+    own = score(lines[distinct], pd.DataFrame(), keys).set_index(keys)["accuracy"]
+    accuracy = accuracy.copy()
+    accuracy.insert(3, "accuracy_distinct", own.reindex(accuracy.set_index(keys).index).to_numpy())
+    means = accuracy.groupby("model", sort=False)[["accuracy_distinct", "accuracy"]].mean().dropna()
+    message = f"{1 - distinct.mean():.0%} of the held-out lines had a near copy in training"
+    if figures := [f"{a:.2f} against {b:.2f} ({name})" for name, a, b in means.itertuples()]:
+        message += (
+            f". For new lines expect the others' accuracy, not that of all: {', '.join(figures)}"
+        )
+    return accuracy, Note(NEAR_COPIES, message)
 
 
 def _full_variances(entry: tuple[str, MixedModel]) -> pd.DataFrame:

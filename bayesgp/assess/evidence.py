@@ -35,16 +35,16 @@ def log_evidence(
 
     if proposed := chains.proposed:
         points = proposed.draw(_CHEAP_DRAWS)
-        heights = proposed.log_density(points).reshape(CHAINS, -1)
-        shaped = points.reshape(*heights.shape, -1)
-        estimate, variance = _bridge(proposed.log_density, shaped, heights, rng)
+        log_p = proposed.log_density(points).reshape(CHAINS, -1)
+        shaped = points.reshape(*log_p.shape, -1)
+        estimate, variance = _bridge(proposed.log_density, shaped, log_p, rng)
         weights = np.exp(proposed.log_weights - proposed.log_weights.max())
         estimate += proposed.log_weights.max() + np.log(weights.mean())
         variance += weights.var() / weights.mean() ** 2 / len(weights)
     else:
         points = chains.draws["point"]
-        heights = np.array([model.prior(chain)[0] for chain in points]) + chains.draws["loglik"]
-        estimate, variance = _bridge(exact, points, heights, rng)
+        log_p = np.array([model.prior(chain)[0] for chain in points]) + chains.draws["loglik"]
+        estimate, variance = _bridge(exact, points, log_p, rng)
     theta = chains.draws["theta"].mean(axis=(0, 1))
     rounding = model.likelihood.value(theta) - working.value(theta)
     return float(estimate + rounding + model.loglik_shift), float(np.sqrt(variance))
@@ -53,10 +53,10 @@ def log_evidence(
 def _bridge(
     log_density: Callable[[np.ndarray], np.ndarray],
     points: np.ndarray,
-    heights: np.ndarray,
+    log_p: np.ndarray,
     rng: np.random.Generator,
 ) -> tuple[float, float]:
-    """The log of a density's integral, and its variance, from chains of points and their heights.
+    """The log of a density's integral, and its variance, from chains of points and their log_p.
 
     The first third of each chain fits a normal proposal q, and the rest is bridged to twice as
     many draws from it. With w the ratio of the density to q, the estimate z balances the mean of
@@ -70,14 +70,14 @@ def _bridge(
     root = np.linalg.cholesky(trust * spread + (1 - trust) * np.diag(np.diag(spread)))
     fresh = centre + rng.standard_normal((2 * len(late), len(centre))) @ root.T
 
-    def log_ratio(at: np.ndarray, height: np.ndarray) -> np.ndarray:
+    def log_ratio(at: np.ndarray, log_target: np.ndarray) -> np.ndarray:
         white = np.linalg.solve(root, (at - centre).T)
         log_q = -0.5 * (white**2 + np.log(2 * np.pi)).sum(axis=0) - np.log(np.diag(root)).sum()
-        return np.nan_to_num(height - log_q, nan=-1e300)
+        return np.nan_to_num(log_target - log_q, nan=-1e300)
 
     with np.errstate(all="ignore"):
         proposed = log_ratio(fresh, log_density(fresh))
-    sampled = log_ratio(late, heights[:, third:].ravel())
+    sampled = log_ratio(late, log_p[:, third:].ravel())
     estimate, odds = float(np.median(sampled)), np.log(len(late) / len(fresh))
     for _ in range(200):
         up, down = expit(proposed - estimate + odds), expit(estimate - odds - sampled)

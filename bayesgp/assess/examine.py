@@ -12,6 +12,8 @@ from bayesgp.assess.result import Result
 from bayesgp.assess.sensitivity import sensitivity
 from bayesgp.errors import InputError, Note
 from bayesgp.inference.fit import Fit
+from bayesgp.inference.traits.index import IndexFit
+from bayesgp.model.cautions import TOPICS
 from bayesgp.model.inputs import PriorChoice
 
 _SENSITIVE = 0.5  # posterior SDs
@@ -58,9 +60,21 @@ def examine(
     """Probabilities, identification, realised covariances, predictive checks and sensitivity.
 
     `priors` replaces the priors that are tried, each of which is sampled to `ess`; `{}` tries none.
+    One trait of a joint fit is examined without other priors. Returns an `Examination`.
     """
     if not isinstance(fit, Fit):
         raise InputError(f"examine takes the fit of one trait, not a {type(fit).__name__}.")
+    notes = tuple(note for note in fit.notes if note.topic in TOPICS)
+    if isinstance(fit, IndexFit):
+        if fit.trait != fit.model.trait:
+            raise InputError(f"{fit.trait} has no records to check. Examine each trait by itself.")
+        if priors:
+            raise InputError(
+                f"{fit.trait} is part of a joint fit, whose prior is for all its traits. Leave out "
+                "priors, or fit this trait alone."
+            )
+        message = "This is one trait of a joint fit, so it was not compared with any prior"
+        priors, notes = {}, (*notes, Note("joint fit", message))
     moved, (checks, quantiles) = summaries.identification(fit), predictive_checks(fit)
     shifts = pd.DataFrame() if priors == {} else sensitivity(fit, priors, ess)
     splits = moved[(moved["of"] != "total") | (moved["term"] == "genetic")]
@@ -79,9 +93,8 @@ def examine(
             "seed": fit.seed,
             **fit.inputs.extras.provenance,
         },
-        notes=tuple(
-            Note(topic, text, tuple(items)) for topic, text, items in findings if len(items)
-        ),
+        notes=notes
+        + tuple(Note(topic, text, tuple(items)) for topic, text, items in findings if len(items)),
         fit=fit,
         probabilities=summaries.probabilities(fit),
         correlations=summaries.component_correlations(fit),

@@ -29,7 +29,7 @@ _GATHERED = {
     "reml": ("variances",),
     "cv": ("summary", "accuracy", "differences"),
     "compare": ("comparison", "bayes_factors", "tests"),
-    "calibrate": ("coverage", "errors", "uniformity"),
+    "calibrate": ("coverage", "errors", "uniformity", "estimates"),
 }
 _NAMES = ("term", "model", "baseline", "null", "quantity")
 _TEXT = csv.ConvertOptions(column_types=dict.fromkeys(_NAMES, pa.string()))
@@ -176,7 +176,19 @@ def _keep(folder: Path, outcome: tuple[dict[str, bytes], float] | BaseException)
 
 
 def _labels(point: dict[str, Any]) -> dict[str, Any]:
-    return {k: ",".join(map(str, v)) if isinstance(v, list | dict) else v for k, v in point.items()}
+    """Lists and tables as text. As in `--pcs`, "5," is the fifth component alone."""
+    labels = {
+        key: _text(own) if isinstance(own, list | dict) else own for key, own in point.items()
+    }
+    if isinstance(point.get("pcs"), list) and len(point["pcs"]) == 1:
+        labels["pcs"] += ","
+    return labels
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, dict):
+        value = [f"{key}={_text(own)}" for key, own in value.items()]
+    return ",".join(map(_text, value)) if isinstance(value, list) else str(value)
 
 
 def _gather(

@@ -77,6 +77,10 @@ def read_study(file: Path) -> tuple[Dataset, list[Cell], dict[str, Any]]:
         identity = [__version__, analysis, inputs, data.options, known | own]
         text = json.dumps(identity, sort_keys=True, default=digest)
         name = hashlib.sha256(text.encode()).hexdigest()[:12]
+        if "prior_scale" in point:  # a named prior may have set its own
+            point["prior_scale"] = own["prior_scale"]
+        if "squared_pcs" in point:
+            point["squared_pcs"] = own.get("squared_pcs", False)
         cells[name] = Cell(name, analysis, point, own)
     return data, list(cells.values()), plan
 

@@ -1,10 +1,57 @@
 """Simulating a trait on a model's own design, as the model assumes it or otherwise."""
 
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
 import numpy as np
 
+from bayesgp.errors import InputError, some
 from bayesgp.inference.effects import LineTerms
+from bayesgp.io.weights import read_weights
 from bayesgp.model.generate import draw_records
+from bayesgp.model.inputs import PriorChoice
 from bayesgp.model.mixed import MixedModel
+
+
+def with_held_scale(model: MixedModel, prior: PriorChoice) -> MixedModel:
+    """The model under a prior whose scale comes from these records, and not from simulated ones."""
+    bglr = str(prior).casefold() == "bglr" and not model.spec.prior_scale
+    scale = model.records.table["value"].var() if bglr else model.prior_scale
+    return model.with_prior(prior, float(scale))
+
+
+def true_variances(
+    model: MixedModel, truth: PriorChoice, rng: np.random.Generator, count: int
+) -> np.ndarray:
+    """`count` × terms of σ² in the trait's units. `truth` is a prior to draw them from, or each
+    term's variance: as a mapping, or as text such as "G=2,residual=1"."""
+    if is_fixed(truth):
+        return np.tile(_fixed_variances(model, truth), (count, 1))
+    try:
+        return with_held_scale(model, truth).prior.draw(rng, count) * model.unit
+    except NotImplementedError as error:
+        raise InputError(f"Calibration simulates from the prior, and {error}.") from None
+
+
+def is_fixed(truth: object) -> bool:
+    """Whether a truth states variances, and is not a prior."""
+    if isinstance(truth, Mapping):
+        return bool(truth) and all(isinstance(variance, Real) for variance in truth.values())
+    return isinstance(truth, str) and "=" in truth
+
+
+def _fixed_variances(model: MixedModel, truth: Any) -> np.ndarray:
+    names = [term.name for term in model.terms if term.held is None]
+    given = read_weights(truth, names, "term")
+    for term in model.terms:
+        variance = given.get(term.name, term.held or 0)
+        if variance < 0 or (variance == 0 and term.kind == "residual"):
+            raise InputError(
+                f"The truth gives {term.name} a variance of {variance:g}. None may be negative, "
+                f"and a residual's must be positive. The terms are {some(names, 12)}."
+            )
+    return np.array([given.get(term.name, term.held or 0) for term in model.terms])
 
 
 def simulate_truth(
@@ -40,7 +87,7 @@ def simulate_truth(
     if error_df:
         size = variances[residual][layout.group] / layout.weight * (error_df - 2) / error_df
         records += np.sqrt(size) * rng.standard_t(error_df, len(records))
-    parts = np.zeros((len(terms.names) - 2, len(genome.lines)))
+    parts = np.zeros((terms.sums.shape[1], len(genome.lines)))
     for position, (term, place) in enumerate(zip(terms.random, terms.places, strict=True)):
         uncalled = np.sqrt(variances[place] * genome.uncalled.get(term.name, 0))
         parts[position] = values[term.name] + uncalled * rng.standard_normal(len(genome.lines))

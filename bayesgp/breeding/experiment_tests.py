@@ -4,7 +4,8 @@ from itertools import combinations
 
 import numpy as np
 import pandas as pd
-from scipy.special import fdtrc, stdtr
+from scipy.special import stdtr
+from scipy.stats import f_oneway
 
 from bayesgp.breeding.experiment_runs import NONE
 
@@ -35,13 +36,15 @@ def compare(abilities: pd.DataFrame, held_out: float) -> tuple[pd.DataFrame, pd.
             table = part.pivot(index="set", columns=factor, values="ability")[levels].to_numpy()
             z, sets = np.arctanh(table.clip(-1 + 1e-12, 1 - 1e-12)), len(table)
             if len(levels) > 1:
-                anovas.append((factor, size, within, *_anova(z)))
+                freedom = (len(levels) - 1, len(levels) * (sets - 1))
+                anovas.append((factor, size, within, *freedom, *f_oneway(*z.T)))
             for a, b in combinations(range(len(levels)), 2):
                 gain, change = table[:, b] - table[:, a], z[:, b] - z[:, a]
                 errors = change.std(ddof=1) * np.sqrt([1 / sets, 1 / sets + held_out])
                 paired = 2 * stdtr(sets - 1, -abs(change.mean()) / np.maximum(errors, 1e-12))
                 row = (levels[a], levels[b], gain.mean(), gain.std(ddof=1) / np.sqrt(sets))
-                pairs.append((factor, size, within, *row, _anova(z[:, [a, b]])[-1], *paired))
+                unpaired = f_oneway(z[:, a], z[:, b]).pvalue
+                pairs.append((factor, size, within, *row, unpaired, *paired))
     tests = ["baseline", "level", "difference", "se", "p_anova", "p_paired", "p_corrected"]
     return (
         pd.DataFrame(anovas, columns=[*_WHERE, "df", "df_error", "F", "p"]),
@@ -62,10 +65,3 @@ def starred(summary: pd.DataFrame, comparisons: pd.DataFrame) -> pd.DataFrame:
         row = rows.setdefault((method, fixed), {"method": method, "fixed_markers": fixed})
         row[str(size)] = f"{mean:.2f}{stars}"
     return pd.DataFrame(list(rows.values()))
-
-
-def _anova(z: np.ndarray) -> tuple[int, int, float, float]:
-    sets, levels = z.shape
-    ratio = sets * z.mean(axis=0).var(ddof=1) / max(z.var(axis=0, ddof=1).mean(), 1e-24)
-    freedom = (levels - 1, levels * (sets - 1))
-    return *freedom, ratio, fdtrc(*freedom, ratio)

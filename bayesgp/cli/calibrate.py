@@ -14,6 +14,7 @@ def calibrate(
     data: DataOptions,
     model: ModelOptions,
     simulations: int = 200,
+    truth: str | None = None,
     qtl: int | None = None,
     error_df: float | None = None,
     seed: int = 1,
@@ -28,6 +29,8 @@ def calibrate(
     ----------
     simulations
         How many traits to draw from the prior and fit.
+    truth
+        Simulate from another prior (default or bglr), or from fixed variances: G=2,residual=1.
     qtl
         Make the additive values from this many markers, which the model does not assume.
     error_df
@@ -43,6 +46,7 @@ def calibrate(
     result = calibrate(
         model.build(data.load()),
         simulations=simulations,
+        truth=truth,
         qtl=qtl,
         error_df=error_df,
         seed=seed,
@@ -51,4 +55,7 @@ def calibrate(
     )
     result.save(out, report=not no_report)
     show_result(result, out)
-    print("The ranks are uniform." if result.passed else "Some ranks are NOT uniform.")
+    if not result.enough_converged:
+        print(f"NOT passed: {result.failures:,} simulations did not converge.")
+    else:
+        print("The ranks are uniform." if result.passed else "Some ranks are NOT uniform.")

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from bayesgp.assess.summaries import identification
+from bayesgp.errors import Note
+from bayesgp.model.cautions import TOPICS
 from bayesgp.report.page import chance, estimate, interval, listed
 from bayesgp.report.splits import Split, splits
 
@@ -23,10 +26,19 @@ def strength(log_factor: float) -> str:
     return ("weak", "moderate", "strong")[np.searchsorted(np.log([3, 20]), abs(log_factor))]
 
 
+def cautions(notes: Iterable[Note]) -> dict[str, str]:
+    """What the data cannot support, as findings to put before all others."""
+    found: dict[str, list[str]] = {}
+    for note in notes:
+        if note.topic in TOPICS:
+            found.setdefault(note.topic.capitalize(), []).append(f"{note}.")
+    return {topic: " ".join(sentences) for topic, sentences in found.items()}
+
+
 def fit_findings(fit: Fit) -> dict[str, str]:
     by_kind = {split.kind: split for split in splits(fit)}
     subgenomes = set(fit.inputs.genotypes.markers["subgenome"].unique()) - {""}
-    found = {"Heritability": _heritability(fit)}
+    found = cautions(fit.notes) | {"Heritability": _heritability(fit)}
     if additive := by_kind.get("additive"):
         topic = "Subgenomes" if subgenomes >= set(additive.parts) else "Additive terms"
         found[topic] = _leader(additive)

@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesgp.model.terms import GENETIC
 from bayesgp.report import plot_markers, plot_models
-from bayesgp.report.findings import strength
+from bayesgp.report.findings import cautions, strength
 from bayesgp.report.page import Block, Page, Plot, Sections, Table, count, figure, listed
 
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ def cv_page(result: CrossValidation) -> Page:
         "Repeats": f"{result.accuracy['repeat'].nunique():,}",
         "Fits": f"{len(result.folds):,}",
     }
-    return Page(result.title, found, facts, sections, shown)
+    return Page(result.title, cautions(result.notes) | found, facts, sections, shown)
 
 
 def comparison_page(result: Comparison) -> Page:
@@ -103,8 +103,8 @@ def comparison_page(result: Comparison) -> Page:
         sentences.append("Evidence and AIC cannot rank models whose fixed effects differ.")
     if sentences:
         found["Evidence"] = " ".join(sentences)
-    if cautions := [note.message for note in result.notes if note.topic == "epistasis"]:
-        found["Epistasis"] = f"{cautions[0]}."
+    if mimics := [note.message for note in result.notes if note.topic == "epistasis"]:
+        found["Epistasis"] = f"{mimics[0]}."
     caption = (
         "Further right is better. A gap in elpd under 4, or under two standard errors, is small."
     )
@@ -119,7 +119,7 @@ def comparison_page(result: Comparison) -> Page:
     ):
         sections["Pairs"] = pairs
     facts = {"Models": f"{len(table)}", "Lines": f"{result.pointwise['line'].nunique():,}"}
-    return Page(result.title, found, facts, sections, shown)
+    return Page(result.title, cautions(result.notes) | found, facts, sections, shown)
 
 
 def structure_page(result: Structure) -> Page:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from bayesgp.report import plot_checks
-from bayesgp.report.findings import unidentified
+from bayesgp.report.findings import cautions, unidentified
 from bayesgp.report.page import Page, Plot, Sections, chance, listed
 from bayesgp.report.page_assess import tables
 from bayesgp.report.page_fit import model_facts
@@ -20,7 +20,7 @@ def examination_page(result: Examination) -> Page:
     pairs = result.probabilities.nlargest(6, "probability").sort_index().itertuples()
     orders = [f"{r.first} over {r.second} {chance(r.probability)}" for r in pairs]
     odd = result.checks["statistic"][result.checks["extreme"]]
-    found = {
+    found = cautions(result.notes) | {
         "Which is larger": f"The probabilities of explaining more variance: {listed(orders)}.",
         "Not identified": unidentified(result.identification),
         "Model checks": (
@@ -69,9 +69,14 @@ def calibration_page(result: Calibration) -> Page:
     verdict = "Passed: every quantity's ranks are uniform, within Monte Carlo error."
     if len(failed):
         cause = "The sampler does not draw from this model's posterior."
-        if options["qtl"] or options["error_df"]:
+        if options["qtl"] or options["error_df"] or options["truth"]:
             cause = "The truth was not the model's, so that need not be the sampler's fault."
         verdict = f"Failed: the ranks of {listed(failed)} are not uniform. {cause}"
+    if not result.enough_converged:
+        verdict = (
+            f"Failed: {result.failures:,} of {options['simulations']:,} simulations did not "
+            "converge. The figures here leave them out, and so may flatter the sampler."
+        )
     found = {"Ranks": verdict}
     wide = result.coverage[result.coverage["level"] == 0.95].set_index("quantity")
     for method, label in (("posterior", "Posterior"), ("reml", "REML")):

@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayesgp.model.terms import GENETIC
 from bayesgp.report import plot_lines, plot_variances
-from bayesgp.report.findings import fit_findings
+from bayesgp.report.findings import cautions, fit_findings
 from bayesgp.report.page import Block, Code, Page, Plot, Sections, Table, estimate, listed
 from bayesgp.report.repeat import python_calls
 from bayesgp.report.splits import splits, terms_of
@@ -137,7 +137,9 @@ def reml_page(reml: Reml) -> Page:
         }
 
     title, python = f"{model.trait}: {model.name} model by REML", python_calls(model, "reml", {})
-    return Page(title, found, model_facts(model), sections, [variances], python)
+    return Page(
+        title, cautions(model.notes) | found, model_facts(model), sections, [variances], python
+    )
 
 
 def predictions_page(table: pd.DataFrame) -> Page:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bayesgp.report import plot_breeding, plot_markers
+from bayesgp.report.findings import cautions
 from bayesgp.report.page import Block, Page, Plot, Sections, Table, count, figure, listed
 
 if TYPE_CHECKING:
@@ -110,7 +111,7 @@ def gwas_page(result: Associations) -> Page:
             f". Real loci raise that too. With every marker in the kinship it is {whole:.2f}"
         )
     verdict = "so p may be too small" if whole > _INFLATED else "which is fine"
-    found = {
+    found = cautions(result.notes) | {
         "Significant": f"{hits:,} of {len(table):,} markers have p below {result.threshold:.2g}.",
         "Top marker": (
             f"{best['marker']}{where}: {figure(best['effect'])} ± {figure(best['se'], 2)} per copy "

@@ -7,6 +7,7 @@ from bayesgp.assess.result import pooled
 from bayesgp.assess.truths import simulate_truth
 from bayesgp.inference.chains import Settings
 from bayesgp.inference.posterior import Posterior
+from bayesgp.report.pages import page_of
 from tests.cases import MODELS, pair, population
 
 
@@ -14,17 +15,30 @@ def small(name, **options):
     return pair(population("trials", 30, missing=0.05), name, **options)[0]
 
 
+def misfit(result):
+    """Under a right posterior, the truth's squared distance from the mean averages one variance.
+    How far off that is, for the variances and for the lines, in standard errors and as a ratio."""
+    found = []
+    for table in (result.estimates, result.line_estimates):
+        squares = ((table["truth"] - table["posterior"]) / table["posterior_sd"]) ** 2
+        means = squares.groupby(table["simulation"]).mean()
+        found.append((abs(means.mean() - 1) / means.sem(), means.mean()))
+    return np.transpose(found)
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_intervals_cover_within_monte_carlo_error(name):
-    count = 60 if name == "G" else 20
-    result = bgp.calibrate(small(name, pcs=int(name == "G")), simulations=count, ess=100)
+    result = bgp.calibrate(small(name, pcs=int(name == "G")), simulations=60, ess=100)
     table = result.coverage
     assert result.passed
-    assert result.ranks["simulation"].nunique() == count
-    binomial = np.sqrt(table["level"] * (1 - table["level"]) / count)
+    assert result.ranks["simulation"].nunique() == 60
+    binomial = np.sqrt(table["level"] * (1 - table["level"]) / 60)
     assert (abs(table["posterior"] - table["level"]) < 3.5 * binomial).all()
     total = table[table["quantity"] == "line value: total"]
     assert (abs(total["posterior"] - total["level"]) < 3.5 * total["posterior_se"]).all()
+    errors, ratios = misfit(result)
+    assert errors.max() < 3.5
+    assert abs(np.log(ratios)).max() < np.log(1.6)  # SDs within about a quarter
     assert table["reml"].between(0, 1).all()
 
 
@@ -44,6 +58,56 @@ def test_a_broken_sampler_is_caught(sampler, caught):
     result = bgp.calibrate(small("G"), simulations=50, sampler=sampler)
     assert not result.passed
     assert not result.uniformity.set_index("quantity")["passed"][caught]
+    assert sampler is not too_narrow or misfit(result)[1, 0] > 1.6
+
+
+def test_failed_simulations_fail_the_calibration():
+    def gives_up(model, rng):
+        if rng.random() < 0.3:
+            raise bgp.ConvergenceError("stuck")
+        return pooled(Posterior(model, rng).variances(Settings(ess=100)))["theta"] * model.unit
+
+    result = bgp.calibrate(small("G"), simulations=20, sampler=gives_up)
+    assert result.failures == 20 - result.ranks["simulation"].nunique() > 0
+    assert result.uniformity["passed"].all()
+    assert not result.passed
+    assert "did not converge" in page_of(result).findings["Ranks"]
+
+
+def test_full_coverage_has_the_error_of_one_miss():
+    def vague(model, rng):
+        return model.unit * 10 ** rng.uniform(-4, 4, (200, 2))
+
+    table = bgp.calibrate(small("G"), simulations=20, sampler=vague).coverage
+    row = table.set_index(["quantity", "level"]).loc["residual", 0.95]
+    assert (row["posterior"], row["posterior_se"]) == (1, 1 / 20)
+
+
+@pytest.mark.parametrize("truth", ["bglr", {"G": 0.3, "residual": 2}, "residual=2,g=0.3"])
+def test_priors_and_reml_are_compared_on_the_same_data(truth):
+    seen = []
+
+    def sampler(model, rng):
+        seen.append(model)
+        return ignores_the_data(model, rng)
+
+    first, second = (
+        bgp.calibrate(small("G", prior=prior), simulations=20, truth=truth, sampler=sampler)
+        for prior in ("default", "bglr")
+    )
+    for name in ("estimates", "line_estimates"):
+        one, other = first.tables[name], second.tables[name]
+        np.testing.assert_allclose(one[["truth", "reml"]], other[["truth", "reml"]])
+        assert not np.allclose(one["posterior"], other["posterior"])
+    table = first.estimates.set_index(["quantity", "simulation"])
+    if truth == "bglr":
+        own = bgp.calibrate(small("G", prior="bglr"), simulations=20, sampler=ignores_the_data)
+        np.testing.assert_allclose(own.estimates["truth"], first.estimates["truth"])
+    else:
+        assert (set(table["truth"]["G"]), set(table["truth"]["residual"])) == ({0.3}, {2})
+        assert abs(table["reml"]["residual"].mean() - 2) < 3 * table["reml"]["residual"].sem()
+    refitted = sorted(model.reml().estimates[1] for model in seen[:20])
+    np.testing.assert_allclose(sorted(table["reml"]["residual"]), refitted)
 
 
 def test_other_truths_keep_the_variances():
@@ -59,7 +123,9 @@ def test_other_truths_keep_the_variances():
     assert kurtosis(errors) > 1
 
 
-@pytest.mark.parametrize("options", [{"simulations": 3}, {"qtl": 0}, {"error_df": 2}, {"ess": 60}])
+@pytest.mark.parametrize(
+    "options", [{"simulations": 3}, {"qtl": 0}, {"error_df": 2}, {"ess": 60}, {"truth": {"G": 1}}]
+)
 def test_bad_options_are_refused(options):
     with pytest.raises(bgp.InputError, match=next(iter(options))):
         bgp.calibrate(small("G"), **options)

@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from arviz_stats import compare as arviz_compare
+from arviz_stats import loo
 from scipy.linalg import null_space
 from scipy.special import expit, logsumexp
 from scipy.stats import chi2, norm
@@ -56,9 +58,9 @@ def grid_posterior(dense, keep, prior_scale):
     )
     share = expit(logit)[..., None]
     variance = np.exp(total)[..., None] * (share * sizes / size + 1 - share)
-    height = -(np.log(2 * np.pi * variance) + (y @ N @ axes) ** 2 / variance).sum(-1) / 2
-    height += norm.logpdf(total, np.log(prior_scale)) + np.log(share * (1 - share))[..., 0]
-    return logsumexp(height) + np.log(0.05 * 0.2), np.linalg.slogdet(X.T @ X)[1] / 2
+    log_density = -(np.log(2 * np.pi * variance) + (y @ N @ axes) ** 2 / variance).sum(-1) / 2
+    log_density += norm.logpdf(total, np.log(prior_scale)) + np.log(share * (1 - share))[..., 0]
+    return logsumexp(log_density) + np.log(0.05 * 0.2), np.linalg.slogdet(X.T @ X)[1] / 2
 
 
 @pytest.fixture(scope="module")
@@ -106,6 +108,19 @@ def test_an_influential_line_is_refitted_by_default():
     line = bgp.compare(model, "G").pointwise.set_index("line").loc[table["line"][0]]
     assert line["pareto_k"] > 0.7
     assert line["refitted"]
+
+
+@pytest.mark.filterwarnings("ignore:Estimated shape")
+def test_standard_errors_are_arviz_s():
+    result = bgp.compare(model_of(population()), "G,GxG", ess=100, refit_above=np.inf)
+    ours = result.comparison.set_index("model")
+    efficiency = {
+        name: 100 / tree["posterior"]["variance"][..., 0].size
+        for name, tree in result.idata.items()
+    }
+    theirs = {n: loo(tree, pointwise=True, reff=efficiency[n]) for n, tree in result.idata.items()}
+    table = arviz_compare(theirs, round_to="none").loc[ours.index]
+    np.testing.assert_allclose(ours[["elpd", "elpd_se", "diff_se"]], table[["elpd", "se", "dse"]])
 
 
 def test_a_high_k_among_equal_weights_is_refitted_only_on_request():

@@ -10,6 +10,7 @@ from bayesgp.assess.holdout import Holdout
 from bayesgp.assess.mixtures import mixture_scores, mixture_summary
 from bayesgp.assess.scores import line_targets
 from bayesgp.model import genome
+from bayesgp.report.pages import page_of
 from tests.assess.cases import CASES, model_of
 from tests.cases import TRAIT, pair, population
 from tests.dense import Dense
@@ -208,3 +209,21 @@ def test_results_do_not_depend_on_the_cores(monkeypatch):
 def test_bad_options_are_refused(options, message):
     with pytest.raises(bgp.InputError, match=message):
         bgp.cv(model_of(population("replicates")), **{"method": "reml"} | options)
+
+
+def test_near_copies_do_not_pass_for_accuracy():
+    sim = bgp.simulate(100, 420, environments=1, families=1, heritability=0)
+    assert "accuracy_distinct" not in bgp.cv(model_of(sim), method="reml", repeats=1).summary
+    copies = sim.genotypes["line"][:15]
+    sim.genotypes.iloc[:15, 1:] = sim.genotypes.iloc[[0] * 15, 1:].to_numpy()
+    sim.phenotypes.loc[sim.phenotypes["line"].isin(copies), TRAIT] += 4
+    model = model_of(sim)
+    result = bgp.cv(model, method="reml", repeats=1)
+    others, (row,) = result.lines[~result.lines["line"].isin(copies)], result.summary.itertuples()
+    assert row.accuracy_distinct == pytest.approx(others["predicted"].corr(others["target"]))
+    assert row.accuracy_distinct < 0.3 < 0.6 < row.accuracy
+    assert (
+        f"{row.accuracy_distinct:.2f} against" in page_of(result).findings["Near-identical lines"]
+    )
+    for fitted in (model.reml(), model.sample(ess=100)):
+        assert next(iter(page_of(fitted).findings)) == "Near-identical lines"

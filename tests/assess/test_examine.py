@@ -80,3 +80,19 @@ def test_sensitivity_is_a_refit_under_each_prior():
     (direct,) = model.with_prior("bglr").sample(seed=5).heritability().itertuples()
     assert table["mean"]["bglr", "heritability"] == pytest.approx(direct.mean, abs=0.2 * direct.sd)
     assert table["shift"]["low heritability", "heritability"] < -0.3
+
+
+def test_one_trait_of_a_joint_fit_is_checked_on_its_own_records():
+    sim = bgp.simulate(50, 210, traits=["a", "b"], environments=2)
+    plots = sim.phenotypes
+    plots["b"] = 10 * plots["b"].mask(plots["line"].isin(sim.genotypes["line"][:20]))
+    joint = bgp.MultiTraitModel(sim.dataset(), ["a", "b"], "G").sample(ess=100)
+    for name in "ab":
+        row = bgp.examine(joint.trait(name)).checks.set_index("statistic").loc["standard deviation"]
+        deviations = plots[name] - plots.groupby("environment")[name].transform("mean")
+        assert row["observed"] == pytest.approx(deviations.std(ddof=0))
+        assert row["lower"] < row["observed"] < row["upper"] < 2 * row["observed"]
+    with pytest.raises(bgp.InputError, match="no records to check"):
+        bgp.examine(joint.index({"a": 1, "b": 1}))
+    with pytest.raises(bgp.InputError, match="joint fit"):
+        bgp.examine(joint.trait("a"), priors={"other": "bglr"})

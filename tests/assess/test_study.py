@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 
+import numpy as np
 import pandas as pd
 import psutil
 import pytest
@@ -11,6 +12,7 @@ import pytest
 import bayesgp as bgp
 from bayesgp.assess.study_file import pymc_prior, read_study
 from bayesgp.assess.workers import run_locally
+from bayesgp.folders import read_run
 
 DATA = """
 [data]
@@ -150,3 +152,27 @@ def test_priors_are_pymc_distributions():
     assert [own.data.item() for own in beta.owner.inputs[-2:]] == [1, 4]
     with pytest.raises(bgp.InputError, match="no continuous distribution 'sample'"):
         pymc_prior({"genetic_share": {"sample": {}}})
+
+
+def test_labels_say_what_each_cell_ran_with(folder):
+    lines = pd.read_csv(folder / "sim/genotypes.csv")["line"]
+    for name, shared in (("a", 0.0), ("b", 0.5)):
+        block = np.kron(np.eye(10), np.ones((4, 4)))
+        pd.DataFrame(np.eye(40) + shared * block, lines, lines).to_csv(folder / f"{name}.csv")
+    grid = """
+[grid]
+trait = "grain_yield"
+kernels = [{pedigree = "a.csv"}, {pedigree = "b.csv"}]
+prior = ["default", "wide"]
+prior_scale = [400.0]
+pcs = [2, [2]]
+[priors.wide]
+prior_scale = 1e5
+"""
+    (folder / "labels.toml").write_text('analysis = "reml"' + DATA + grid)
+    cells = bgp.study(folder / "labels.toml", folder / "labels", workers=1, report=False).cells
+    assert len(cells.drop_duplicates(["kernels", "prior", "pcs"])) == 8
+    assert set(cells["kernels"]) == {"pedigree=a.csv", "pedigree=b.csv"}
+    for row in cells.itertuples():
+        ran = read_run(folder / "labels/cells" / row.cell)["options"]["prior_scale"]
+        assert row.prior_scale == ran == {"default": 400, "wide": 1e5}[row.prior]

@@ -14,27 +14,30 @@ from bayesgp.model.mixed import MixedModel
 from bayesgp.model.spec import Spec, model_name
 from bayesgp.model.usable import complete_records
 
-type Rival = str | Mapping[str, Any] | MixedModel
-type Rivals = str | Sequence[Rival] | Mapping[str, Rival]
+type Variant = str | Mapping[str, Any] | MixedModel
+type Variants = str | Sequence[Variant] | Mapping[str, Variant]
 
 _LISTS = ("pcs", "fixed_markers", "covariates", "factors", "interactions")
 
 
-def rival_inputs(base: MixedModel, models: Rivals) -> dict[str, Inputs]:
+def variant_inputs(base: MixedModel, models: Variants) -> dict[str, Inputs]:
     """What each model is built from, by its label.
 
-    A rival is a model; a dict of the options in which it differs from `base`; or the same as text,
-    such as "GxG" or "GxG:pcs=5:squared_pcs", with + between the items of a list (pcs=1+3).
+    A variant is a model; a dict of the options in which it differs from `base`; or the same as
+    text, such as "GxG" or "GxG:pcs=5:squared_pcs", with + between the items of
+    a list (pcs=1+3).
     """
     given = split_names(models) if isinstance(models, str) else models
-    entries = given.items() if isinstance(given, Mapping) else [(None, rival) for rival in given]
+    entries = (
+        given.items() if isinstance(given, Mapping) else [(None, variant) for variant in given]
+    )
     found: dict[str, Inputs] = {}
     start = _as_asked(base)
-    for label, rival in entries:
-        if isinstance(rival, MixedModel):
-            own, inputs = rival.name, _as_asked(rival)
+    for label, variant in entries:
+        if isinstance(variant, MixedModel):
+            own, inputs = variant.name, _as_asked(variant)
         else:
-            own, changes = _parse(rival) if isinstance(rival, str) else ("", dict(rival))
+            own, changes = _parse(variant) if isinstance(variant, str) else ("", dict(variant))
             name = model_name(changes.get("model") or base.name)
             options: dict[str, Any] = asdict(start.spec)
             options["three_way"] &= name == base.name
@@ -50,14 +53,14 @@ def rival_inputs(base: MixedModel, models: Rivals) -> dict[str, Inputs]:
     return found
 
 
-def build_rivals(
-    base: MixedModel, rivals: Mapping[str, Inputs]
+def build_variants(
+    base: MixedModel, variants: Mapping[str, Inputs]
 ) -> tuple[dict[str, MixedModel], tuple[Note, ...]]:
     """The models on the markers and the records that all of them can use."""
     notes: list[Note] = []
-    if len(rivals) > 1:
-        rivals = _same_markers(_same_records(base, rivals), notes)
-    models = {label: _build(base, inputs) for label, inputs in rivals.items()}
+    if len(variants) > 1:
+        variants = _same_markers(_same_records(base, variants), notes)
+    models = {label: _build(base, inputs) for label, inputs in variants.items()}
     if len({model.records.table["row"].to_numpy().tobytes() for model in models.values()}) > 1:
         raise InputError(
             "The models set aside different records. Give them the same keep_zeros, keep_outliers "
@@ -111,30 +114,30 @@ def _build(base: MixedModel, inputs: Inputs) -> MixedModel:
     return model if same else model.with_prior(inputs.extras.prior)
 
 
-def _same_records(base: MixedModel, rivals: Mapping[str, Inputs]) -> dict[str, Inputs]:
-    core, usable = ["row", "line", "environment", "value"], base.source
-    for label, inputs in rivals.items():
+def _same_records(base: MixedModel, variants: Mapping[str, Inputs]) -> dict[str, Inputs]:
+    core, complete = ["row", "line", "environment", "value"], base.source
+    for label, inputs in variants.items():
         if not inputs.records.table[core].equals(base.source.table[core]):
             raise InputError(
                 f"The model {label!r} has other records than the first. Compare models of one "
                 "trait, in the same environments of the same data."
             )
-        usable = complete_records(usable, inputs.spec)
-    return {label: replace(inputs, records=usable) for label, inputs in rivals.items()}
+        complete = complete_records(complete, inputs.spec)
+    return {label: replace(inputs, records=complete) for label, inputs in variants.items()}
 
 
-def _same_markers(rivals: Mapping[str, Inputs], notes: list[Note]) -> dict[str, Inputs]:
+def _same_markers(variants: Mapping[str, Inputs], notes: list[Note]) -> dict[str, Inputs]:
     """A marker that some model cannot place leaves the kernels of all."""
     kernel_markers, used = {}, []
-    for label, inputs in rivals.items():
+    for label, inputs in variants.items():
         named = tuple(name for name in inputs.spec.fixed_markers if name != "top")
         plain = replace(inputs.spec, pcs=(), squared_pcs=False, fixed_markers=named)
         genome, names = Genome(inputs.genotypes, plain), inputs.genotypes.markers.index
         kernel_markers[label] = names[genome.coding.columns]
         used.append({*kernel_markers[label], *names[genome.fixed.columns]})
-    common, found = set.intersection(*used), dict(rivals)
+    common, found = set.intersection(*used), dict(variants)
     lost: dict[str, None] = {}
-    for label, inputs in rivals.items():
+    for label, inputs in variants.items():
         if extra := [name for name in kernel_markers[label] if name not in common]:
             markers = inputs.genotypes.markers
             barred = np.logical_or(markers["fixed_only"], markers.index.isin(extra))
