@@ -55,6 +55,7 @@ def predict(
     *,
     calls: CallOptions,
     kernels: list[str] | None = None,
+    trust_coding: bool = False,
     out: Out = Path("bayesgp-predict"),
     no_report: NoReport = False,
 ) -> None:
@@ -66,6 +67,8 @@ def predict(
         What `fit` wrote.
     kernels
         Each kernel of your own as NAME=FILE, extended to the new lines.
+    trust_coding
+        Take the calls to be coded as the fit's were, even if they suggest otherwise.
     """
     from bayesgp.api import load
     from bayesgp.data.dataset import checksums
@@ -73,10 +76,15 @@ def predict(
 
     check_destination(out, "predict")
     fitted, files = load(folder), named_files(kernels or [])
-    table = fitted.predict(calls.genotypes, files, **calls.alignment())
+    table = fitted.predict(calls.genotypes, files, trust_coding=trust_coding, **calls.alignment())
     notes = table.attrs.pop("notes")
     details = {
-        "options": {"folder": folder, **asdict(calls), "kernels": files},
+        "options": {
+            "folder": folder,
+            **asdict(calls),
+            "kernels": files,
+            "trust_coding": trust_coding,
+        },
         "seed": fitted.seed,
         "inputs": checksums(genotypes=calls.genotypes, fit=folder / "run.json", **files),
     }

@@ -11,6 +11,7 @@ from bayesgp.io.vocabulary import WORD
 
 type Pair = tuple[str, ...]
 
+ALLELES = ["counted_allele", "other_allele"]
 LETTERS = "letters"  # the `coding` of a marker whose counted allele only the alphabet chose
 _ONE_LETTER = {"R": "AG", "Y": "CT", "S": "CG", "W": "AT", "K": "GT", "M": "AC", "H": "AB"}
 _LETTERS = re.compile(r"[ACGTBXYIDN+-]+")
@@ -70,9 +71,7 @@ def compare_alleles(have: pd.DataFrame, want: pd.DataFrame) -> tuple[np.ndarray,
     An unknown allele ("") fits anything that does not contradict the known ones.
     """
     counted, other, wanted, unwanted = (
-        table[column].to_numpy(object)
-        for table in (have, want)
-        for column in ("counted_allele", "other_allele")
+        table[column].to_numpy(object) for table in (have, want) for column in ALLELES
     )
 
     def fits(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -86,8 +85,7 @@ def compare_alleles(have: pd.DataFrame, want: pd.DataFrame) -> tuple[np.ndarray,
 
 def other_strand(markers: pd.DataFrame) -> pd.DataFrame:
     """The alleles as the opposite strand reads them."""
-    columns = ["counted_allele", "other_allele"]
-    return markers.assign(**{c: markers[c].map(lambda a: _COMPLEMENT.get(a, a)) for c in columns})
+    return markers.assign(**{c: markers[c].map(lambda a: _COMPLEMENT.get(a, a)) for c in ALLELES})
 
 
 def flip(dosage: np.ndarray, markers: np.ndarray) -> None:
@@ -101,9 +99,9 @@ def recount(genotypes: Genotypes, want: pd.DataFrame) -> tuple[Genotypes, np.nda
     """Count, in place, the alleles that `want` states; also which markers have other alleles."""
     swapped, clash = compare_alleles(genotypes.markers, want)
     flip(genotypes.dosage, swapped)
-    have = genotypes.markers[["counted_allele", "other_allele"]].to_numpy(object)
+    have = genotypes.markers[ALLELES].to_numpy(object)
     have = np.where(swapped[:, None], have[:, ::-1], have)
-    stated = want[["counted_allele", "other_allele"]].to_numpy(object)
+    stated = want[ALLELES].to_numpy(object)
     counted, other = np.where((have == "") & ~clash[:, None], stated, have).T
     markers = genotypes.markers.assign(counted_allele=counted, other_allele=other)
     if "coding" in markers:

@@ -10,7 +10,7 @@ from bayesgp.io.genotypes import Genotypes, line_index
 from bayesgp.io.numbers import MISSING_CODES
 from bayesgp.io.vocabulary import WORD
 
-CODINGS = {"0/1/2": (0, 2), "0/1": (0, 1), "-1/0/1": (-1, 1)}
+CODINGS = {"0/1/2": (0, 2), "0/1": (0, 1), "-1/0/1": (-1, 1), "2/1/0": (0, 2)}
 _SLACK = 0.1  # imputed dosages stray a little past their range
 _CELLS_AT_ONCE = 2**20
 _MOST_ALLELES = 56
@@ -111,6 +111,9 @@ def _scale(
     elif chosen == "-1/0/1":
         dosage += 1
         genotypes = genotypes.noting("coding", "Calls of -1/0/1 were read as 0/1/2")
+    elif chosen == "2/1/0":
+        np.subtract(2, dosage, out=dosage)
+        genotypes, chosen = genotypes.noting("coding", "The other allele was counted"), "0/1/2"
     if not numeric.all():
         genotypes.dosage[:, numeric] = dosage
     genotypes.markers.loc[numeric, "coding"] = chosen

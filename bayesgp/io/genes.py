@@ -8,7 +8,7 @@ import pandas as pd
 
 from bayesgp.errors import InputError, some
 from bayesgp.io.alleles import Pair, split_call
-from bayesgp.io.genotypes import Genotypes, line_index, marker_table
+from bayesgp.io.genotypes import Genotypes, line_index, marker_table, stack_markers
 from bayesgp.io.names import LINE_HEADERS, PLAIN_HEADERS, find_header, fold, match_names
 from bayesgp.io.repeats import merge_repeats
 from bayesgp.io.tables import Source, label_of, read_table
@@ -107,9 +107,7 @@ def add_genes(genotypes: Genotypes, genes: Genotypes) -> Genotypes:
     genes = genes.take(lines=matches.found)
     genes = merge_repeats(replace(genes, lines=genotypes.lines[matches.index[matches.found]]))
     calls = pd.DataFrame(genes.dosage, genes.lines).reindex(genotypes.lines).to_numpy(np.float32)
-    markers = pd.concat([genotypes.markers, genes.markers])
-    for name in markers.select_dtypes("str"):
-        markers[name] = markers[name].fillna("")
+    markers = stack_markers(genotypes.markers, genes.markers)
     notes = (
         *genotypes.notes,
         *genes.notes,

@@ -65,6 +65,12 @@ def marker_table(names: Iterable[str], **columns: object) -> pd.DataFrame:
     return pd.DataFrame(MARKER_COLUMNS | given, index=index)
 
 
+def stack_markers(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
+    """Two tables of markers as one, with "" in the columns of text that only one has."""
+    markers = pd.concat([first, second])
+    return markers.fillna(dict.fromkeys(markers.select_dtypes("str"), ""))
+
+
 def line_index(names: Iterable[str]) -> pd.Index:
     """Line names as `Genotypes` holds them."""
     return pd.Index(names, dtype="str", name="line")

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayesgp.errors import InputError, some
-from bayesgp.io.alleles import LETTERS, recount
+from bayesgp.io.alleles import ALLELES, LETTERS, recount
 from bayesgp.io.genotypes import MARKER_COLUMNS, Genotypes
 from bayesgp.io.names import (
     CHROMOSOME_HEADERS,
@@ -30,7 +30,6 @@ _HEADERS = {
     "fixed_only": ("fixedonly",),
 }
 _PLINK = ["chromosome", "marker", "cm", "position", "counted_allele", "other_allele"]
-_ALLELES = ["counted_allele", "other_allele"]
 
 
 def read_map(source: Source) -> pd.DataFrame:
@@ -81,7 +80,7 @@ def map_columns(table: pd.DataFrame, label: str, extras: bool = True) -> dict[st
             columns[name] = to_numbers(text, label, whole=True)
         elif name == "fixed_only":
             columns[name] = column.str.lower().isin(["true", "1", "yes"])
-        elif name in _ALLELES:
+        elif name in ALLELES:
             column = column.mask(is_missing(column) & (column != "-"), "")
             columns[name] = column.mask(column.str.fullmatch("[acgt]+"), column.str.upper())
         else:
@@ -114,7 +113,7 @@ def apply_map(genotypes: Genotypes, table: pd.DataFrame) -> Genotypes:
             markers[name] |= column.eq(True)
         elif name not in markers:
             markers[name] = column
-        elif name not in _ALLELES:
+        elif name not in ALLELES:
             markers[name] = markers[name].mask(column.notna() & (column != ""), column)
     lost = ~matches.found & (markers["chromosome"] == "") & ~markers["fixed_only"]
     notes = (*genotypes.notes, *matches.notes("markers"))
@@ -122,8 +121,8 @@ def apply_map(genotypes: Genotypes, table: pd.DataFrame) -> Genotypes:
     genotypes = genotypes.noting(
         "map", "{n} marker[s] [is|are] not in the map", markers.index[lost].tolist()
     )
-    if not set(_ALLELES).isdisjoint(stated):
-        want = stated.reindex(columns=_ALLELES, fill_value=MARKER_COLUMNS["counted_allele"])
+    if not set(ALLELES).isdisjoint(stated):
+        want = stated.reindex(columns=ALLELES, fill_value=MARKER_COLUMNS["counted_allele"])
         genotypes, clash = recount(genotypes, want)
         message = "{n} marker[s] [has|have] other alleles than the map states; their own were kept"
         genotypes = genotypes.noting("map", message, markers.index[clash])
@@ -138,7 +137,7 @@ def _settle_repeats(genotypes: Genotypes, table: pd.DataFrame) -> tuple[Genotype
         table = table[(placed | ~placed.groupby(level=0).transform("any")).to_numpy()]
     differ = table.groupby(level=0, sort=False).nunique() > 1
     table = table[~table.index.duplicated()].copy()
-    for name in table.columns.intersection(["chromosome", "subgenome", *_ALLELES]):
+    for name in table.columns.intersection(["chromosome", "subgenome", *ALLELES]):
         table.loc[differ[name], name] = ""
         message = f"The map gives {{n}} marker[s] more than one {name}, and none was kept"
         genotypes = genotypes.noting("map", message, differ.index[differ[name]])

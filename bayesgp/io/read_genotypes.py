@@ -1,28 +1,38 @@
 """Genotypes from any of the formats, with their map and their major genes."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from bayesgp.errors import InputError
+from bayesgp.errors import InputError, some
 from bayesgp.io import text
+from bayesgp.io.alleles import ALLELES, recount
 from bayesgp.io.cells import cell_blocks
 from bayesgp.io.dosages import CODINGS
 from bayesgp.io.genes import add_genes, read_genes
 from bayesgp.io.genotype_tables import Hints, from_cells
 from bayesgp.io.genotypes import Genotypes
+from bayesgp.io.joining import join
 from bayesgp.io.maps import apply_map, assign_subgenomes, read_map
 from bayesgp.io.repeats import merge_repeats
+from bayesgp.io.sources import Sources, each_source
 from bayesgp.io.tables import Source, label_of
 from bayesgp.io.variant_files import bed_blocks, read_vcf
 from bayesgp.limits import require_size
 
+_PLINK = (".bed", ".bim", ".fam")
+_COMPANION = re.compile(
+    r"(?i).*\.(tbi|csi|idx|gzi|log|nosex|hh|map|md5|sha\d+|md|pdf|docx?|html|json|png)"
+    r"|(readme|md5sum|checksum).*|thumbs\.db|desktop\.ini"
+)
+
 
 def read_genotypes(
-    source: Source | Genotypes,
+    source: Sources | Genotypes,
     markers: Source | None = None,
     *,
     genes: Source | None = None,
@@ -33,19 +43,18 @@ def read_genotypes(
 ) -> Genotypes:
     """Read a VCF, a PLINK set, or a table of dosages or calls. No marker or line is filtered.
 
+    `source` is a file or a DataFrame, a list of them, or a folder; several are joined by name.
     `markers` is a map, and `genes` a sheet of major-gene calls to add as fixed-only markers.
-    `orientation` ("lines-in-rows" or "markers-in-rows") and `coding` ("0/1/2", "0/1" or "-1/0/1")
+    `orientation` ("lines-in-rows" or "markers-in-rows") and `coding` (one of `CODINGS`)
     settle what a table leaves open. `numbering` says how chromosomes that are bare numbers run.
     `known_lines`, such as the phenotyped ones, help to tell which way round a table is.
     """
     table = None if markers is None else read_map(markers)
     if not isinstance(source, Genotypes):
-        hints = Hints(
-            orientation, coding, lines=known_lines, frame=isinstance(source, pd.DataFrame)
-        )
+        hints = Hints(orientation, coding, lines=known_lines)
         if table is not None:
             hints = replace(hints, usual_coding=usual_coding(table), markers=table.index.tolist())
-        genotypes = flag_missing(merge_repeats(read_calls(source, hints)))
+        genotypes = read_joined(genotype_files(source, markers, genes), hints, table)
     elif table is None and genes is None and numbering is None:
         return source
     else:
@@ -56,6 +65,61 @@ def read_genotypes(
     if table is not None:
         genotypes = apply_map(genotypes, table)
     return assign_subgenomes(genotypes, numbering)
+
+
+def genotype_files(sources: Sources, *others: Source | None) -> list[Source]:
+    """Each table, file and PLINK set once, without indexes, logs and the `others` of a folder."""
+    if not isinstance(sources, str | Path | pd.DataFrame | Sequence):
+        raise _unreadable(sources)
+    found = each_source(sources)
+    if len(found) == 1:
+        return found
+    taken = {
+        Path(other).expanduser().resolve() for other in others if isinstance(other, str | Path)
+    }
+    files = []
+    for source in found:
+        if isinstance(source, str | Path):
+            path = Path(source).expanduser()
+            place = (bed_path(path) if path.suffix in _PLINK else path).resolve()
+            if place in taken or _COMPANION.fullmatch(path.name):
+                continue
+            taken.add(place)
+        files.append(source)
+    if not files:
+        raise InputError(f"There is no genotype file among: {some(found) or 'nothing'}. Give one.")
+    return files
+
+
+def read_joined(
+    files: Sequence[Source], hints: Hints, table: pd.DataFrame | None = None, check: bool = True
+) -> Genotypes:
+    """The files as one set, with repeats merged. `table` is a map, and `check` goes to `join`."""
+    parts: list[Genotypes] = []
+    for file in files:
+        parts.append(merge_repeats(read_calls(file, hints)))
+        if len(files) == 1:
+            return flag_missing(parts[0])
+        lines, markers = parts[-1].lines, parts[-1].markers.index
+        hints = replace(hints, lines={*hints.lines, *lines}, markers={*hints.markers, *markers})
+    codings = [usual_coding(part.markers) for part in parts]
+    for k, part in enumerate(parts):
+        if codings[k] == "0/1" and not shows_inbreds(part.dosage / 2):
+            for other, coding in zip(parts, codings, strict=True):
+                if coding != "0/1" and part.markers.index.isin(other.markers.index).any():
+                    again = read_calls(files[k], replace(hints, usual_coding=coding))
+                    parts[k] = merge_repeats(again)
+                    break
+        if table is not None:
+            stated = table[~table.index.duplicated()].reindex(parts[k].markers.index)
+            parts[k] = recount(parts[k], stated.reindex(columns=ALLELES).fillna(""))[0]
+    labels = [label_of(file, f"genotype table {k}") for k, file in enumerate(files, 1)]
+    return flag_missing(join(parts, labels, check))
+
+
+def shows_inbreds(values: np.ndarray) -> bool:
+    """Whether calls of only 0 and 1 are so many that real dosages would have shown a 2 or a -1."""
+    return min(values.shape) >= 10 and int(np.count_nonzero(values == 1)) >= 1000
 
 
 def usual_coding(markers: pd.DataFrame) -> str | None:
@@ -70,15 +134,8 @@ def file_kind(source: Source) -> str:
     """Which reader a source needs: "bed", "vcf" or "table"."""
     if isinstance(source, pd.DataFrame):
         return "table"
-    if not isinstance(source, str | Path):
-        raise InputError(
-            f"Genotypes cannot be read from a {type(source).__name__}. Give a path, or a DataFrame "
-            "with line names and marker names."
-        )
     path = Path(source).expanduser()
-    if path.suffix in (".bed", ".bim", ".fam") or (
-        not path.exists() and Path(f"{path}.bed").exists()
-    ):
+    if path.suffix in _PLINK or (not path.exists() and Path(f"{path}.bed").exists()):
         return "bed"
     suffix = text.existing_file(path).suffix.lower()
     if suffix == ".bcf" or suffix in text.WORKBOOKS:
@@ -91,12 +148,17 @@ def file_kind(source: Source) -> str:
         )
 
 
+def _unreadable(source: object) -> InputError:
+    return InputError(
+        f"Genotypes cannot be read from a {type(source).__name__}. Give a path, or a DataFrame "
+        "with line names and marker names."
+    )
+
+
 def bed_path(source: Source) -> Path:
     """The .bed file of a PLINK set that is named by any of its files, or by their stem."""
     path = Path(source).expanduser()
-    return (
-        path.with_suffix(".bed") if path.suffix in (".bed", ".bim", ".fam") else Path(f"{path}.bed")
-    )
+    return path.with_suffix(".bed") if path.suffix in _PLINK else Path(f"{path}.bed")
 
 
 def read_calls(source: Source, hints: Hints) -> Genotypes:
@@ -107,6 +169,7 @@ def read_calls(source: Source, hints: Hints) -> Genotypes:
     elif kind == "vcf":
         genotypes = read_vcf(Path(source).expanduser())
     else:
+        hints = replace(hints, frame=isinstance(source, pd.DataFrame))
         genotypes = from_cells(next(cell_blocks(source, label)), hints)
     if not genotypes.dosage.size or (
         np.isnan(genotypes.dosage[0]).all() and np.isnan(genotypes.dosage).all()

@@ -35,12 +35,24 @@ def merge_repeats(genotypes: Genotypes) -> Genotypes:
     )
 
 
+def consensus(repeats: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The call that the repeats along the first axis agree on, and where they conflict."""
+    low, high = np.fmin.reduce(repeats), np.fmax.reduce(repeats)
+    differ = high - low > _AGREE
+    return np.where(differ, np.nan, (low + high) / 2), differ
+
+
+def named_by_place(markers: pd.DataFrame) -> pd.Index:
+    """Each marker's name with its place after it, such as snp1@1A:500."""
+    places = markers["chromosome"] + ":" + markers["position"].map("{:.10g}".format)
+    return (markers.index + "@" + places.array).rename("marker")
+
+
 def _merge_markers(genotypes: Genotypes) -> Genotypes:
     markers = genotypes.markers
     sites = markers.groupby(level=0)[["chromosome", "position"]].transform("nunique").max(axis=1)
     if (apart := (sites > 1).to_numpy()).any():  # one name at two places is two markers
-        places = markers["chromosome"] + ":" + markers["position"].map("{:.10g}".format)
-        names = markers.index.where(~apart, markers.index + "@" + places.array).rename("marker")
+        names = markers.index.where(~apart, named_by_place(markers))
         genotypes = replace(genotypes, markers=(markers := markers.set_axis(names)))
         message = (
             "{n} marker[s] [shares|share] a name but not a position, and [was|were] named apart"
@@ -78,9 +90,6 @@ def _merge_rows(dosage: np.ndarray, names: pd.Index, columns: pd.Index) -> list[
     places = np.flatnonzero(names.duplicated(keep=False) & names.notna())
     conflicts, labels = [], columns.to_numpy(object)
     for name, rows in pd.Series(places).groupby(names[places], sort=False):
-        block = dosage[rows.to_numpy()]
-        low, high = np.fmin.reduce(block), np.fmax.reduce(block)
-        differ = high - low > _AGREE
-        dosage[rows.iloc[0]] = np.where(differ, np.nan, (low + high) / 2)
+        dosage[rows.iloc[0]], differ = consensus(dosage[rows.to_numpy()])
         conflicts += [f"{name} at {label}" for label in labels[differ]]
     return conflicts
