@@ -89,6 +89,8 @@ def simulate_truth(
         records += np.sqrt(size) * rng.standard_t(error_df, len(records))
     parts = np.zeros((terms.sums.shape[1], len(genome.lines)))
     for position, (term, place) in enumerate(zip(terms.random, terms.places, strict=True)):
+        if term not in model.terms:  # a line's own part is drawn with the noise, and not checked
+            continue
         uncalled = np.sqrt(variances[place] * genome.uncalled.get(term.name, 0))
         parts[position] = values[term.name] + uncalled * rng.standard_normal(len(genome.lines))
     return records, terms.sums @ (parts - (parts @ layout.centre)[:, None])

@@ -8,7 +8,7 @@ from bayesgp.assess.truths import simulate_truth
 from bayesgp.inference.chains import Settings
 from bayesgp.inference.posterior import Posterior
 from bayesgp.report.pages import page_of
-from tests.cases import MODELS, pair, population
+from tests.cases import MODELS, TRAIT, pair, population
 
 
 def small(name, **options):
@@ -108,6 +108,16 @@ def test_priors_and_reml_are_compared_on_the_same_data(truth):
         assert abs(table["reml"]["residual"].mean() - 2) < 3 * table["reml"]["residual"].sem()
     refitted = sorted(model.reml().estimates[1] for model in seen[:20])
     np.testing.assert_allclose(sorted(table["reml"]["residual"]), refitted)
+
+
+@pytest.mark.parametrize("stages", [1, 2])
+def test_models_that_hold_a_line_s_own_part_are_calibrated(stages):
+    sim = bgp.simulate(30, 126, environments=2 * stages - 1, replicates=2)
+    records = sim.phenotypes if stages == 1 else bgp.blues(sim.phenotypes, TRAIT)
+    model = bgp.Model(bgp.Dataset(sim.genotypes, records), TRAIT, "G")
+    result = bgp.calibrate(model, simulations=20, ess=100)
+    assert result.passed
+    assert misfit(result)[0].max() < 3.5
 
 
 def test_other_truths_keep_the_variances():
