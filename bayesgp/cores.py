@@ -1,5 +1,6 @@
 """Running NumPy work on all cores, in threads, so that there is never a process to clean up."""
 
+import math
 import os
 import threading
 from collections import deque
@@ -8,20 +9,21 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 
+import proclimits
 import scipy.linalg  # noqa: F401  (its BLAS must be loaded before the controller looks)
 from threadpoolctl import ThreadpoolController
 
 _state = threading.local()
 _controller = cache(ThreadpoolController)
+_quota = cache(proclimits.get_cpu_limit)
 
 
 def available() -> int:
-    """The cores that this process may use; BAYESGP_CORES overrides the count."""
+    """The cores that this process may use, within any CPU quota. BAYESGP_CORES overrides it."""
     if stated := os.environ.get("BAYESGP_CORES"):
         return max(1, int(stated))
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return math.ceil(min(allowed or 1, _quota() or math.inf))
 
 
 @contextmanager

@@ -5,6 +5,7 @@ an earlier result the hidden folder is renamed `.ready`, which commits it, and i
 into place; whoever opens the folder next finishes a move that was cut short.
 """
 
+import hashlib
 import json
 import os
 import platform
@@ -19,7 +20,7 @@ from types import ModuleType
 from typing import Any
 
 from bayesgp import __version__
-from bayesgp.errors import InputError, Note
+from bayesgp.errors import InputError, Note, some
 
 FORMAT_VERSION = 1
 _LIBRARIES = ("numpy", "scipy", "pandas", "xarray", "pymc", "pytensor", "arviz")
@@ -62,6 +63,13 @@ def check_destination(folder: str | Path, kind: str) -> None:
             f"{folder} holds a {earlier['kind']!r} result, which {kind!r} would spoil. "
             "Choose another --out."
         )
+    if earlier and (
+        edited := [name for name in earlier["files"] if _edited(folder, name, earlier)]
+    ):
+        raise InputError(
+            f"{folder} has files that changed after bayesgp wrote them, and would be lost: "
+            f"{some(edited)}. Move or rename them, or choose another --out."
+        )
 
 
 @contextmanager
@@ -74,7 +82,8 @@ def result_folder(
 ) -> Iterator[Path]:
     """Yield a folder to write files in; on success they become the result in `folder`.
 
-    An earlier result of the same kind is replaced. Other files there are never touched. `report`
+    An earlier result of the same kind is replaced, if its files are still as they were written.
+    Other files there are never touched. `details` and `notes` go in `run.json`, and `report`
     is the result object to write a `report.html` for.
     """
     from importlib.metadata import version
@@ -101,6 +110,7 @@ def result_folder(
             page = _pages().report_html(report, run)
             (stage / "report.html").write_text(page, encoding="utf-8")
         run["files"] = {file.name: file.stat().st_size for file in sorted(stage.iterdir())}
+        run["sha256"] = {name: sha256(stage / name) for name in run["files"]}
         text = json.dumps(run, indent=1, ensure_ascii=False, default=_plain)
         (stage / "run.json").write_text(text, encoding="utf-8")
         for file in stage.iterdir():
@@ -109,6 +119,7 @@ def result_folder(
         if fresh:
             stage.rename(folder)
         else:
+            check_destination(folder, kind)
             _refuse_foreign_files(folder, stage)
             stage.rename(folder / _READY)
             _finish(folder)
@@ -130,6 +141,27 @@ def _pages() -> ModuleType:
 
 def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+def sha256(file: Path) -> str:
+    """The checksum of a file."""
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def _edited(folder: Path, name: str, run: Mapping[str, Any]) -> bool:
+    """Whether a result's file is there, but not as it was written.
+
+    A `run` without checksums was written after its files, so a newer file has been edited.
+    """
+    file = folder / name
+    if not file.is_file():
+        return False
+    if file.stat().st_size != run["files"][name]:
+        return True
+    if name in run.get("sha256", ()):
+        return sha256(file) != run["sha256"][name]
+    return file.stat().st_mtime_ns > (folder / "run.json").stat().st_mtime_ns
 
 
 def _refuse_foreign_files(folder: Path, stage: Path) -> None:
@@ -165,7 +197,8 @@ def _finish(folder: Path) -> None:
     if new := _parse(ready / "run.json"):
         old = _parse(folder / "run.json")
         for name in old["files"].keys() - new["files"].keys() if old else ():
-            (folder / Path(name).name).unlink(missing_ok=True)
+            if old and not _edited(folder, name, old):
+                (folder / Path(name).name).unlink(missing_ok=True)
         for file in sorted(ready.iterdir(), key=lambda file: file.name == "run.json"):
             file.replace(folder / file.name)
     ready.rmdir()

@@ -1,15 +1,11 @@
 """The largest inputs that are taken, and the check that a job fits in memory."""
 
-from contextlib import suppress
-from pathlib import Path
-
 from bayesgp.errors import InputError
 
 MAX_LINES = 200_000
 MAX_MARKERS = 5_000_000
 
 _SMALL = 2**27  # not worth asking the system about
-_CGROUP = Path("/sys/fs/cgroup")
 
 
 def require_size(lines: int = 0, markers: int = 0) -> None:
@@ -23,14 +19,20 @@ def require_size(lines: int = 0, markers: int = 0) -> None:
 
 
 def available_memory() -> int:
-    """The bytes that this process can still take, within its container's limit if it has one."""
+    """The bytes that this process can still take, within its control groups and rlimits."""
+    import proclimits
     import psutil
 
-    free = psutil.virtual_memory().available
-    with suppress(OSError, ValueError):  # no control group, or one whose limit is "max"
-        limit = int((_CGROUP / "memory.max").read_text())
-        free = min(free, limit - psutil.Process().memory_info().rss)
-    return free
+    free = [psutil.virtual_memory().available]
+    if budget := proclimits.get_memory_budget():
+        free.append(budget.available)
+    if psutil.LINUX:
+        process = psutil.Process()
+        used = process.memory_info()
+        for kind, taken in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
+            if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+                free.append(max(limit - taken, 0))
+    return min(free)
 
 
 def require_memory(

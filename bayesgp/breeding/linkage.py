@@ -8,6 +8,7 @@ import pandas as pd
 from bayesgp.errors import InputError, Note, unknown
 from bayesgp.io.maps import in_base_pairs, is_placed
 from bayesgp.io.names import find_header
+from bayesgp.io.subgenomes import whole_chromosomes
 
 UNITS = ("cM", "M", "bp", "Mb")
 CHROMOSOME_CM = 150.0  # near the average in wheat, canola, cotton and oat, whatever their size
@@ -34,12 +35,13 @@ def read_linkage(
         unit = found
     if cm_per_mb is not None and not 0 < cm_per_mb < np.inf:
         raise InputError(f"cm_per_mb must be a positive rate, not {cm_per_mb:g}.")
-    positions = markers["position"].to_numpy(float)
-    genetic = find_header(markers.select_dtypes("number"), ("cm", "positioncm", "poscm"))
-    if genetic and markers[genetic].nunique() > 1 and unit is None and cm_per_mb is None:
-        positions, unit = markers[genetic].to_numpy(float), "cM"
+    chromosomes, positions = _join_parts(markers, markers["position"].to_numpy(float))
+    genetic = _centimorgans(markers)
+    if genetic is not None and unit in (None, "cM") and cm_per_mb is None:
+        genetic = _join_parts(markers, genetic)[1]
+        positions, unit = _fill_in(genetic, positions, chromosomes), "cM"
     placed = is_placed(markers["chromosome"]) & ~np.isnan(positions)
-    ends = pd.Series(positions[placed]).groupby(markers["chromosome"].to_numpy()[placed])
+    ends = pd.Series(positions[placed]).groupby(chromosomes[placed])
     spans = (ends.max() - ends.min()).to_numpy()
     if not spans.any():
         message = "The fit has no map positions, so every marker was taken as unlinked"
@@ -64,9 +66,57 @@ def read_linkage(
     if loose := tuple(markers.index[in_use & ~placed]):
         message = f"{len(loose):,} markers have no place on the map and were taken as unlinked"
         notes.append(Note("unplaced markers", message, loose))
-    chromosome = np.where(placed, pd.factorize(markers["chromosome"])[0], -1)
+    chromosome = np.where(placed, pd.factorize(chromosomes)[0], -1)
     morgans = np.where(placed, positions * scale / 100, 0)
     return Linkage(chromosome[in_use], morgans[in_use], unit, cm_per_mb, tuple(notes))
+
+
+def _join_parts(markers: pd.DataFrame, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each marker's whole chromosome, and its position once parts or arms lie end to end."""
+    names, whole = markers["chromosome"], whole_chromosomes(markers)
+    whole = whole.mask((whole == "") | names.str.endswith("_random"), names)
+    positions = positions.copy()
+    overlap = 1.0 if in_base_pairs(positions) else 0.5  # arms' genetic places may interleave
+    several = (names.groupby(whole.array).transform("nunique") > 1).to_numpy()
+    pieces = several & names.str.contains(r"(?i)(?:part\d|[1-7][A-Z][SL])$").to_numpy()
+    ends: dict[str, float] = {}
+    for name in sorted(names[pieces].unique(), key=lambda name: (name[-1] in "Ll", name)):
+        rows = (names == name).to_numpy() & ~np.isnan(positions)
+        if rows.any():
+            chromosome = whole[rows].iloc[0]
+            if positions[rows].min() < overlap * ends.get(chromosome, 0):  # it starts afresh
+                positions[rows] += ends[chromosome]
+            ends[chromosome] = positions[rows].max()
+    return whole.to_numpy(), positions
+
+
+def _centimorgans(markers: pd.DataFrame) -> np.ndarray | None:
+    """The map's column of cM, unless it holds a placeholder or a copy of the base pairs."""
+    header = find_header(markers.select_dtypes("number"), ("cm", "positioncm", "poscm"))
+    if header is None or markers[header].nunique() < 2 or markers[header].max() > 5000:
+        return None
+    return markers[header].where(markers[header] >= 0).to_numpy(float)
+
+
+def _fill_in(genetic: np.ndarray, physical: np.ndarray, chromosomes: np.ndarray) -> np.ndarray:
+    """cM for the markers that lack them, from their physical places. PLINK writes 0 for those."""
+    genetic = genetic.copy()
+    lengths = pd.DataFrame({"cm": genetic, "bp": physical}).groupby(chromosomes).max()
+    mapped = lengths[(lengths > 0).all(axis=1)]
+    if mapped.empty or (physical == genetic).all():
+        return genetic
+    for rows in pd.Series(chromosomes).groupby(chromosomes).indices.values():
+        rows = rows[physical[rows] > 0]
+        rows = rows[np.argsort(physical[rows])]
+        known = genetic[rows] > 0
+        if not known.any():
+            genetic[rows] = physical[rows] * mapped["cm"].sum() / mapped["bp"].sum()
+            continue
+        known[: known.argmax()] = genetic[rows[: known.argmax()]] == 0  # the true start
+        genetic[rows[~known]] = np.interp(
+            physical[rows[~known]], physical[rows[known]], genetic[rows[known]]
+        )
+    return genetic
 
 
 def _guess_unit(positions: np.ndarray, physical: bool) -> str:

@@ -1,6 +1,7 @@
 """The `bayesgp` command: its list of subcommands, and how failures reach the user."""
 
 import gc
+import io
 import os
 import signal
 import socket
@@ -59,6 +60,8 @@ def build(wanted: Sequence[str]) -> App:
 def run(argv: Sequence[str]) -> int:
     """Run one command line and return its exit status."""
     wanted = [argv[0]] if argv and argv[0] in COMMANDS else list(COMMANDS)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a cp1252 console has no → or σ
+        sys.stdout.reconfigure(errors="backslashreplace")
     running = folders.command.set(list(argv))
     try:
         if list(argv) == [wanted[0], "--help"]:  # parsing first would add a fifth to its time

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from bayesgp.cores import available
 from bayesgp.errors import InputError
 from bayesgp.io.maps import in_base_pairs
 from bayesgp.io.variant_files import read_vcf
@@ -15,6 +14,7 @@ from bayesgp.io.variant_files import read_vcf
 _CALLS = np.frombuffer(b"\t0/0\t0/1\t1/1\t./.", "S4")
 _HEADER = "##fileformat=VCFv4.2\n#CHROM\tPOS\tID\tREF\tALT\tQUAL\tFILTER\tINFO\tFORMAT\t"
 _LAST_POSITION = 2e9
+_THREADS = 4  # Beagle's calls depend on the number, so it is the same on every machine
 
 
 def find_beagle() -> str:
@@ -46,7 +46,7 @@ def fill(
                 for k, row in enumerate(calls):
                     site = f"{number}\t{int(places[k]) + k}\tm{columns[k]}\tA\tC\t.\t.\t.\tGT"
                     file.write(site.encode() + _CALLS[row].tobytes() + b"\n")
-        options = ["gt=in.vcf", "out=out", f"seed={seed}", f"nthreads={available()}", "window=2100"]
+        options = ["gt=in.vcf", "out=out", f"seed={seed}", f"nthreads={_THREADS}", "window=2100"]
         run = subprocess.run([find_beagle(), *options], cwd=folder, capture_output=True, text=True)
         if run.returncode or not Path(folder, "out.vcf.gz").exists():
             said = " ".join((run.stderr.strip() or run.stdout.strip()).splitlines()[:3])

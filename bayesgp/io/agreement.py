@@ -55,7 +55,7 @@ def orient(new: Genotypes, want: pd.DataFrame) -> tuple[Genotypes, np.ndarray, n
         "counted the other allele, and [was|were] recounted": swapped,
         "[was|were] called on the other strand": turned,
         "[has|have] alleles that do not fit, and [was|were] left out": clash,
-        "[has|have] named alleles in only one of the two files, so names could not match them": one_sided,
+        "[has|have] named alleles in only one of the two files": one_sided,
     }
     for fate, markers in fates.items():
         new = new.noting("alleles", "{n} marker[s] " + fate, names[markers])

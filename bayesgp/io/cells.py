@@ -95,10 +95,11 @@ def cell_blocks(
     if isinstance(source, pd.DataFrame):
         yield _from_frame(source, label, dtype)
     elif (path := text.existing_file(source)).suffix.lower() in text.WORKBOOKS:
-        rows = [
-            "\t".join(" ".join(cell.split()) for cell in row) for row in text.read_rows(path)[0]
-        ]
-        yield from _from_lines(rows[: text.HEAD_ROWS], rows[text.HEAD_ROWS :], label, dtype)
+        rows = (
+            "\t".join(" ".join(cell.split()) for cell in row) + "\n"
+            for row in text.read_rows(path)[0]
+        )
+        yield from _from_lines(text.read_head(rows), rows, label, dtype)
     else:
         with text.open_text(path) as (stream, share):
             yield from _from_lines(text.read_head(stream), stream, label, dtype, most_cells, share)
@@ -128,10 +129,10 @@ def _from_lines(
     top = [next(text.split_rows([line], delimiter), []) for line in head]
     place = text.header_place(top, label)
     header, below = top[place], [row for row in top[place + 1 :] if any(row)]
-    if text.lacks_corner(header, below):
+    if text.lacks_corner(header, below) and not _lacks_a_name(header, below):
         header = ["", *header]
     header = [clean(cell) for cell in header[: text.extent(header)]]
-    lead = count_lead(header, top[place - 1] if place else [])
+    lead = count_lead(header, top[:place])
     width = len(header) - lead
     empty = InputError(f"{label} has no calls. It needs a header, then a name and calls a row.")
     if not width:
@@ -162,6 +163,13 @@ def _from_lines(
     if not stack.count:
         raise empty
     yield block(False)
+
+
+def _lacks_a_name(header: Sequence[str], rows: Sequence[Sequence[str]]) -> bool:
+    """Whether a short header starts with the names' column, and calls come second in the rows."""
+    second = [row[1] for row in rows]
+    calls = 2 * len(set(second)) <= len(second) or max(map(len, second)) <= 1
+    return fold(header[0]) in NAME_HEADERS and calls
 
 
 def _unique(header: Sequence[str]) -> list[str]:

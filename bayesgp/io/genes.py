@@ -17,6 +17,9 @@ from bayesgp.io.wide_rows import DESCRIPTIVE
 
 ABSENT = "absent"
 _ABSENT = {"no", "**", "absent", "negative", "neg", "wt", "wild", "wildtype", "wild type", "none"}
+_YES = {"y", "yes", "+", "+/+", "present", "positive", "pos", "true"}
+_NO = {"n", "-", "-/-", "false"}
+_BOTH = {"h", "het", "hetero", "heterozygous", "+/-", "-/+", "y/n", "n/y"}
 _HET = re.compile(r"(?i)(.*?)[ _-]*\(?(?<![a-z])het(?:erozygous)?\)?")
 _UNSURE = re.compile(r"(?i)\?|or[ _]het|het[ _]or|[ _]or[ _].*het")
 _ASSAY = re.compile(r"(?i)[ACGTBXY][:/|]?[ACGTBXY]|[ACGTBXYH]")
@@ -36,8 +39,10 @@ def read_genes(source: Source, known: pd.DataFrame | None = None) -> Genotypes:
     lines, rows, columns, unused, unclear = table.pop(header), [], [], [], []
     for heading, column in table.items():
         gene = re.sub(r" \(\d+\)$", "", heading)
-        words = [w for w in column.unique() if w.lower() in _ABSENT or w.lower() not in NO_CALL]
         earlier = known[known["gene"] == gene]
+        fitted = {*earlier["counted_allele"], *earlier["other_allele"]}
+        column = _spell_out_presence(column, fitted)
+        words = [w for w in column.unique() if w.lower() in _ABSENT or w.lower() not in NO_CALL]
         numeric = all(re.fullmatch(r"[\d.]+", word) for word in words)
         if (
             fold(gene) in DESCRIPTIVE
@@ -53,7 +58,7 @@ def read_genes(source: Source, known: pd.DataFrame | None = None) -> Genotypes:
             rows.append((gene, gene, "", "", coding))
             columns.append(column.map({word: scale * int(word) for word in words}))
         else:
-            calls = _calls(words)
+            calls = _calls(words, fitted)
             targets, baseline = _targets(gene, calls, earlier)
             alleles = {*targets.values(), baseline}
             calls = _settle(calls, alleles, baseline)
@@ -118,11 +123,45 @@ def add_genes(genotypes: Genotypes, genes: Genotypes) -> Genotypes:
     return joined.noting("genes", "{n} genotyped line[s] [is|are] not in the gene sheet", lacking)
 
 
-def _calls(words: list[str]) -> dict[str, Pair]:
+def _spell_out_presence(column: pd.Series, fitted: set[str]) -> pd.Series:
+    """In a column of Y/N or +/-, one word for carriers and one for the rest.
+
+    Elsewhere N and - are missing calls. `fitted` are the alleles that a fit knows for the gene.
+    """
+    lower = column.str.lower()
+    words = {*lower.unique(), *map(str.lower, fitted)}
+    calls = words - NO_CALL - {word for word in words if _UNSURE.search(word)}
+    lone_y = words & (_YES | _NO | _ABSENT) == {"y"}  # KASP's second allele
+    if lone_y or not words & _YES or calls - _YES - _NO - _ABSENT - _BOTH:
+        return column
+    signs = bool(words & {"+", "+/+"})
+    absent = _NO if signs else _NO - {"-", "-/-"}
+    carrier = next((a for a in fitted if a.lower() in _YES), "+" if signs else "present")
+    column = column.mask(lower.isin(_YES), carrier).mask(lower.isin(absent), ABSENT)
+    return column.mask(lower.isin(_BOTH), "het")
+
+
+def _assay_calls(words: list[str], fitted: set[str]) -> dict[str, Pair] | None:
+    """The alleles of calls in letters, such as A:G, R or X:Y; None if most words are no such."""
+    letters = set("".join(w.upper() for w in [*words, *fitted] if _ASSAY.fullmatch(w)))
+    bases = bool(letters & set("ACGT"))
+    typed = [word for word in words if word.lower() not in _BOTH - {"h"}]
+    coded = [w for w in typed if _ASSAY.fullmatch(w) or (bases and w.upper() in set("RSWKM"))]
+    if 2 * len(coded) <= len(typed):
+        return None
+    pairs = {word: split_call(word, kasp=not bases) for word in coded}
+    unnamed = _BOTH - {"h"} if letters <= set("ABH") else _BOTH
+    pairs |= {word: ("", "") for word in words if word.lower() in unnamed}
+    return {word: pair for word, pair in pairs.items() if pair}
+
+
+def _calls(words: list[str], fitted: set[str]) -> dict[str, Pair]:
     """The alleles of each word that is certain; "" is an allele that the word does not name."""
-    if 2 * sum(bool(_ASSAY.fullmatch(word)) for word in words) > len(words):
-        pairs = {word: split_call(word, kasp=True) for word in words if _ASSAY.fullmatch(word)}
-        return {word: pair for word, pair in pairs.items() if pair}
+    if (assayed := _assay_calls(words, fitted)) is not None:
+        return assayed
+    split = [re.split("[:/|]", word) for word in words]
+    doubled = {halves[0] for halves in split if halves == halves[:1] * 2}
+    whole = {*words, *fitted, *doubled}
     calls: dict[str, Pair] = {}
     for word in words:
         either = re.split("[ _]or[ _]", word)
@@ -132,12 +171,14 @@ def _calls(words: list[str]) -> dict[str, Pair]:
             continue
         if word.lower() in _ABSENT:
             calls[word] = (ABSENT, ABSENT)
+        elif word.lower() in _BOTH:
+            calls[word] = ("", "")
         elif het := _HET.fullmatch(word):
             calls[word] = (het[1], "")
         else:
-            halves = re.split("[:/|]", word)  # Rht-D1a/Rht-D1b, but not Sr24/Lr24
+            halves = re.split("[:/|]", word)  # Rht-D1a/Rht-D1b or INS:DEL, but not Sr24/Lr24
             named = len(halves) == 2 and (
-                set(halves) <= set(words) or halves[0][:-1] == halves[1][:-1]
+                set(halves) <= whole or set(halves) & doubled or halves[0][:-1] == halves[1][:-1]
             )
             calls[word] = tuple(halves) if named else (word, word)
     return calls

@@ -1,4 +1,4 @@
-"""Genotypes in tables: either way round, and the layouts of HapMap, DArT, PLINK raw and VCF."""
+"""Genotypes in tables: either way round, and the layouts of HapMap, Axiom and PLINK raw."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -10,6 +10,7 @@ import pandas as pd
 from bayesgp.errors import InputError, unknown
 from bayesgp.io.alleles import recount
 from bayesgp.io.cells import Cells
+from bayesgp.io.dart import read_dart
 from bayesgp.io.dosages import decode
 from bayesgp.io.genotypes import Genotypes, marker_table
 from bayesgp.io.maps import map_columns
@@ -20,9 +21,9 @@ from bayesgp.io.names import (
     find_header,
     fold,
 )
-from bayesgp.io.numbers import to_numbers
 from bayesgp.io.variant_files import plink_lines
 from bayesgp.io.vocabulary import WORD
+from bayesgp.io.wide_rows import is_dart
 
 ORIENTATIONS = ("lines-in-rows", "markers-in-rows")
 _MARKER_NAME = re.compile(
@@ -57,8 +58,11 @@ def from_cells(cells: Cells, hints: Hints) -> Genotypes:
         )
     if headers[:2] == ["fid", "iid"]:
         return _plink_raw(cells)
-    if headers[0] in ("alleleid", "cloneid") and len(headers) > 2:
-        return _dart(cells)
+    if is_dart(headers) or (headers[0] == "cloneid" and len(headers) > 2):
+        return read_dart(cells, hints.coding)
+    if headers[0] == "probesetid" and hints.coding != "-1/0/1":  # Axiom's failures are negative
+        cells.values[(cells.values < 0) & (cells.values > WORD)] = np.nan
+        return _marker_rows(cells, hints.coding or "0/1/2", None)
     by_marker, sure = markers_in_rows(cells, hints)
     names, coding = cells.names.tolist(), (hints.coding, hints.usual_coding)
     if by_marker:
@@ -78,7 +82,8 @@ def markers_in_rows(cells: Cells, hints: Hints) -> tuple[bool, bool]:
         if hints.orientation not in ORIENTATIONS:
             raise unknown("orientation", hints.orientation, ORIENTATIONS)
         return hints.orientation == "markers-in-rows", True
-    if find_header(cells.lead, (*CHROMOSOME_HEADERS, "alleles", "alleleid", "cloneid")):
+    of_markers = (*CHROMOSOME_HEADERS, "alleles", "cloneid", "probesetid")
+    if find_header(cells.lead, of_markers) or is_dart(list(cells.lead)):
         return True, True
     rows, columns = cells.names.tolist(), cells.columns
     lines, markers = set(hints.lines), set(hints.markers)
@@ -129,21 +134,25 @@ def _marker_rows(cells: Cells, coding: str | None, usual: str | None) -> Genotyp
     if (header := find_header(cells.lead, ["alleles"])) and cells.words:
         pairs = cells.lead[header].str.upper().str.extract(r"^([^/|])[/|]?([^/|])?$").fillna("")
         stated[named] = pairs[[1, 0]].replace("N", "").to_numpy()
-        _settle_dashes(cells, cells.lead[header].str.contains("-", regex=False).to_numpy())
+        _settle_dashes(cells, cells.lead[header].str.upper())
     elif {"-", "--"} & set(cells.words):
-        _settle_dashes(cells, np.zeros(len(stated), bool))
+        _settle_dashes(cells, pd.Series([""] * len(stated)))
     blank = stated.assign(counted_allele="", other_allele="", place=np.arange(len(stated)))
     genotypes = decode(cells, cells.columns, blank, True, coding, usual)
     return recount(genotypes, stated.iloc[genotypes.markers.pop("place")])[0]
 
 
-def _settle_dashes(cells: Cells, deletion: np.ndarray) -> None:
+def _settle_dashes(cells: Cells, alleles: pd.Series) -> None:
     """In HapMap, "-" is an allele only where the marker lists it; 0 is then the heterozygote."""
+    deletion = alleles.str.contains("-", regex=False).to_numpy()
     for word in {"-", "--"} & set(cells.words):
         dashes = cells.values == (cells.words.index(word) + 1) * WORD
         cells.values[dashes & ~deletion[:, None]] = np.nan
-    if (rows := deletion & (np.fmin.reduce(cells.values, axis=1) <= WORD)).any():
-        cells.words.append("+/-")
+    lettered = deletion & (np.fmin.reduce(cells.values, axis=1) <= WORD)
+    inserted = alleles.str.replace(r"[-/|]", "", regex=True).str[:1].replace("", "+").to_numpy()
+    for allele in np.unique(inserted[lettered]):
+        cells.words.append(f"{allele}/-")
+        rows = lettered & (inserted == allele)
         cells.values[(cells.values == 0) & rows[:, None]] = len(cells.words) * WORD
 
 
@@ -157,35 +166,3 @@ def _plink_raw(cells: Cells) -> Genotypes:
     genotypes = decode(cells, lines, markers, False, "0/1/2")
     dominance = (genotypes.markers["counted_allele"] == "HET").to_numpy()
     return genotypes.set_aside(dominance, "columns", "{n} dominance column[s] [was|were] not used")
-
-
-def _dart(cells: Cells) -> Genotypes:
-    """SilicoDArT is 0/1. A SNP takes two rows, the presence of each allele, or one row in which 1
-    is the alternative homozygote and 2 the heterozygote."""
-    lead, change = cells.lead, find_header(cells.lead, ["snp"])
-    if cells.words:
-        raise InputError(f"{cells.locate(cells.values <= WORD)} is not a DArT call. Correct it.")
-    if change and (reference := ~lead[change].str.contains(">").to_numpy()).any():
-        clones = cells.names.str.split("|").str[0].to_numpy()
-        paired = len(lead) % 2 == 0 and reference[::2].all() and not reference[1::2].any()
-        if not paired or (clones[::2] != clones[1::2]).any() or (cells.values > 1).any():
-            raise InputError(
-                f"{cells.label} is a two-row DArT report, but its rows are not pairs of 0/1 calls, "
-                "reference first. Give the report in the order that it came in."
-            )
-        first, second = cells.values[::2], cells.values[1::2]
-        values = np.where(first + second > 0, 1 + second - first, np.float32(np.nan))
-        cells = replace(cells, lead=(lead := lead.iloc[1::2]), values=values)
-    elif change:
-        swap = (cells.values == 1) | (cells.values == 2)
-        cells.values[swap] = 3 - cells.values[swap]
-    columns: dict[str, object] = {}
-    if change:
-        alleles = lead[change].str.extract(r"(\w)>(\w)$").fillna("")
-        columns |= {"other_allele": alleles[0], "counted_allele": alleles[1]}
-    if header := next((name for name in lead if name.startswith("Chrom_")), None):
-        columns["chromosome"] = lead[header]
-    if header := next((name for name in lead if name.startswith("ChromPos")), None):
-        columns["position"] = to_numbers(lead[header], cells.label, whole=True)
-    markers = marker_table(cells.names, **columns)
-    return decode(cells, cells.columns, markers, True, "0/1/2" if change else "0/1")

@@ -37,14 +37,15 @@ def read_map(source: Source) -> pd.DataFrame:
 
     Without a header it is Flapjack's marker, chromosome, position, or PLINK's .map or .bim.
     """
-    label, table = label_of(source, "map"), read_table(source)
-    known = [header for headers in _HEADERS.values() for header in headers]
-    if not find_header(table, known) and not isinstance(source, pd.DataFrame):
-        bare = read_table(source, header=False)
-        plink = Path(source).suffix in (".map", ".bim") and bare.shape[1] in (4, 6)
-        if plink or (bare.shape[1] == 3 and numeric_share(bare.iloc[:1, 2]) != 0):
-            names = _PLINK if plink else ["marker", "chromosome", "position"]
-            table = bare.set_axis(names[: bare.shape[1]], axis=1)
+    label, known = label_of(source, "map"), [h for headers in _HEADERS.values() for h in headers]
+    try:
+        table = read_table(source)
+    except InputError:  # a chromosome's length, taken for the header, is too short for one
+        if (table := _without_header(source)) is None:
+            raise
+    else:
+        if not find_header(table, known) and (bare := _without_header(source)) is not None:
+            table = bare
     header = find_header(table, (*MARKER_HEADERS, *PLAIN_HEADERS))
     if (
         not find_header(table, known)
@@ -64,6 +65,20 @@ def read_map(source: Source) -> pd.DataFrame:
         },
         index=index,
     )
+
+
+def _without_header(source: Source) -> pd.DataFrame | None:
+    """PLINK's or Flapjack's map under the standard headers; None if it is neither."""
+    if isinstance(source, pd.DataFrame):
+        return None
+    bare = read_table(source, header=False)
+    if Path(source).suffix in (".map", ".bim") and bare.shape[1] in (4, 6):
+        return bare.set_axis(_PLINK[: bare.shape[1]], axis=1)
+    if bare.shape[1] != 3:
+        return None
+    bare = bare.set_axis(["marker", "chromosome", "position"], axis=1)
+    lengths = (bare["position"] == "") & bare["marker"].isin(bare["chromosome"])
+    return bare[~lengths] if numeric_share(bare["position"][~lengths][:1]) != 0 else None
 
 
 def map_columns(table: pd.DataFrame, label: str, extras: bool = True) -> dict[str, object]:

@@ -140,12 +140,9 @@ def file_kind(source: Source) -> str:
     suffix = text.existing_file(path).suffix.lower()
     if suffix == ".bcf" or suffix in text.WORKBOOKS:
         return "vcf" if suffix == ".bcf" else "table"
-    with text.open_text(path) as (stream, _):
-        return (
-            "vcf"
-            if stream.read(200).lstrip().startswith(("##fileformat=VCF", "#CHROM\tPOS\tID"))
-            else "table"
-        )
+    with text.open_text(path, peek=True) as (stream, _):
+        start = stream.read(2**12)
+    return "vcf" if re.search(r"(?m)^\W*(##fileformat=VCF|#CHROM\tPOS\tID)", start) else "table"
 
 
 def _unreadable(source: object) -> InputError:

@@ -20,6 +20,8 @@ from bayesgp.io.names import LINE_HEADERS, MARKER_HEADERS, PLAIN_HEADERS, fold
 HEAD_ROWS = 60
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _KEYS = {*LINE_HEADERS, *MARKER_HEADERS, *PLAIN_HEADERS}
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")  # Excel's
+_BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
 _QUOTED = re.compile(r'"[^"]*"')
 
 
@@ -34,17 +36,45 @@ def existing_file(source: str | Path) -> Path:
     return path
 
 
+def require_whole(path: Path) -> None:
+    """Refuse a bgzipped file without its closing block: it unzips well if cut between blocks."""
+    with path.open("rb") as file:
+        start = file.read(16)
+        file.seek(max(path.stat().st_size - len(_BGZF_END), 0))
+        if start[:4] + start[12:] == _BGZF_END[:4] + _BGZF_END[12:16] and file.read() != _BGZF_END:
+            raise InputError(f"{path} is cut short: it lacks its last block. Copy it again.")
+
+
+def _encoding(stream: io.BufferedIOBase, most_bytes: float) -> str:
+    """The encoding of the first stretch that is more than plain ASCII, if there is one."""
+    while stream.tell() < most_bytes and (block := stream.read(2**16)):
+        if not block.isascii() or b"\0" in block:
+            import chardet
+
+            block += stream.readline(2**16)
+            return chardet.detect(block, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
+    return "utf-8"
+
+
 @contextmanager
-def open_text(path: Path) -> Iterator[tuple[TextIO, Callable[[], float]]]:
-    """Yield a plain or gzipped file as text, and a function that gives the share read so far."""
+def open_text(path: Path, peek: bool = False) -> Iterator[tuple[TextIO, Callable[[], float]]]:
+    """Yield a plain or gzipped file as text, and a function that gives the share read so far.
+
+    `peek` says that only the first lines will be read.
+    """
+    require_whole(path)
     size = max(path.stat().st_size, 1)
     with path.open("rb") as raw:
-        stream = gzip.GzipFile(fileobj=raw) if path.suffix.lower() in (".gz", ".bgz") else raw
-        try:
-            yield io.TextIOWrapper(stream, encoding="utf-8-sig"), lambda: raw.tell() / size
-        except UnicodeDecodeError:
+        zipped = raw.peek(2)[:2] == _BGZF_END[:2]
+        stream = gzip.GzipFile(fileobj=raw) if zipped else raw
+        try:  # to unzip a large file twice would double the time that it takes to read
+            encoding = _encoding(stream, 2**16 if peek else 2**22 if zipped else size)
+            stream.seek(0)
+            yield io.TextIOWrapper(stream, encoding=encoding), lambda: raw.tell() / size
+        except UnicodeError:
             raise InputError(
-                f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or as an Excel workbook."
+                f"{path} is not text, or mixes encodings. Save it as 'CSV UTF-8' or as an Excel "
+                "workbook."
             ) from None
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise InputError(f"{path} is damaged or cut short ({error}). Copy it again.") from None
@@ -52,7 +82,7 @@ def open_text(path: Path) -> Iterator[tuple[TextIO, Callable[[], float]]]:
             raise InputError(f"{path} is no table ({error}). Look for an unclosed quote.") from None
 
 
-def read_head(text: TextIO) -> list[str]:
+def read_head(text: Iterable[str]) -> list[str]:
     """Enough of the first lines to find the header in."""
     head, rows, size = [], 0, 0
     for line in text:
@@ -114,9 +144,11 @@ def header_place(rows: Sequence[Sequence[str]], label: str) -> int:
     Titles, comments and DArT's starred rows are passed over. So is a wide title, if a row as full
     below it names the column of lines or markers.
     """
+    start = next((i for i, row in enumerate(rows) if extent(row) and row[0][:1] != "#"), 0)
+    skipped = max(start - HEAD_ROWS, 0)  # of a long preamble, only the end may be the header
     filled = {
         i: len(row) - row.count("")
-        for i, row in enumerate(rows[: 4 * HEAD_ROWS])
+        for i, row in enumerate(rows[skipped : start + 4 * HEAD_ROWS], skipped)
         if extent(row) and not (row[0].strip() == "*" and len(row) > 1)
     }
     if not filled:
@@ -154,15 +186,16 @@ def read_rows(source: str | Path, sheet: str | None = None) -> tuple[list[list[s
 
 
 def _read_sheet(path: Path, sheet: str | None) -> list[list[str]]:
-    from python_calamine import CalamineError, CalamineWorkbook
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     try:
         with warnings.catch_warnings(action="ignore"), CalamineWorkbook.from_path(path) as book:
             if sheet is not None and sheet not in book.sheet_names:
                 raise unknown("sheet", sheet, book.sheet_names)
+            shown = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
             sheets = {
                 name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
-                for name in (book.sheet_names if sheet is None else [sheet])
+                for name in ((shown or book.sheet_names) if sheet is None else [sheet])
             }
     except CalamineError as error:
         raise InputError(f"{path} is not a readable workbook ({error}). Save it again.") from None

@@ -10,6 +10,7 @@ import pandas as pd
 
 from bayesgp.errors import InputError
 from bayesgp.io import text
+from bayesgp.io.alleles import ALLELES
 from bayesgp.io.cells import read_cells
 from bayesgp.io.dosages import decode, polyploid
 from bayesgp.io.genotypes import Genotypes, line_index, marker_table
@@ -28,17 +29,19 @@ def read_vcf(path: Path) -> Genotypes:
     touched. The table reader takes those, and names the row of any real fault.
     """
     binary = path.suffix.lower() == ".bcf"
+    text.require_whole(path)
     samples, expected = ([], 0.0) if binary else _survey(path)
     require_size(lines=len(samples))
     require_memory(len(samples) * expected * 5, f"Reading {path}")
     try:
-        samples, sites, calls = _records(path)
+        named, sites, calls = _records(path)
     except (InputError, MemoryError):
         raise
     except Exception as error:  # cyvcf2 raises the bare class
         if binary:
             raise InputError(f"{path} cannot be read ({error}). Give it as a VCF.") from None
         return _vcf_as_table(path)
+    samples = samples or named
     dosage = np.empty((len(samples), len(sites)), np.float32)
     for start in range(0, len(sites), _VARIANTS_AT_ONCE):
         block = calls[start : start + _VARIANTS_AT_ONCE]
@@ -88,7 +91,14 @@ def _survey(path: Path) -> tuple[list[str], float]:
         header = next((line for line in stream if line.strip() and line[:2] != "##"), "")
         if not header.startswith("#CHROM") or header.count("\t") < 9:
             raise InputError(f"{path} has no #CHROM line with samples. Give a VCF with genotypes.")
-        return header.rstrip("\n").split("\t")[9:], len(stream.readlines(2**22)) / share()
+        samples, records = header.rstrip("\t\n").split("\t")[9:], stream.readlines(2**22)
+        for record in records:  # htslib drops surplus calls, and says nothing
+            if (calls := record.rstrip("\t\n").count("\t") - 8) > len(samples):
+                raise InputError(
+                    f"{path} has {len(samples):,} sample names and {calls:,} calls in a row, so "
+                    "calls would go to the wrong lines. Restore the names in its #CHROM line."
+                )
+        return samples, len(records) / share()
 
 
 def _vcf_as_table(path: Path) -> Genotypes:
@@ -119,8 +129,13 @@ def _vcf_markers(sites: pd.DataFrame) -> pd.DataFrame:
 
 
 def _biallelic(genotypes: Genotypes, gone: Iterable[str] = ()) -> Genotypes:
-    many = genotypes.markers["counted_allele"].str.contains(",").to_numpy(bool)
-    names = [*gone, *genotypes.markers.index[many]]
+    markers = genotypes.markers
+    many = markers["counted_allele"].str.contains(",").to_numpy(bool)
+    if markers.index.has_duplicates:  # a site split into a row for each ALT
+        sites = markers.reset_index()[["marker", "chromosome", "position", *ALLELES]]
+        kinds = sites.groupby(["marker", "chromosome", "position"])[ALLELES].transform("nunique")
+        many = many | (kinds.max(axis=1) > 1).to_numpy()
+    names = [*gone, *markers.index[many].unique()]
     return (genotypes.take(markers=~many) if many.any() else genotypes).noting(
         "multi-allelic", _MULTI, names
     )
@@ -133,23 +148,31 @@ def plink_lines(families: Iterable[str], individuals: Iterable[str]) -> list[str
     return [name if distinct else f"{family}_{name}" for family, name in pairs]
 
 
+def _plink_table(path: Path, columns: list[str]) -> pd.DataFrame:
+    """A .bim or .fam. Tabs or spaces part its cells, and nothing in it is a quote or a comment."""
+    with text.open_text(text.existing_file(path)) as (stream, _):
+        lines = [line.strip() for line in stream if line.strip()]
+    rows = [line.split("\t") if line.count("\t") == 5 else line.split() for line in lines]
+    if set(map(len, rows)) != {6}:
+        raise ValueError(f"the rows of {path.name} need six cells each")
+    return pd.DataFrame(rows, columns=columns, dtype="str")
+
+
 def bed_blocks(path: Path, most_cells: float = np.inf) -> Iterator[Genotypes]:
     """The count of allele 1 in a .bed file, with its .bim and .fam, in blocks of lines."""
     from bed_reader import open_bed
 
-    for suffix in (".bed", ".bim", ".fam"):
-        text.existing_file(path.with_suffix(suffix))
     try:
-        with open_bed(path.with_suffix(".bed")) as bed:
-            require_size(*bed.shape)
-            if not bed.iid_count or not bed.sid_count:
-                raise ValueError("it has no lines or no markers")
-            sites = {"#CHROM": bed.chromosome, "POS": bed.bp_position, "ID": bed.sid}
-            table = pd.DataFrame(sites | {"REF": bed.allele_2, "ALT": bed.allele_1})
-            markers = _vcf_markers(table.replace({"REF": {"0": "", ".": ""}, "ALT": {"0": ""}}))
-            if not bed.bp_position.any():
-                markers["position"] = bed.cm_position.astype(float)
-            lines = line_index(plink_lines(bed.fid, bed.iid))
+        sites = _plink_table(path.with_suffix(".bim"), ["#CHROM", "ID", "cm", "POS", "ALT", "REF"])
+        samples = _plink_table(path.with_suffix(".fam"), ["FID", "IID", "PAT", "MAT", "SEX", "Y"])
+        require_size(len(samples), len(sites))
+        markers = _vcf_markers(sites.replace({"REF": {"0": "", ".": ""}, "ALT": {"0": ""}}))
+        if (centimorgans := sites["cm"].astype(float).to_numpy()).max() > 0:
+            markers["cm"] = centimorgans
+            if not markers["position"].any():
+                markers["position"] = centimorgans
+        lines = line_index(plink_lines(samples["FID"], samples["IID"]))
+        with open_bed(text.existing_file(path), len(lines), len(markers)) as bed:
             whole = lines.has_duplicates or most_cells == np.inf
             step = len(lines) if whole else max(int(most_cells / len(markers)), 1)
             require_memory(min(step, len(lines)) * len(markers) * 5, f"Reading {path}")

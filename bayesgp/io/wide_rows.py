@@ -25,23 +25,41 @@ DESCRIPTIVE = {
     *("fid", "pat", "mat", "sex", "phenotype", "family", "pedigree", "population", "nursery"),
     *("plate", "well", "group", "unnamed0"),
 }
+_DART = re.compile(
+    r"(allele|clone)id|markername|variant|snp(position)?|\w*sequence(ref|snp|alt)?|callrate|qpmr"
+    r"|(oneratio|freqhom|pic|avgcount)(ref|snp|alt)?|freqhets|avgpic|(avg|stdev)readdepth|repavg"
+    r"|reproducibility|(chrom|alncnt|alnevalue|strand|ratioavgcount)\w*|chr|pos(ition)?"
+)
 _CHARACTERS_AT_ONCE = 2**19
 
 type Row = tuple[int, list[str], str]  # its number, its leading cells, and the rest of its text
 
 
-def count_lead(header: Sequence[str], above: Sequence[str]) -> int:
-    """How many columns come before the calls. DArT marks its own with stars above them."""
-    if above and above[0].strip() == "*":
-        return len(list(takewhile(lambda cell: cell.strip() in ("*", ""), above)))
-    folded = [fold(cell) for cell in header[:60]]
-    if folded[0] in ("alleleid", "cloneid"):
+def is_dart(header: Sequence[str]) -> bool:
+    """Whether the leading headers are those of a DArT report."""
+    folded = [fold(cell) for cell in header[:6]]
+    clones = folded[0] == "cloneid" and len(folded) > 1 and _DART.fullmatch(folded[1])
+    return bool(clones) or any(name.startswith(("alleleid", "allelesequence")) for name in folded)
+
+
+def count_lead(header: Sequence[str], above: Sequence[Sequence[str]]) -> int:
+    """How many columns come before the calls. DArT marks its own with stars in the rows `above`."""
+    folded = [fold(cell) for cell in header[:100]]
+    if stars := [_starred(row) for row in above if row and row[0].strip() == "*"]:
+        return min(stars) + len(list(takewhile(_DART.fullmatch, folded[min(stars) :])))
+    if is_dart(header):
         ends = [j for j, name in enumerate(folded, 1) if name in ("repavg", "reproducibility")]
-        if ends:
-            return ends[-1]
+        start = max(ends, default=1)
+        return start + len(list(takewhile(_DART.fullmatch, folded[start:])))
     blank = len(list(takewhile(lambda name: not name, header[:60])))
     start = max(blank, 1)
     return start + len(list(takewhile(DESCRIPTIVE.__contains__, folded[start:])))
+
+
+def _starred(row: Sequence[str]) -> int:
+    """The cells up to the last of the leading stars. A blank after that stands over a sample."""
+    leading = takewhile(lambda cell: cell.strip() in ("*", ""), row)
+    return text.extent(list(leading))
 
 
 def part_rows(

@@ -94,7 +94,7 @@ def test_matrices(path):
 
 
 def test_unreadable_files_name_the_cause(path):
-    path.write_bytes("line,y\nSaïd,1\n".encode("latin-1"))
+    path.write_bytes(bytes(range(256)))
     with pytest.raises(InputError, match="UTF-8"):
         read_table(path)
     with pytest.raises(InputError, match="does not exist"):
