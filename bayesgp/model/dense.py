@@ -161,7 +161,7 @@ class Solution:
         """The diagonal of RΣ⁻¹X Cov(β) X'Σ⁻¹R, in slabs, so that no array is rows × effects."""
         rows = self._likelihood.rows
         of_unit = (self.gain / self.unit_precision - self.beta_root @ self.means[:-1]).T
-        found, slab = np.empty(len(rows.kind)), 2**22 // len(self.beta)
+        found, slab = np.empty(len(rows.kind)), 2**22 // max(len(self.beta), 1)
         for start in range(0, len(found), slab):
             some = slice(start, start + slab)
             whitened = rows.design[some] @ self.beta_root.T + rows.spread[some] @ of_unit
