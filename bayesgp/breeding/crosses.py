@@ -18,6 +18,7 @@ from bayesgp.breeding.goal import Fits, Goal
 from bayesgp.breeding.linkage import read_linkage
 from bayesgp.breeding.pair_search import allowed_pairs, choose
 from bayesgp.breeding.progeny import PROGENY, Progeny
+from bayesgp.data.imputation import impute
 from bayesgp.errors import InputError, Note, some, unknown
 from bayesgp.inference.summary import summarise
 from bayesgp.io.tables import Source
@@ -89,19 +90,23 @@ def crosses(
     sign = direction(lower_is_better, goal.weights)
     places = goal.places(parents, "parents")
     require_memory(
-        (40 + 60 * all_pairs) * len(places) ** 2 + 20 * len(places) * len(goal.genotypes.markers),
+        (48 + 60 * all_pairs) * len(places) ** 2 + 20 * len(places) * len(goal.genotypes.markers),
         f"searching all pairs of {len(places):,} parents",
         "List fewer with --parents, such as the best lines of `select`.",
     )
     used, markers = goal.in_use, goal.genotypes.markers
     linkage = read_linkage(markers, used, map_unit, cm_per_mb)
+    # The effects belong to mean-imputed scores, whose variance is the call rate times the true one.
+    called = ~np.isnan(goal.genotypes.dosage)[:, used]
+    rates = called[goal.phenotyped].mean(axis=0, dtype=np.float32)
     family = Progeny(
-        goal.genotypes.dosage[places][:, used],
+        impute(goal.genotypes).dosage[places][:, used],
         marker_moments(goal.genotypes.dosage)[0][used],
-        goal.marker_effects[:_DRAWS, used],
+        goal.marker_effects[:_DRAWS, used] * np.sqrt(rates),
         linkage,
         pd.Index(goal.subgenomes).get_indexer(markers["subgenome"][used]) + 1,
         progeny,
+        called[places],
     )
     intensity = NormalDist().pdf(NormalDist().inv_cdf(top)) / top
     values = goal.line_means("additive")[places]

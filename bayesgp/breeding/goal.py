@@ -17,6 +17,7 @@ from bayesgp.inference.fit import Fit
 from bayesgp.io.names import match_names, split_names
 from bayesgp.io.tables import Source, read_names
 from bayesgp.io.weights import Weights, formula, read_weights
+from bayesgp.model.coding import unknown_share
 from bayesgp.model.terms import GENETIC
 
 type Fits = Any  # a Fit, a MultiTraitFit, the folder of either, or a list of them
@@ -202,8 +203,9 @@ class Goal:
         inside = np.flatnonzero(markers[genome.coding.columns])
         scores = genome.coding.centred(genome.genotypes.dosage, inside, genome.scores)
         effects = self._effects[place].take(genome.coding.columns[inside], axis=1)
-        missing = np.isnan(genome.genotypes.dosage.take(genome.coding.columns[inside], axis=1))
-        values = self._values(effects, scores, missing * genome.coding.variance[inside])
+        rates = genome.coding.call_rates(genome.genotypes.dosage, inside)
+        share = unknown_share(rates, rates[self.phenotyped].mean(), self.phenotyped)
+        values = self._values(effects, scores, np.outer(share, genome.coding.variance[inside]))
         return values + self._fixed_values(part, markers)
 
     def _fixed_values(self, part: _Part, markers: np.ndarray) -> np.ndarray:

@@ -10,6 +10,9 @@ as (B_ii + B_jj - 2B_ij)/4, at the cost of one relationship matrix.
 
 A parent's own uncertainty adds to this, marker by marker as its phase is not known: a²/2 where it
 is heterozygous, and a²x(2 - x)/4 where a call is missing or imputed, with x its expected dosage.
+
+Imputation errs in each parent separately, which makes like parents differ. So a cross's variance is
+scaled down wherever the markers called in both parents segregate less than the rest.
 """
 
 import numpy as np
@@ -23,7 +26,8 @@ PROGENY = ("dh", "ril")
 
 class Progeny:
     """`dosage` is parents × markers and `effects` draws × markers. `means` stands in for missing
-    calls, and `sets` gives each marker a number by which variances are reported."""
+    calls, and `sets` gives each marker a number by which variances are reported. `called`
+    marks the dosages that were not imputed, if some were."""
 
     def __init__(
         self,
@@ -33,6 +37,7 @@ class Progeny:
         linkage: Linkage,
         sets: np.ndarray,
         progeny: str,
+        called: np.ndarray | None = None,
     ) -> None:
         filled = np.where(np.isnan(dosage), means.astype(np.float32), dosage)
         self._own = filled * (2 - filled) / 4 * (1 + (dosage == 1).astype(np.float32))
@@ -44,6 +49,9 @@ class Progeny:
         names = np.unique(linkage.chromosome)
         self._chromosomes = [np.flatnonzero(linkage.chromosome == n) for n in names if n >= 0]
         self._loose = np.flatnonzero(linkage.chromosome < 0)
+        self._confirmed = np.broadcast_to(np.float32(1), (len(dosage), len(dosage)))
+        if called is not None and not called.all():
+            self._confirmed = self._confirmed_shares(called.astype(np.float32))
 
     def mean_variances(self) -> np.ndarray:
         """Parents × parents: the posterior mean of each cross's variance."""
@@ -65,6 +73,7 @@ class Progeny:
         products /= -2
         products += each
         products += each[:, None]
+        products *= self._confirmed
         return np.maximum(products, 0, out=products)
 
     def variances(self, first: int, second: int) -> np.ndarray:
@@ -81,7 +90,18 @@ class Progeny:
                 linked = self._correlation(differing[rows], differing) @ steps
                 linked *= steps[rows]
                 total += self._sets[differing[rows]].T @ linked
-        return total
+        return total * self._confirmed[first, second]
+
+    def _confirmed_shares(self, called: np.ndarray) -> np.ndarray:
+        """Parents × parents: how much the markers called in both segregate, over how much all do,
+        up to 1. One marker of the average joins the former, for pairs that have none in common."""
+        alone, known = self.centred**2 / 4 + self._own, self.centred * called
+        each = alone.sum(axis=1)
+        overall = (each + each[:, None] - self.centred @ self.centred.T / 2) / called.shape[1]
+        overall = np.maximum(overall, 1e-12)
+        one_side = (alone * called) @ called.T
+        shared = np.maximum(one_side + one_side.T - known @ known.T / 2, 0)
+        return np.minimum((shared + overall) / (called @ called.T + 1) / overall, 1)
 
     def _correlation(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         rho = np.exp(-2 * abs(self._morgans[rows, None] - self._morgans[columns]))

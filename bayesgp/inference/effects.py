@@ -88,7 +88,7 @@ class Conditional:
         self._model, self._likelihood, self._dtype = model, likelihood, dtype
         self.terms = LineTerms(model)
         self._columns, self._fixed_uncalled = model.genome.fixed_columns()
-        self._uncalled = model.genome.uncalled
+        self._uncalled = model.genome.uncalled_given(model.layout.centre)
         self._markers = markers
         prepare_roots(model.layout.kernel_terms[bool(markers) :], dtype)
 
@@ -188,11 +188,13 @@ def uncalled_variance(
 def prior_diagonals(model: MixedModel, terms: LineTerms) -> np.ndarray:
     """Random terms × lines: the prior variance, over σ², of a line's deviation from the mean."""
     centre, rows = model.layout.centre, []
+    uncalled = model.genome.uncalled_given(centre)
     for term in terms.random:
         assert term.kernel is not None
         means = term.kernel.times(centre)
-        uncalled = model.genome.uncalled.get(term.name, 0)
-        rows.append(term.kernel.diagonal() - 2 * means + centre @ means + uncalled)
+        rows.append(
+            term.kernel.diagonal() - 2 * means + centre @ means + uncalled.get(term.name, 0)
+        )
     return np.array(rows)
 
 

@@ -103,7 +103,7 @@ class Predictor:
     def _piece(self, lines: pd.Index, dosage: np.ndarray) -> tuple[pd.DataFrame, list[str]]:
         genome, centre = self._model.genome, self._model.layout.centre
         terms, draws = self._terms, self._draws
-        cross, (diagonal, uncalled) = genome.cross(dosage), genome.diagonals(dosage)
+        cross, (diagonal, uncalled) = genome.cross(dosage), genome.diagonals(dosage, centre)
         for name, (matrix, training) in self._given.items():
             places, numbers = places_in(matrix, lines, name), matrix.to_numpy(float)
             cross[name], diagonal[name] = numbers[np.ix_(places, training)], numbers[places, places]

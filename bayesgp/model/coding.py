@@ -10,6 +10,7 @@ from bayesgp import cores
 from bayesgp.errors import InputError
 
 _CHUNK = 2048
+_ABSORBED = 0.08  # found with real genotypes; `benchmarks/missing_calls.py` checks it
 
 
 def chunks(places: np.ndarray) -> Iterator[np.ndarray]:
@@ -31,6 +32,22 @@ def marker_moments(dosage: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     mean = total / np.maximum(count, 1)
     variance = squares / np.maximum(count, 1) - mean**2
     return mean, np.where(variance > 1e-10, variance, 0)
+
+
+def unknown_share(
+    rates: np.ndarray, usual: float, recorded: np.ndarray | bool = False
+) -> np.ndarray:
+    """The share of the markers' variance that missing calls add to the error of lines' values.
+
+    Mean imputation leaves a line with a call rate of a (`rates`) a times its true scores, plus
+    noise. The fitted effects make up for the `usual` rate of the phenotyped lines, since each
+    called marker stands in for those linked to it. So a line errs only by what it has less than
+    that: (usual - a)², which for a line with no calls is all that the fitted markers explain.
+
+    The noise, with variance a(1 - a), is in the kernel already. But in a line that is `recorded`
+    it takes up some of the records' error, and passes for genetic.
+    """
+    return np.maximum(usual - rates, 0) ** 2 + _ABSORBED * rates * (1 - rates) * recorded
 
 
 def leading_eigenvectors(matrix: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -84,14 +101,14 @@ class Coding:
             scores += self.centred(dosage, part) @ self.loadings[part]
         return scores
 
-    def uncalled(self, dosage: np.ndarray, places: np.ndarray, power: int = 1) -> np.ndarray:
-        """For each line, the summed variance (to a power) of the markers that it lacks."""
-        total = np.zeros(len(dosage))
+    def call_rates(self, dosage: np.ndarray, places: np.ndarray) -> np.ndarray:
+        """For each line of `dosage`, the share of the variance at `places` that it has calls of."""
+        lacking = np.zeros(len(dosage))
         for part in chunks(places):
             missing = np.isnan(dosage.take(self.columns[part], axis=1))
             if missing.any():
-                total += missing @ self.variance[part] ** power
-        return total
+                lacking += missing @ self.variance[part]
+        return 1 - lacking / max(self.variance[places].sum(), 1e-30)
 
     def components(self, dosage: np.ndarray, count: int) -> np.ndarray:
         """The leading `count` columns of V, from the smaller of WW' and W'W. The sign

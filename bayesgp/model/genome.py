@@ -17,7 +17,7 @@ from bayesgp.errors import InputError, Note, unknown
 from bayesgp.io.genotypes import Genotypes
 from bayesgp.io.names import match_names
 from bayesgp.limits import require_memory
-from bayesgp.model.coding import Coding, chunks, marker_moments
+from bayesgp.model.coding import Coding, chunks, marker_moments, unknown_share
 from bayesgp.model.kernels import Kernel, LowRankKernel
 from bayesgp.model.recipes import Key, Recipe, plan_terms
 from bayesgp.model.spec import Spec
@@ -106,26 +106,29 @@ class Genome:
         grams = self._sums(self.marker_recipes, dosage, self.coding.scores(dosage), product)
         return {recipe.name: self._combine(recipe, grams) for recipe in self.marker_recipes}
 
-    def diagonals(self, dosage: np.ndarray) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-        """Each kernel's diagonal for some lines, and what their missing calls add to it: a call
-        set to the mean would otherwise make a line look better known than the others."""
-        scores = self.coding.scores(dosage)
-        called = self._sums(self.recipes, dosage, scores, lambda w, *_: np.einsum("ij,ij->i", w, w))
-        whole = {}
-        for part in called:
-            key, _, power = part
-            called[part] += self.nugget * (power == 1)
-            uncalled = self.coding.uncalled(dosage, self.sets[key], power)
-            whole[part] = called[part] + uncalled / self.scale(key) ** power
-        low = {recipe.name: self._combine(recipe, called) for recipe in self.recipes}
-        high = {recipe.name: self._combine(recipe, whole) for recipe in self.recipes}
-        return low, {name: np.maximum(high[name] - low[name], 0) for name in low}
+    def diagonals(
+        self, dosage: np.ndarray, centre: np.ndarray
+    ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+        """By kernel: the diagonal of other lines with this `dosage`, and what their missing calls
+        add to it. `centre` averages over the phenotyped lines."""
+        squares = self._squares(dosage)
+        called = {recipe.name: self._combine(recipe, squares) for recipe in self.recipes}
+        return called, self._added(squares, self._call_rates(dosage), centre, False)
+
+    def uncalled_given(self, centre: np.ndarray) -> dict[str, np.ndarray]:
+        """By kernel: what the training lines' missing calls add to its diagonal, where `centre`
+        averages over the phenotyped ones. Empty if no call is missing."""
+        if not self.uncalled:
+            return {}
+        return self._added(self._own_squares, self._own_rates, centre, centre > 0)
 
     @cached_property
     def uncalled(self) -> dict[str, np.ndarray]:
-        """What the training lines' missing calls add to each diagonal; empty if none is missing."""
-        dosage = self.genotypes.dosage
-        return self.diagonals(dosage)[1] if np.isnan(dosage.sum()) else {}
+        """The same for each line as it would be predicted from all the others."""
+        if not np.isnan(self.genotypes.dosage.sum()):
+            return {}
+        centre = np.full(len(self.lines), 1 / len(self.lines))
+        return self._added(self._own_squares, self._own_rates, centre, False)
 
     @cached_property
     def fixed_names(self) -> dict[str, str]:
@@ -143,6 +146,43 @@ class Genome:
         uncalled = np.isnan(dosage[:, self.fixed.columns]) * self.fixed.variance
         columns = np.hstack([structure, self.fixed.centred(dosage, self.fixed.places)])
         return columns, np.hstack([np.zeros_like(structure), uncalled])
+
+    def _squares(self, dosage: np.ndarray) -> dict[_Part, np.ndarray]:
+        """Each part's diagonal for some lines."""
+        scores = self.coding.scores(dosage)
+        sums = self._sums(self.recipes, dosage, scores, lambda w, *_: np.einsum("ij,ij->i", w, w))
+        return {part: total + self.nugget * (part[2] == 1) for part, total in sums.items()}
+
+    def _call_rates(self, dosage: np.ndarray) -> dict[Key, np.ndarray]:
+        return {key: self.coding.call_rates(dosage, places) for key, places in self.sets.items()}
+
+    @cached_property
+    def _own_squares(self) -> dict[_Part, np.ndarray]:
+        return self._squares(self.genotypes.dosage)
+
+    @cached_property
+    def _own_rates(self) -> dict[Key, np.ndarray]:
+        return self._call_rates(self.genotypes.dosage)
+
+    def _added(
+        self,
+        squares: dict[_Part, np.ndarray],
+        rates: dict[Key, np.ndarray],
+        centre: np.ndarray,
+        recorded: np.ndarray | bool,
+    ) -> dict[str, np.ndarray]:
+        """What each kernel's diagonal gains when every set gains its `unknown_share`."""
+        whole = {}
+        for (key, corrected, power), called in squares.items():
+            share = unknown_share(rates[key], centre @ self._own_rates[key], recorded)
+            variances = self.coding.variance[self.sets[key]] / self.scale(key)
+            whole[key, corrected, power] = called + share * (variances**power).sum()
+        return {
+            recipe.name: np.maximum(
+                self._combine(recipe, whole) - self._combine(recipe, squares), 0
+            )
+            for recipe in self.recipes
+        }
 
     def _scaled(self, dosage: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """F, for a single kernel FF' + νI."""

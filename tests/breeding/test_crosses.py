@@ -15,7 +15,9 @@ from tests.breeding.decisions import fitted, inbred_progeny, population
 def progeny_of(dosage, effects, markers, kind="dh"):
     linkage = read_linkage(markers, np.ones(len(markers), bool), "cM", None)
     sets = np.zeros(len(markers), int)
-    return Progeny(dosage, np.nanmean(dosage, axis=0), effects, linkage, sets, kind)
+    return Progeny(
+        dosage, np.nanmean(dosage, axis=0), effects, linkage, sets, kind, ~np.isnan(dosage)
+    )
 
 
 @pytest.mark.parametrize(("kind", "selfings"), [("dh", 0), ("ril", 9)])

@@ -21,17 +21,19 @@ def twin(fit):
     return pd.DataFrame(genotypes.dosage[:1], ["twin"], genotypes.markers.index)
 
 
-def test_format_1_opens_and_predicts():
+def assert_saved(table, name):
+    saved = pd.read_csv(FOLDER / f"{name}.csv")
+    pd.testing.assert_frame_equal(table, saved, check_dtype=False, rtol=1e-4, atol=1e-4)
+
+
+def saved_terms(table):
+    return table[table["term"] != "performance"].reset_index(drop=True)
+
+
+def test_format_1_opens():
     fit = bgp.load(FOLDER)
-    tables = {
-        "variances": fit.variances(),
-        "lines": fit.lines(),
-        "predicted": fit.predict(twin(fit)),
-    }
-    for name, table in tables.items():
-        saved = pd.read_csv(FOLDER / f"{name}.csv")
-        table = table[table["term"] != "performance"].reset_index(drop=True)
-        pd.testing.assert_frame_equal(table, saved, check_dtype=False, rtol=1e-4, atol=1e-4)
+    for name, table in {"variances": fit.variances(), "lines": saved_terms(fit.lines())}.items():
+        assert_saved(table, name)
     assert abs(fit.model.log_likelihood(fit.reml.estimates) - fit.reml.loglik) < 1e-5
 
 
@@ -39,3 +41,15 @@ def test_format_1_can_be_selected_from():
     chosen = bgp.select(FOLDER).table.set_index("line")["mean"]
     saved = pd.read_csv(FOLDER / "lines.csv").query("term == 'total'").set_index("line")["mean"]
     pd.testing.assert_series_equal(chosen[saved.index], saved, atol=1e-4)
+
+
+def test_format_1_predicts(monkeypatch):
+    """The saved prediction counted each missing call's whole variance, so this one does too."""
+    fit = bgp.load(FOLDER)
+    genome, missing = fit.genome, twin(fit).isna().to_numpy()
+    variances = genome.coding.variance / genome.coding.scale(genome.coding.places)
+    first, second = (missing[:, genome.coding.columns] @ variances**power for power in (1, 2))
+    called = genome.diagonals(twin(fit).to_numpy(), fit.model.layout.centre)[0]
+    added = {"G": first, "GxG": 2 * called["G"] * first + first**2 - second}
+    monkeypatch.setattr(genome, "diagonals", lambda *_: (called, added))
+    assert_saved(saved_terms(fit.predict(twin(fit))), "predicted")

@@ -26,7 +26,7 @@ class JointConditional:
         self._carriers = [model.carrier(place) for place in range(len(model.traits))]
         self._terms = [LineTerms(carrier) for carrier in self._carriers]
         self._columns, self._fixed_uncalled = model.genome.fixed_columns()
-        self._uncalled = model.genome.uncalled
+        self._uncalled = model.genome.uncalled_given(model.layout.centre)
         self._sizes = np.sqrt(model.units)[:, None].astype(np.float32)
         self._untested = model.by_environment and not all(
             p.layout.centre.all() for p in model.parts
