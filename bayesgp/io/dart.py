@@ -21,7 +21,7 @@ def read_dart(cells: Cells, coding: str | None) -> Genotypes:
     SilicoDArT is 0/1. A SNP takes two rows, the presence of each allele, or one row in which 1 is
     the alternative homozygote and 2 the heterozygote. A stated `coding` overrides the last.
     """
-    if cells.words:
+    if cells.words and (cells.values <= WORD).any():
         raise InputError(f"{cells.locate(cells.values <= WORD)} is not a DArT call. Correct it.")
     header = find_header(cells.lead, ["snp", "variant"])
     changes = cells.lead[header] if header else cells.names

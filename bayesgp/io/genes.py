@@ -130,10 +130,12 @@ def _spell_out_presence(column: pd.Series, fitted: set[str]) -> pd.Series:
     """
     lower = column.str.lower()
     words = {*lower.unique(), *map(str.lower, fitted)}
-    calls = words - NO_CALL - {word for word in words if _UNSURE.search(word)}
+    others = words - NO_CALL - _YES - _NO - _ABSENT - _BOTH
+    stray = lower.isin(others) & ~lower.str.contains(_UNSURE)
     lone_y = words & (_YES | _NO | _ABSENT) == {"y"}  # KASP's second allele
-    if lone_y or not words & _YES or calls - _YES - _NO - _ABSENT - _BOTH:
+    if lone_y or not words & _YES or stray.mean() > 0.1 or any(map(_ASSAY.fullmatch, others)):
         return column
+    column = column.mask(stray, column + "?")
     signs = bool(words & {"+", "+/+"})
     absent = _NO if signs else _NO - {"-", "-/-"}
     carrier = next((a for a in fitted if a.lower() in _YES), "+" if signs else "present")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -23,7 +24,7 @@ from bayesgp.io.names import (
 )
 from bayesgp.io.variant_files import plink_lines
 from bayesgp.io.vocabulary import WORD
-from bayesgp.io.wide_rows import is_dart
+from bayesgp.io.wide_rows import REMARKS, is_dart
 
 ORIENTATIONS = ("lines-in-rows", "markers-in-rows")
 _MARKER_NAME = re.compile(
@@ -46,10 +47,19 @@ class Hints:
 
 def from_cells(cells: Cells, hints: Hints) -> Genotypes:
     """The genotypes in a table, before repeated names are merged."""
+    rows, columns = _margins(cells.names.tolist()), _margins(cells.columns)
+    if not (rows.any() or columns.any()) or rows.all() or columns.all():
+        return _by_layout(cells, hints)
+    margins = [*cells.names[rows], *compress(cells.columns, columns)]
+    genotypes = _by_layout(_keep(cells, ~rows, ~columns), hints)
+    return genotypes.noting("columns", "Totals and remarks in the genotypes were not used", margins)
+
+
+def _by_layout(cells: Cells, hints: Hints) -> Genotypes:
+    if cells.columns[-1].lower() in ("line", "marker", "markername", "rs#"):
+        raise InputError(f"{cells.label} has {cells.columns[-1]!r} last. Make it the first column.")
     cells = _drop_unnamed(cells)
     headers = [fold(header) for header in cells.lead]
-    if cells.columns[-1].lower() in ("line", "marker", "rs#"):
-        raise InputError(f"{cells.label} has {cells.columns[-1]!r} last. Make it the first column.")
     both = find_header(headers, LINE_HEADERS) and find_header(headers, MARKER_HEADERS)
     if both and cells.names.duplicated().any():
         raise InputError(
@@ -122,10 +132,21 @@ def _drop_unnamed(cells: Cells) -> Cells:
     columns = np.array(cells.columns) != ""
     if (called := ~np.isnan(cells.values) & ~np.outer(rows, columns)).any():
         raise InputError(f"{cells.locate(called)} has no line name or no marker name. Add it.")
-    names = [name for name in cells.columns if name]
-    return replace(
-        cells, lead=cells.lead[rows], columns=names, values=cells.values[rows][:, columns]
-    )
+    return _keep(cells, rows, columns)
+
+
+def _margins(names: list[str]) -> np.ndarray:
+    """Which of the last few rows or columns are totals or remarks."""
+    margins = np.zeros(len(names), bool)
+    margins[-3:] = [
+        fold(name) in (*REMARKS, "total", "sum", "mean", "average") for name in names[-3:]
+    ]
+    return margins
+
+
+def _keep(cells: Cells, rows: np.ndarray, columns: np.ndarray) -> Cells:
+    names, values = list(compress(cells.columns, columns)), cells.values[np.ix_(rows, columns)]
+    return replace(cells, lead=cells.lead[rows], columns=names, values=values)
 
 
 def _marker_rows(cells: Cells, coding: str | None, usual: str | None) -> Genotypes:

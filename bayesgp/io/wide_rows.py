@@ -18,12 +18,13 @@ from bayesgp.io.names import (
 )
 
 NAME_HEADERS = (*LINE_HEADERS[:-1], *MARKER_HEADERS, *PLAIN_HEADERS, LINE_HEADERS[-1])
+REMARKS = ("remark", "remarks", "note", "notes", "comment", "comments")
 DESCRIPTIVE = {
     *(*NAME_HEADERS, *CHROMOSOME_HEADERS, *POSITION_HEADERS, "subgenome", "alleles", "allele"),
     *("ref", "alt", "countedallele", "otherallele", "qual", "filter", "info", "format"),
     *("strand", "assembly", "center", "protlsid", "assaylsid", "panellsid", "panel", "qccode"),
     *("fid", "pat", "mat", "sex", "phenotype", "family", "pedigree", "population", "nursery"),
-    *("plate", "well", "group", "unnamed0"),
+    *("plate", "well", "group", "unnamed0", *REMARKS),
 }
 _DART = re.compile(
     r"(allele|clone)id|markername|variant|snp(position)?|\w*sequence(ref|snp|alt)?|callrate|qpmr"
