@@ -16,12 +16,15 @@ from bayesgp.io.subgenomes import whole_chromosomes
 from bayesgp.limits import require_memory, require_size
 
 
-def join(parts: Sequence[Genotypes], labels: Sequence[str], check: bool = True) -> Genotypes:
+def join(
+    parts: Sequence[Genotypes], labels: Sequence[str], named: bool, check: bool = True
+) -> Genotypes:
     """Every line at every marker of the `parts`, which messages call by their `labels`.
 
     A marker counts the allele that the first file with it counts. A call that no file has is
     missing, and so is one that two files disagree on. `check` tests each file's coding against
-    that of the files before it.
+    that of the files before it. Where the files themselves `named` their alleles, the test may
+    recount markers, but refuses no file.
     """
     lines, markers, notes = parts[0].lines[:0], parts[0].markers[:0], []
     places = []
@@ -42,7 +45,9 @@ def join(parts: Sequence[Genotypes], labels: Sequence[str], check: bool = True) 
     for part, label, (rows, columns, old_lines, shared) in zip(parts, labels, places, strict=True):
         if shared.any():
             earlier = whole.take(slice(filled), columns[shared])
-            own = _recounted(replace(part.take(markers=shared), notes=()), earlier, label, check)
+            own = _recounted(replace(part.take(markers=shared), notes=()), earlier)
+            if check:
+                own = _checked(own, earlier, label, named)
             part.dosage[:, shared] = own.dosage
             part = replace(part, notes=(*part.notes, *own.notes))
             _complete(markers, columns[shared], own.markers)
@@ -87,20 +92,11 @@ def _reuses_names(markers: pd.DataFrame, earlier: pd.DataFrame) -> bool:
     return len(here) == len(there) == 1 and here != there and "" not in here | there
 
 
-def _recounted(own: Genotypes, earlier: Genotypes, label: str, check: bool) -> Genotypes:
+def _recounted(own: Genotypes, earlier: Genotypes) -> Genotypes:
     """A file's markers that earlier files have too, counting the allele that those count."""
-    named = not (unnamed(own.markers) | unnamed(earlier.markers)).any()
     own, swapped, clash = orient(own, earlier.markers)
     flip(own.dosage, swapped)
     own.dosage[:, clash] = np.nan
-    if check:
-        verdict = check_coding(own, earlier, named)
-        if verdict.refused:
-            raise InputError(
-                f"{label} seems to be coded unlike the files before it: {verdict.evidence}. Give "
-                "files that count the same alleles or, if these do, join them into one file."
-            )
-        own = verdict.apply(own)
     alleles = own.markers[ALLELES].to_numpy(object)
     counted, other = np.where(swapped[:, None], alleles[:, ::-1], alleles).T
     known = ~clash & ~unnamed(earlier.markers)
@@ -108,6 +104,16 @@ def _recounted(own: Genotypes, earlier: Genotypes, label: str, check: bool) -> G
         counted_allele=np.where(known, counted, ""), other_allele=np.where(known, other, "")
     )
     return replace(own, markers=markers)
+
+
+def _checked(own: Genotypes, earlier: Genotypes, label: str, named: bool) -> Genotypes:
+    verdict = check_coding(own, earlier, named)
+    if verdict.refused and not named:
+        raise InputError(
+            f"{label} seems to be coded unlike the files before it: {verdict.evidence}. Give "
+            "files that count the same alleles or, if these do, join them into one file."
+        )
+    return verdict.apply(own)
 
 
 def _complete(markers: pd.DataFrame, columns: np.ndarray, later: pd.DataFrame) -> None:

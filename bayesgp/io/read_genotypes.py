@@ -10,6 +10,7 @@ import pandas as pd
 
 from bayesgp.errors import InputError, some
 from bayesgp.io import text
+from bayesgp.io.agreement import unnamed
 from bayesgp.io.alleles import ALLELES, recount
 from bayesgp.io.cells import cell_blocks
 from bayesgp.io.dosages import CODINGS
@@ -102,6 +103,7 @@ def read_joined(
             return flag_missing(parts[0])
         lines, markers = parts[-1].lines, parts[-1].markers.index
         hints = replace(hints, lines={*hints.lines, *lines}, markers={*hints.markers, *markers})
+    named = not any(unnamed(part.markers).all() for part in parts)
     codings = [usual_coding(part.markers) for part in parts]
     for k, part in enumerate(parts):
         if codings[k] == "0/1" and not shows_inbreds(part.dosage / 2):
@@ -114,7 +116,7 @@ def read_joined(
             stated = table[~table.index.duplicated()].reindex(parts[k].markers.index)
             parts[k] = recount(parts[k], stated.reindex(columns=ALLELES).fillna(""))[0]
     labels = [label_of(file, f"genotype table {k}") for k, file in enumerate(files, 1)]
-    return flag_missing(join(parts, labels, check))
+    return flag_missing(join(parts, labels, named, check))
 
 
 def shows_inbreds(values: np.ndarray) -> bool:
