@@ -16,8 +16,8 @@ from bayesgp.data.screen import screen
 from bayesgp.errors import Note, unknown
 from bayesgp.folders import Shown, result_folder
 from bayesgp.io.phenotypes import Phenotypes, read_phenotypes
+from bayesgp.io.sources import Sources
 from bayesgp.io.stage_one import BLUES, FACTORS, StageOne
-from bayesgp.io.tables import Source
 from bayesgp.io.writing import write_matrix, write_table
 
 RESIDUALS = ("by-environment", "one")
@@ -58,7 +58,7 @@ class Blues(StageOne, Shown):
 
 
 def blues(
-    phenotypes: Source | Phenotypes | Dataset,
+    phenotypes: Sources | Phenotypes | Dataset,
     trait: str,
     *,
     model: str | None = None,
@@ -71,6 +71,7 @@ def blues(
 ) -> Blues:
     """Estimate each line's mean over the trials, with lines fixed and all else random.
 
+    `phenotypes` is a table, a list or folder of them, or a `Dataset`.
     `model` is "full", "means", "merged" or "merged-means", and is chosen from the design unless
     given. `residuals` is "by-environment" (the default for plots) or "one" (for means). Other
     options go to `read_phenotypes`.
@@ -83,7 +84,9 @@ def blues(
         "keep_constant": keep_constant,
     }
     source = phenotypes.phenotypes if isinstance(phenotypes, Dataset) else phenotypes
-    records = screen(read_phenotypes(source, **reading).records(trait, environment), **keep)
+    records = read_phenotypes(source, **reading).records(trait, environment)
+    genotypes = phenotypes.genotypes if isinstance(phenotypes, Dataset) else None
+    records = screen(records.using("rep"), genotypes, **keep)
     design = find_design(records, model)
     plots = design.plots
     residuals = residuals or ("by-environment" if MODELS[design.model][1] else "one")

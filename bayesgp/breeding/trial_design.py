@@ -151,7 +151,7 @@ def _same_levels(first: np.ndarray, second: np.ndarray) -> bool:
 
 
 def _tidy(records: Records) -> tuple[pd.DataFrame, list[Note]]:
-    """The design's columns with one spelling for each name, and environments that are one trial."""
+    """The design's columns with one spelling for each name."""
     plots, notes = records.table[["line", "environment", "value"]].copy(), []
     for name in ("year", "location", "rep"):
         if name in records.table:
@@ -159,7 +159,7 @@ def _tidy(records: Records) -> tuple[pd.DataFrame, list[Note]]:
             if name == "rep" or not blank.any():
                 plots[name] = records.table[name].mask(blank, "")
             elif not blank.all():
-                rows = tuple(f"row {row}" for row in records.table["row"][blank])
+                rows = records.places(blank)
                 notes.append(Note("model", f"The {name} is not used, as some rows lack it", rows))
     for name in plots.columns.intersection(["line", "year", "location", "rep"]):
         if respelled := respellings(plots[name]):
@@ -167,9 +167,6 @@ def _tidy(records: Records) -> tuple[pd.DataFrame, list[Note]]:
             items = tuple(f"{typed} → {kept}" for typed, kept in respelled.items())
             notes.append(Note("names matched", f"Spellings of a {name} were joined", items))
     for name in plots.columns.intersection(["year", "location"]):
-        spans = plots.groupby("environment")[name].transform("nunique") > 1
-        if spans.any():
-            split = tuple(plots["environment"][spans].unique())
-            notes.append(Note("model", f"Environments were split by {name}", split))
-            plots.loc[spans, "environment"] += "_" + plots[name][spans]
+        if plots.groupby("environment")[name].nunique().max() > 1:  # pooled at the user's word
+            del plots[name]
     return plots, notes

@@ -25,8 +25,9 @@ def _values(options: object, kind: Any) -> dict[str, Any]:
 class CallOptions:
     """A genotype file, and what it leaves open."""
 
-    genotypes: Path
-    """VCF, PLINK, HapMap, DArT, Flapjack, or a table of dosages or calls."""
+    genotypes: list[Path]
+    """VCF, PLINK, HapMap, DArT, Flapjack, or a table of dosages or calls. Repeat the option for
+    several files, or give a folder."""
     markers: Path | None = None
     """A map: marker, chromosome, position; optionally subgenome and counted_allele."""
     genes: Path | None = None
@@ -70,7 +71,8 @@ class ColumnOptions:
     line_column: str | None = None
     """The column of line names."""
     environment_column: str | None = None
-    """The column of environments. Default: environment, else trial, else year × location."""
+    """The column of environments, or several (site,year). Default: environment, else study or
+    trial, split by year and location."""
     year_column: str | None = None
     """The column of years."""
     location_column: str | None = None
@@ -83,6 +85,8 @@ class ColumnOptions:
     """With a row per observation, the column of values."""
     environment_columns: str | None = None
     """With a column per environment, those columns (a,b,c) or 'all'."""
+    date: str | None = None
+    """Where plots were measured on several dates, the one to use, or 'first' or 'last'."""
 
     def layout(self) -> dict[str, Any]:
         """The keyword options of `read_phenotypes`."""
@@ -94,8 +98,9 @@ class ColumnOptions:
 class PhenotypeOptions(ColumnOptions):
     """Phenotypes."""
 
-    phenotypes: Path
-    """Trial data: CSV, TSV, Excel, or a T3 or Breedbase download."""
+    phenotypes: list[Path]
+    """Trial data: CSV, TSV, Excel, or a T3 or Breedbase download. Repeat the option for several
+    files, or give a folder."""
 
     def load(self) -> Phenotypes:
         """Read the file."""

@@ -37,9 +37,9 @@ class ThresholdOptions:
 def qc(
     *,
     files: GenotypeOptions,
-    phenotypes: Path | None = None,
+    phenotypes: list[Path] | None = None,
     columns: ColumnOptions | None = None,
-    preset: Literal["paper1", "paper2", "none"] = "paper1",
+    preset: Literal["standard", "paper1", "paper2", "none"] = "standard",
     thresholds: ThresholdOptions | None = None,
     impute: Literal["none", "mean", "neighbours", "forest", "beagle"] | None = None,
     heterozygotes: Literal["keep", "mode"] | None = None,
@@ -57,9 +57,10 @@ def qc(
     Parameters
     ----------
     phenotypes
-        Trial data whose plots are to be filtered too.
+        Trial data whose plots are to be filtered too. Repeat the option for several files.
     preset
-        Whose filters: Santantonio et al. (paper1), Sarinelli et al. (paper2), or none.
+        Whose filters: Santantonio et al. (paper1), Sarinelli et al. (paper2), or none. standard
+        is paper1 without its rules for plots.
     impute
         How to fill in missing calls. Default: neighbours; with --preset none, none.
     heterozygotes
@@ -75,7 +76,7 @@ def qc(
     from bayesgp.folders import check_destination
 
     check_destination(out, "qc")
-    quality.protect_inputs(out, [files.genotypes, files.markers, files.genes, phenotypes])
+    quality.protect_inputs(out, [*files.genotypes, files.markers, files.genes, *(phenotypes or ())])
     cleaned = quality.qc(
         phenotypes=phenotypes,
         preset=preset,

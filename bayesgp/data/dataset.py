@@ -1,6 +1,5 @@
 """Genotypes and phenotypes, joined by line name."""
 
-import hashlib
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -10,26 +9,30 @@ import numpy as np
 import pandas as pd
 
 from bayesgp.errors import InputError, Note, some
+from bayesgp.folders import sha256
 from bayesgp.io.genotypes import Genotypes
 from bayesgp.io.names import Matches, match_names, tally
 from bayesgp.io.phenotypes import Phenotypes, read_phenotypes
 from bayesgp.io.read_genotypes import bed_path, read_genotypes
-from bayesgp.io.records import Records, require_variation
-from bayesgp.io.stage_one import BLUES, StageOne, read_stage_one
+from bayesgp.io.records import SCREENED, Records, require_variation
+from bayesgp.io.samples import with_line_names
+from bayesgp.io.sources import Sources, each_source
+from bayesgp.io.stage_one import BLUES, StageOne, is_stage_one, read_stage_one
 from bayesgp.io.tables import Source
 
 
 class Dataset:
     """The genotypes, phenotypes and map of an analysis, from files or DataFrames.
 
+    `genotypes` and `phenotypes` may each be a list of files, or a folder of them.
     `genes`, `orientation`, `coding` and `numbering` go to `read_genotypes`, and the other options
     to `read_phenotypes`. With a result of `blues` as phenotypes, `error_covariance` is theirs.
     """
 
     def __init__(
         self,
-        genotypes: Source | Genotypes,
-        phenotypes: Source | Phenotypes | StageOne,
+        genotypes: Sources | Genotypes,
+        phenotypes: Sources | Phenotypes | StageOne,
         markers: Source | None = None,
         *,
         genes: Source | None = None,
@@ -47,9 +50,8 @@ class Dataset:
         table, self.error_covariance = read_stage_one(phenotypes) or (phenotypes, None)
         self.phenotypes = read_phenotypes(table, **phenotype_options)
         names = self.phenotypes.table["line"].unique()
-        self.genotypes = read_genotypes(
-            genotypes, markers, genes=genes, known_lines=names, **reading
-        )
+        read = read_genotypes(genotypes, markers, genes=genes, known_lines=names, **reading)
+        self.genotypes = with_line_names(read, names)
         self.options = {k: v for k, v in (reading | phenotype_options).items() if v is not None}
         self._sources = {
             "genotypes": genotypes,
@@ -98,6 +100,8 @@ class Dataset:
         )
         notes = (*records.notes, *matches.notes("phenotyped lines", fate))
         table = records.table.assign(line=lines[places])
+        if self.error_covariance is not None:
+            table[SCREENED] = True
         joined = Records(records.trait, table, notes).take(places >= 0)
         require_variation(joined)
         return joined
@@ -111,17 +115,32 @@ class Dataset:
 
 
 def checksums(**sources: object) -> dict[str, dict[str, str]]:
-    """The path and SHA-256 of each source that is a file, by role."""
-    found = {}
-    for role, source in sources.items():
-        if isinstance(source, str | Path):
-            path = Path(source).expanduser()
-            files = {role: path / BLUES if path.is_dir() else path}
-            if path.suffix in (".bed", ".bim", ".fam") or not path.exists():
-                bed = bed_path(path)
-                files = {role: bed} | {role + end: bed.with_suffix(end) for end in (".bim", ".fam")}
-            for name, file in files.items():
-                with file.open("rb") as stream:
-                    digest = hashlib.file_digest(stream, "sha256").hexdigest()
-                found[name] = {"path": str(file), "sha256": digest}
-    return found
+    """The path and SHA-256 of each file among the sources, by role.
+
+    A role's further files are "genotypes 2" and so on. A folder stands for the files in it.
+    """
+    return {
+        name: {"path": str(file), "sha256": sha256(file)}
+        for role, source in sources.items()
+        for name, file in _files(role, source).items()
+    }
+
+
+def _files(role: str, source: object) -> dict[str, Path]:
+    listed = source if isinstance(source, list | tuple) else [source]
+    given = [Path(each).expanduser() for each in listed if isinstance(each, str | Path)]
+    given = [
+        path / BLUES if is_stage_one(path) and (path / BLUES).exists() else path for path in given
+    ]
+    paths = [Path(str(each)) for each in each_source(given)]
+    paths = [
+        bed_path(path) if path.suffix in (".bim", ".fam") or not path.exists() else path
+        for path in paths
+    ]
+    files = {}
+    for number, path in enumerate(dict.fromkeys(paths), 1):
+        name = role if number == 1 else f"{role} {number}"
+        files[name] = path
+        if path.suffix == ".bed":
+            files |= {name + end: path.with_suffix(end) for end in (".bim", ".fam")}
+    return files

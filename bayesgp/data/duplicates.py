@@ -10,6 +10,29 @@ _SAMPLE = 256
 _CELLS_AT_ONCE = 2**22
 
 
+def near_copies(lines: pd.Series, genotypes: Genotypes | None) -> pd.Series:
+    """`lines`, with each replaced by the first among them whose genotypes are nearly its own.
+
+    Near copies are under a tenth as far apart as two lines of the panel are on average, in mean
+    squared difference of dosage at up to 2,000 markers. Without genotypes no line has any.
+    """
+    names = pd.Index(lines.unique())
+    if genotypes is None or len(names) < 2 or genotypes.dosage.shape[1] < LEAST_SHARED:
+        return lines
+    names = names[names.isin(genotypes.lines)]
+    panel = genotypes.dosage[:, :: -(-genotypes.dosage.shape[1] // 2000)]
+    panel = panel[:, ~np.isnan(panel).all(axis=0)]
+    dosage = panel[genotypes.lines.get_indexer(names)]
+    called, dosage = np.isfinite(dosage).astype(np.float32), np.nan_to_num(dosage)
+    squares = dosage**2 @ called.T
+    shared = called @ called.T
+    distance = (squares + squares.T - 2 * dosage @ dosage.T) / np.maximum(shared, 1)
+    near = (distance < 0.1 * 2 * np.nanvar(panel, axis=0).mean()) & (shared >= LEAST_SHARED)
+    np.fill_diagonal(near, True)
+    first = dict(zip(names, names[near.argmax(axis=1)], strict=True)) if len(names) else {}
+    return lines.map(first).fillna(lines)
+
+
 def find_duplicates(genotypes: Genotypes, identity: float = 0.99) -> pd.DataFrame:
     """`line1, line2, identity, markers`: pairs that agree at this share of the markers that vary.
 

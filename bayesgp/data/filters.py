@@ -40,6 +40,7 @@ class Thresholds:
 
 
 PRESETS = {
+    "standard": Thresholds(0.01, 0.3, 0.1, 0.5, 0.2),  # paper 1's, without its rules for plots
     "paper1": Thresholds(0.01, 0.3, 0.1, 0.5, 0.2, max_plot_sd=4, min_trials=2),
     "paper2": Thresholds(0.05, 0.5, 0.1, min_distance=64),
     "none": Thresholds(),

@@ -25,6 +25,8 @@ from bayesgp.folders import Shown, result_folder
 from bayesgp.io.genotypes import Genotypes
 from bayesgp.io.names import split_names
 from bayesgp.io.read_genotypes import read_genotypes
+from bayesgp.io.samples import with_line_names
+from bayesgp.io.sources import Sources, each_source
 from bayesgp.io.tables import Source
 from bayesgp.io.writing import write_matrix, write_table
 from bayesgp.limits import require_memory
@@ -88,17 +90,17 @@ def protect_inputs(folder: str | Path, inputs: Sequence[str | Path | None]) -> N
     written = {
         Path(folder, f"{name}.csv").resolve() for name in ("genotypes", "markers", "phenotypes")
     }
-    for path in inputs:
-        if path is not None and Path(path).resolve() in written:
+    for path in map(str, each_source([path for path in inputs if path is not None])):
+        if Path(path).resolve() in written:
             raise InputError(f"{path} is an input, and would be overwritten. Choose another --out.")
 
 
 def qc(
-    genotypes: Source | Genotypes,
-    phenotypes: Source | None = None,
+    genotypes: Sources | Genotypes,
+    phenotypes: Sources | None = None,
     markers: Source | None = None,
     *,
-    preset: str = "paper1",
+    preset: str = "standard",
     impute: str | None = None,
     heterozygotes: str | None = None,
     duplicate_identity: float = 0.99,
@@ -111,6 +113,7 @@ def qc(
 ) -> Cleaned:
     """Apply a preset's filters, impute, and look for duplicate lines.
 
+    `genotypes` and `phenotypes` may each be a list of files, or a folder of them.
     `options` are thresholds, which replace the preset's (see `Thresholds`), and the reading options
     of `Dataset`. `impute` is "neighbours" by default, and "none" with the preset "none".
     `heterozygotes` is "keep", or "mode", the default for paper 1's own route (paper1 and forest).
@@ -134,7 +137,9 @@ def qc(
     ):
         raise InputError(f"--{extra[0].replace('_', '-')} is no option of qc without --phenotypes.")
     data = None if phenotypes is None else Dataset(genotypes, phenotypes, markers, **options)
-    read = data.genotypes if data else read_genotypes(genotypes, markers, **options)
+    read = (
+        data.genotypes if data else with_line_names(read_genotypes(genotypes, markers, **options))
+    )
     require_memory(read.dosage.size * 10, "Quality control")
 
     many = [name for note in read.notes if note.topic == "multi-allelic" for name in note.items]
@@ -177,9 +182,9 @@ def qc(
     options.pop("genes", None)
     details = {"options": settings | options, "seed": seed, "inputs": inputs}
     rows = [part for part in (*removed, *plots) if len(part)] or [pd.DataFrame()]
-    record = (
-        pd.concat(rows, ignore_index=True).reindex(columns=REMOVED_COLUMNS).astype({"row": "Int64"})
-    )
+    record = pd.concat(rows, ignore_index=True)
+    columns = [*REMOVED_COLUMNS, *record.columns.intersection(["file"])]
+    record = record.reindex(columns=columns).astype({"row": "Int64"})
     all_notes = tuple(dict.fromkeys((*kept.notes, *notes)))
     return Cleaned(kept, table, record, duplicates, *call_quality(read, kept), all_notes, details)
 

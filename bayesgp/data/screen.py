@@ -1,148 +1,163 @@
-"""Setting aside the records that cannot be measurements."""
+"""Setting aside the records that cannot be measurements, and keeping real extremes."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bayesgp.data.duplicates import near_copies
+from bayesgp.data.extremes import OUTLIER_SDS, find_extremes, require_one_unit
 from bayesgp.errors import InputError, Note
+from bayesgp.io.genotypes import Genotypes
 from bayesgp.io.names import tally
-from bayesgp.io.records import Records, require_variation
+from bayesgp.io.records import SCREENED, Records, require_variation
 
-OUTLIER_SDS = 8
 SEVERAL_LINES = 3
 
 # Rule → what it sets aside, and the option that keeps it.
 RULES = {
     "zeros": ("zeros that seem to mean 'not measured'", "--keep-zeros"),
-    "outliers": (f"over {OUTLIER_SDS} SD from the environment's mean", "--keep-outliers"),
+    "outliers": (f"over {OUTLIER_SDS} SD from the rest of the environment", "--keep-outliers"),
     "constant": ("in an environment where every value is the same", "--keep-constant"),
 }
 KEEP_ALL: dict[str, Any] = {f"keep_{rule}": True for rule in RULES}  # for records screened already
 
+_NEVER_ZERO = re.compile(
+    r"(?i)^(?!.*(surviv|emerg|yield|lodg)).*"
+    r"(height|(test|kernel|seed|hectolit\w+).?w(eigh)?t|\bt[gk]w\b|protein|moisture|anthesis"
+    r"|heading|flowering|maturity|(\b|_)(date|days?)(\b|_))"
+)
 
-def screen(
-    records: Records,
-    *,
-    keep_zeros: bool = False,
-    keep_outliers: bool = False,
-    keep_constant: bool = False,
-) -> Records:
-    """The records without false zeros, gross outliers and constant environments, with notes."""
+
+def screen(records: Records, genotypes: Genotypes | None = None, /, **keep: bool) -> Records:
+    """The records without false zeros, gross errors and constant environments, with notes.
+
+    The arguments are those of `find_faults`.
+    """
     require_variation(records)
-    faults = find_faults(
-        records, keep_zeros=keep_zeros, keep_outliers=keep_outliers, keep_constant=keep_constant
-    )
-    if not faults:
+    faults, notes = find_faults(records, genotypes, **keep)
+    if not notes:
         return records
-    keep = np.ones(len(records), bool)
-    keep[np.concatenate(list(faults.values()))] = False
-    if not keep.any():
+    kept = np.ones(len(records), bool)
+    for places in faults.values():
+        kept[places] = False
+    if not kept.any():
         raise InputError(
             f"{records.trait!r} has no variation within any environment. Choose another trait."
         )
-    notes = (fault_note(records, rule, places) for rule, places in faults.items())
-    return replace(records.take(keep), notes=(*records.notes, *notes))
+    return replace(
+        records.take(kept), notes=(*records.notes, *notes, *heavy_losses(records, ~kept))
+    )
 
 
 def find_faults(
     records: Records,
+    genotypes: Genotypes | None = None,
     *,
     keep_zeros: bool = False,
     keep_outliers: bool = False,
     keep_constant: bool = False,
-) -> dict[str, np.ndarray]:
-    """The positions of the records that each of `RULES` sets aside, for the rules that do."""
-    values = records.table["value"].to_numpy(float)
-    groups = pd.factorize(records.table["environment"])[0]
-    left, faults = np.arange(len(values)), {}
-    rules = (
-        ("zeros", keep_zeros, lambda: _false_zeros(values[left])),
-        ("outliers", keep_outliers, lambda: _outliers(values[left], groups[left])),
-        ("constant", keep_constant, lambda: _constant(values, groups, records.table, left)),
+) -> tuple[dict[str, np.ndarray], list[Note]]:
+    """The positions of the records that each of `RULES` sets aside, and notes that list them.
+
+    With `genotypes`, near copies of a line vouch for its extremes. Each `keep_*` turns a rule off.
+    A trial in other units is refused, unless `keep_outliers`.
+    """
+    if SCREENED in records.table:
+        return {}, []
+    table = records.table[["line", "environment", "value"]].reset_index(drop=True)
+    faults, notes = {}, []
+    zeros = table["value"] == 0
+    real_zeros = table.index[zeros & keep_zeros]
+    never_zero = bool(_NEVER_ZERO.search(records.trait))
+    if zeros.any() and not keep_zeros and _zeros_stand_apart(table, never_zero):
+        if not never_zero:
+            real_zeros = _real_zeros(table, genotypes)
+        faults["zeros"] = table.index[zeros].difference(real_zeros)
+        table = table.drop(faults["zeros"])
+    if not keep_outliers:
+        measured = table.drop(real_zeros)
+        require_one_unit(measured, records.trait)
+        faults["outliers"], real = find_extremes(measured, genotypes)
+        table = table.drop(faults["outliers"])
+        if len(real := real if keep_zeros else real.union(real_zeros)):
+            message = f"Kept {{n}} extreme value[s] of {records.trait} that may well be real"
+            notes.append(Note("extremes", tally(message, len(real)), describe(records, real)))
+    if not keep_constant:
+        faults["constant"] = _constant(table)
+    found = {rule: places.to_numpy() for rule, places in faults.items() if len(places)}
+    return found, [*(_fault_note(records, *fault) for fault in found.items()), *notes]
+
+
+def heavy_losses(records: Records, lost: np.ndarray) -> list[Note]:
+    """Notes that name each trial and each line of which the mask `lost` takes most records."""
+    notes = []
+    for column, word in (("environment", "trial"), ("line", "line")) if lost.any() else ():
+        counts = pd.Series(lost).groupby(records.table[column].array).agg(["sum", "size"])
+        heavy = counts[(2 * counts["sum"] > counts["size"]) & (counts.index != "")]
+        if len(heavy):
+            message = f"{{n}} {word}[s] lost most of [its|their] records of {records.trait}"
+            items = tuple(f"{name} ({gone} of {had})" for name, gone, had in heavy.itertuples())
+            notes.append(Note(f"{word}s lost", tally(message, len(heavy)), items))
+    return notes
+
+
+def describe(records: Records, places: np.ndarray | pd.Index) -> tuple[str, ...]:
+    """The records at these positions, as a person would look them up."""
+    chosen = records.table[["line", "environment", "value"]].iloc[places].itertuples(index=False)
+    return tuple(
+        f"{row} ({line}{' in ' if environment else ''}{environment}: {value:g})"
+        for row, (line, environment, value) in zip(records.places(places), chosen, strict=True)
     )
-    for rule, keep, find in rules:
-        if not keep and len(left) and (found := find()).any():
-            faults[rule], left = left[found], left[~found]
-    return faults
 
 
-def fault_note(records: Records, rule: str, places: np.ndarray) -> Note:
-    """The note that lists what one rule set aside."""
+def _fault_note(records: Records, rule: str, places: np.ndarray) -> Note:
     what, option = RULES[rule]
     count = tally("{n} record[s]", len(places))
-    message = f"Set aside {count} of {records.trait}, {what}"
+    message = f"Set aside {count} of {records.trait}{records.by_trial(places)}, {what}"
     return Note(rule, f"{message} ({option} keeps them)", describe(records, places))
 
 
-def describe(records: Records, places: np.ndarray) -> tuple[str, ...]:
-    """Records as a person would look them up."""
-    names = ("row", "line", "environment", "value")
-    columns = (records.table[name].array[places].tolist() for name in names)
-    return tuple(
-        f"row {row} ({line}{' in ' if environment else ''}{environment}: {value:g})"
-        for row, line, environment, value in zip(*columns, strict=True)
-    )
+def _zeros_stand_apart(table: pd.DataFrame, never_zero: bool) -> bool:
+    """Whether zero is far below a trait that is no score: 99% of the other values exceed half
+    their trial's median."""
+    rest = table[table["value"] != 0]
+    medians = rest["value"].groupby(rest["environment"]).transform("median")
+    continuous = never_zero or rest["value"].nunique() >= 10
+    return bool(continuous and ((rest["value"] > medians / 2) & (medians > 0)).mean() >= 0.99)
 
 
-def _false_zeros(values: np.ndarray) -> np.ndarray:
-    """Zeros far below a continuous trait: 99% of the rest exceed half their positive median."""
-    zero = values == 0
-    if zero.any() and (positive := values[values > 0]).size and len(np.unique(values)) > 10:
-        return zero & (np.mean(values[~zero] > np.median(positive) / 2) >= 0.99)
-    return np.zeros_like(zero)
+def _real_zeros(table: pd.DataFrame, genotypes: Genotypes | None) -> pd.Index:
+    """The zeros that repeat for a line, or its near copies, more than chance would have them.
 
-
-def _outliers(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Records too far from their environment's mean, found one at a time, the farthest first.
-
-    Leaving out a record that is d from the mean of its n moves it to dn/(n-1) from the mean of the
-    rest, and takes d²n/(n-1) from the sums of squares. That subtraction loses its precision for a
-    huge error, so it only nominates a record; the verdict comes from sums made without it.
+    If zeros fell at random at the rate p, then the lines with one zero, over the records of lines
+    with none, would estimate p / (1 - p). Dead lines have no part in that estimate. Where most
+    zeros repeat, zero is a value of the trait, and the lone ones stay too.
     """
-    out = np.zeros(len(values), bool)
-    counts, means, squares = _moments(values, groups, ~out)
-    while True:
-        n, deviation = counts[groups], values - means[groups]
-        stretch = n / np.maximum(n - 1, 1)
-        share = deviation**2 * stretch
-        own = np.where(n > 2, (squares[groups] - share) / np.maximum(n - 2, 1), 0)
-        pooled = (squares.sum() - share) / max(_freedom(counts) - 1, 1)
-        variance = np.maximum(np.maximum(own, pooled), squares.sum() * 1e-30 + 1e-300)
-        scores = np.where(out, 0, share * stretch / variance)
-        worst = scores.argmax()
-        if scores[worst] <= OUTLIER_SDS**2:
-            return out
-        out[worst], group = True, groups[worst]
-        counts, means, squares = _moments(values, groups, ~out)
-        spread = max(
-            squares[group] / max(counts[group] - 1, 1), squares.sum() / max(_freedom(counts), 1)
-        )
-        measurable = spread > (1e-12 * np.abs(means).max()) ** 2  # else the rest are all alike
-        if not measurable or (values[worst] - means[group]) ** 2 <= OUTLIER_SDS**2 * spread:
-            out[worst] = False
-            return out
+    from scipy.special import bdtrc
+
+    zero = table["value"] == 0
+    share = zero.groupby(table["environment"]).transform("mean")
+    zero = zero[(share > 0) & (share <= 0.5)]  # the trials in which a zero could be real
+    if not zero.any():
+        return zero.index
+    line = table["line"][zero.index]
+    kin = near_copies(line[zero], genotypes).groupby(line[zero]).first()
+    line = line.map(kin).fillna(line)
+    counts = zero.groupby(line).agg(["sum", "size"])
+    lone = (counts["sum"] == 1).sum() + 0.1
+    rate = lone / (lone + counts["size"][counts["sum"] == 0].sum())
+    chance = bdtrc(counts["sum"] - 1, counts["size"], rate)
+    dead = counts.index[(counts["sum"] > 1) & (chance * (counts["size"] > 1).sum() < 0.05)]
+    real = zero & line.isin(dead)
+    return zero.index[zero if 3 * real.sum() >= 2 * zero.sum() else real]
 
 
-def _moments(values: np.ndarray, groups: np.ndarray, used: np.ndarray) -> tuple[np.ndarray, ...]:
-    counts = np.bincount(groups, used)
-    means = np.bincount(groups, values * used) / np.maximum(counts, 1)
-    return counts, means, np.bincount(groups, ((values - means[groups]) * used) ** 2)
-
-
-def _freedom(counts: np.ndarray) -> float:
-    return counts.sum() - np.count_nonzero(counts)
-
-
-def _constant(
-    values: np.ndarray, groups: np.ndarray, table: pd.DataFrame, left: np.ndarray
-) -> np.ndarray:
-    values, groups = values[left], groups[left]
-    example = np.zeros(groups.max() + 1)
-    example[groups] = values
-    flat = np.bincount(groups, values != example[groups]) == 0
-    flat &= np.bincount(groups) >= SEVERAL_LINES
-    for group in np.flatnonzero(flat):
-        flat[group] = len(set(table["line"].array[left[groups == group]])) >= SEVERAL_LINES
-    return flat[groups]
+def _constant(table: pd.DataFrame) -> pd.Index:
+    values = table["value"].groupby(table["environment"])
+    flat = table[values.transform("min") == values.transform("max")]
+    if flat.empty:
+        return flat.index
+    return flat.index[flat.groupby("environment")["line"].transform("nunique") >= SEVERAL_LINES]

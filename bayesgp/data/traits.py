@@ -30,7 +30,7 @@ def trait_records(
     data: Dataset, traits: Sequence[str], environment: str | Sequence[str] | None
 ) -> Records:
     """Each trait's records, in the columns `TRAIT` and `PLOT` too. A plot is a row of the file or,
-    where a row is an observation, what the columns of the design say."""
+    where its traits are in different rows, what the columns of the design say."""
     _require_count(traits, "traits", "For one trait across environments, give --environments all.")
     each = [data.records(trait, environment) for trait in traits]
     names = [records.trait for records in each]
@@ -39,8 +39,10 @@ def trait_records(
     table = pd.concat([r.table.assign(**{TRAIT: r.trait}) for r in each], ignore_index=True)
     notes = list(dict.fromkeys(note for records in each for note in records.notes))
     keys = ["line", "environment", "row"]
-    if data.phenotypes.long:
-        design = {RENAMED.get(name, name) for name in data.phenotypes.design}
+    files = data.phenotypes.files
+    split_by_trait = any(not file.find(name) for file in files for name in names)
+    if split_by_trait or any(file.long for file in files):
+        design = {RENAMED.get(name, name) for file in files for name in file.design}
         keys = [c for c in table if c in design and not _OF_OBSERVATION.fullmatch(fold(c))]
         repeat = table.groupby([TRAIT, *keys], dropna=False).cumcount()
         if repeat.any():

@@ -7,10 +7,10 @@ import pandas as pd
 
 from bayesgp.data.dataset import Dataset
 from bayesgp.data.filters import Thresholds, filter_plots, removals
-from bayesgp.data.screen import RULES, fault_note, find_faults
+from bayesgp.data.screen import RULES, find_faults, heavy_losses
 from bayesgp.errors import InputError, Note
-from bayesgp.io.names import match_names, split_names
-from bayesgp.io.records import RENAMED
+from bayesgp.io.names import match_names, split_names, tally
+from bayesgp.io.records import FILE, FILE_ROW, RENAMED
 
 
 def clean_plots(
@@ -34,17 +34,25 @@ def clean_plots(
         reasons[~matches.found] = "line not genotyped"
         notes += (*records.notes, *matches.notes("phenotyped lines", "have no genotypes"))
         if len(left := np.flatnonzero(reasons == "")):
-            for rule, places in find_faults(records.take(left), **keep).items():
+            faults, found = find_faults(records.take(left), data.genotypes, **keep)
+            notes += found
+            for rule, places in faults.items():
                 reasons[left[places]] = RULES[rule][0]
-                notes.append(fault_note(records, rule, left[places]))
         if len(left := np.flatnonzero(reasons == "")):
             reasons[left] = filter_plots(records.take(left), limits)
+            if len(filtered := left[reasons[left] != ""]):
+                message = tally("The plot filters removed {n} record[s]", len(filtered))
+                notes.append(Note("plots", f"{message} of {trait}{records.by_trial(filtered)}"))
             if table["environment"].iloc[left].nunique() < limits.min_trials:
                 notes.append(
                     Note("plots", "Too few trials to apply --min-trials", (records.trait,))
                 )
+        screened = table["line"].isin(lines).to_numpy()
+        notes += heavy_losses(records.take(screened), reasons[screened] != "")
         gone = table[reasons != ""]
         where = {name: gone[name].array for name in ("environment", "row")}
+        if FILE in gone:
+            where |= {"row": gone[FILE_ROW].array, "file": gone[FILE].array}
         why = reasons[reasons != ""]
         removed.append(
             removals("plot", gone["line"], why, gone["value"].array, trait=records.trait, **where)
@@ -58,6 +66,7 @@ def _side_by_side(kept: dict[str, pd.DataFrame]) -> pd.DataFrame:
     tables = {t: table.set_index(["row", "environment"], drop=False) for t, table in kept.items()}
     values = pd.concat({trait: table["value"] for trait, table in tables.items()}, axis=1)
     rest = pd.concat(tables.values()).drop(columns=["row", "value", *kept], errors="ignore")
+    rest = rest.drop(columns=[name for name in rest if name.startswith("_") or name == FILE_ROW])
     rest = rest[~rest.index.duplicated()].rename(columns={new: own for own, new in RENAMED.items()})
     if (rest["environment"] == "").all():
         rest = rest.drop(columns="environment")

@@ -10,6 +10,7 @@ from bayesgp.errors import InputError
 MISSING = frozenset(
     {"", ".", "-", "--", "–", "—", "?", "*", "na", "n/a", "n.a.", "n.a", "#n/a", "<na>", "nan"}
     | {"null", "none", "nd", "n.d.", "missing", "\\n"}
+    | {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#nv", "#wert!", "#zahl!"}
 )
 MISSING_CODES = (-9, -99, -999, -9999)
 NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
@@ -54,7 +55,23 @@ def _parse(column: pd.Series, label: str, whole: bool) -> np.ndarray:
         text = _respell(text, label, whole)
     values = np.full(len(column), np.nan)
     values[~missing] = pc.cast(pa.array(text, pa.large_string()), pa.float64()).to_numpy(False)
+    _refuse_thousands_points(text, values[~missing], label)
     return values
+
+
+def _refuse_thousands_points(text: pd.Series, values: np.ndarray, label: str) -> None:
+    """1.234 beside 997 may be 1234: every number has three digits, or a point and then three."""
+    hundreds = values >= 100
+    if not len(values) or hundreds.all() or not 1 <= values.min() <= values.max() < 1000:
+        return
+    pointed = text.str.fullmatch(r"[1-9]\d?\.\d{3}").to_numpy(bool)
+    whole = text.str.fullmatch(r"\d{3}").to_numpy(bool)
+    if (pointed | whole).all() and len(set(values[whole]) - {999}) > 1:
+        why = (
+            f"stands beside {text[whole].iloc[0]}, so its point could be a thousands mark, or the "
+            "units could differ. Save the file in one unit, with no thousands marks"
+        )
+        raise _refusal(text, pointed, label, why)
 
 
 def _respell(typed: pd.Series, label: str, whole: bool) -> pd.Series:

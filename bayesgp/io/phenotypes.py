@@ -1,122 +1,141 @@
-"""Trial data: a column per trait, a column per environment, or a row per observation."""
+"""Trial data from one file or several, and each trait's records from them."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from bayesgp.errors import InputError, Note, some, unknown
-from bayesgp.io.names import (
-    find_header,
-    find_name,
-    fold,
-    split_names,
-    tally,
+from bayesgp.io.environments import (
+    PARTS,
+    settle_environments,
+    weigh_other_columns,
+    with_nested_blocks,
 )
-from bayesgp.io.numbers import MISSING_CODES, numeric_share, to_numbers
-from bayesgp.io.records import RENAMED, Records
-from bayesgp.io.tables import Source, label_of, read_table
-from bayesgp.io.trial_columns import (
-    DESIGN,
-    ROLES,
-    find_roles,
-    find_trait,
-    guess_environments,
-    wide_columns,
-)
+from bayesgp.io.names import find_name, split_names
+from bayesgp.io.numbers import to_numbers
+from bayesgp.io.plots import on_one_date, plot_means, without_pasted_rows, without_placeholders
+from bayesgp.io.records import FILE, FILE_ROW, RENAMED, Records
+from bayesgp.io.sources import Sources, each_source
+from bayesgp.io.stage_one import is_stage_one
+from bayesgp.io.tables import Source
+from bayesgp.io.trial_file import TrialFile, read_trial_file
 
-type Part = tuple[pd.DataFrame, pd.Series]  # rows, and the column that holds their values
-
-
-_SUMMARY_ROW = r"(?i)((grand|trial|overall) )?(total|mean|average)s?:?|(lsd|cv)( ?\(.*\)| ?%)?"
+_DOCUMENT = re.compile(r"(?i)readme.*|.*\.(md|pdf|docx?|pptx?|html|json|png|jpe?g|log|ini|db|r|py)")
 
 
 @dataclass(frozen=True, eq=False)
 class Phenotypes:
-    """A trial table as text, with `line` and `environment` settled; indexed by the file's rows.
+    """Trial files with their environments settled.
 
-    `long` names the columns of traits and values where a row is an observation. `wide` names the
-    columns that each hold one environment.
+    `given_names` holds the name that the files gave to each environment before any was split, and
+    `date` the user's choice among repeated measurements.
     """
 
-    table: pd.DataFrame
-    label: str
-    notes: tuple[Note, ...] = ()
-    long: tuple[str, str] | None = None
-    wide: tuple[str, ...] = ()
-    design: frozenset[str] = frozenset()
+    files: tuple[TrialFile, ...]
+    notes: tuple[Note, ...]
+    given_names: dict[str, str]
+    date: str | None = None
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """Every file's rows, as text."""
+        return pd.concat(file.table for file in self.files).fillna("")
+
+    @property
+    def label(self) -> str:
+        """What messages call the files."""
+        return some(dict.fromkeys(file.label for file in self.files), 3)
 
     @cached_property
     def traits(self) -> list[str]:
         """The traits that have values. A table of one trait by environment calls it "value"."""
-        if self.long:
-            return [name for name in self.table[self.long[0]].unique() if name]
-        return ["value"] if self.wide else self._numeric_columns()
+        traits = list(self.files[0].traits)
+        for file in self.files[1:]:
+            traits += [name for name in file.traits if find_name(name, traits) is None]
+        return traits
 
     def records(self, trait: str, environment: str | Sequence[str] | None = None) -> Records:
-        """The trait's values that are not missing, in all environments or in those named."""
+        """The trait's values, one for each plot, in all environments or in those named."""
         named = [] if environment is None else [str(name) for name in np.atleast_1d(environment)]
-        trait, parts, notes = self._select(str(trait), named)
-        if named:
-            chosen = _environments(named, pd.concat(part["environment"] for part, _ in parts))
-            parts = [(part[part["environment"].isin(chosen)], cells) for part, cells in parts]
-        values = np.concatenate(
-            [to_numbers(cells[part.index], self.label) for part, cells in parts]
-        )
-        table = pd.concat(part for part, _ in parts).rename(columns=RENAMED)
-        table = table.assign(value=values, row=table.index)
-        table, aside = _without_placeholders(table[~np.isnan(values)].reset_index(drop=True))
-        if table.empty:
+        records = self._gather(str(trait), named)
+        if len(records):
+            records = without_pasted_rows(without_placeholders(records))
+        if len(records):
+            if FILE in records.table:
+                records = _files_as_trials(records)
+            table, notes = weigh_other_columns(records.table)
+            records = Records(records.trait, table, (*records.notes, *notes))
+            if named:
+                records = records.take(self._among(named, table["environment"]))
+        if not len(records):
             where = f" in {some(named)}" if named else ""
             raise InputError(f"{self.label} has no value of {trait!r}{where}. Choose another.")
-        for column in ("line", "environment"):
-            blank = table["row"][table[column] == ""]
-            if len(blank) and (column == "line" or len(blank) < len(table)):
-                raise InputError(
-                    f"{self.label}, row {some(blank)}: {trait!r} has a value, but the {column} is "
-                    "blank. Fill it in on every row, or delete the row."
-                )
+        self._require_names(records)
+        records = plot_means(on_one_date(records, self.date))
+        return replace(records, table=with_nested_blocks(records.table))
+
+    def _gather(self, trait: str, named: list[str]) -> Records:
+        """The trait's values from each file that has it. `row` runs on from file to file."""
+        having = [file for file in self.files if file.wide or file.find(trait)]
+        if not having and len(self.files) > 1 and any(self.given_names):
+            raise unknown("trait", trait, self.traits)
+        names, tables, notes, rows_before = [], [], list(self.notes), 0
+        for file in self.files:
+            try:
+                name, parts, assumed = file.select(trait, named)
+            except InputError:
+                if file in having or not having:
+                    raise
+                notes.append(Note("files", f"A file has no trait {trait!r}", (file.label,)))
+            else:
+                names.append(name)
+                notes += assumed
+                for part, cells in parts:
+                    if named and any(part["environment"]):  # other trials' cells need not be sound
+                        cells = cells.where(self._among(named, part["environment"], False), "")
+                    table = part.rename(columns=RENAMED).assign(
+                        value=to_numbers(cells, file.label), row=part.index + rows_before
+                    )
+                    if len(self.files) > 1:
+                        table = table.assign(**{FILE: file.label, FILE_ROW: part.index})
+                    tables.append(table)
+            rows_before += file.table.index.max()
+        table = pd.concat(tables)
+        if named and any(table["environment"]):
+            self._among(named, table["environment"])
         first = ["line", "environment", "value", "row"]
-        table = table[first + [name for name in table if name not in first]]
-        return Records(trait, table, (*self.notes, *notes, *aside))
+        table = table[first + [name for name in table if name not in first]].dropna(subset="value")
+        return Records(names[0], table.fillna("").reset_index(drop=True), tuple(notes))
 
-    def _numeric_columns(self) -> list[str]:
-        return [
-            name
-            for name, column in self.table.items()
-            if name not in self.design and numeric_share(column) >= 0.5
-        ]
+    def _among(self, named: list[str], column: pd.Series, require: bool = True) -> pd.Series:
+        """Which rows are in the named environments. A name that was split stands for its parts."""
+        given = column.map(self.given_names).fillna(column)
+        known = [name for name in dict.fromkeys([*column.unique(), *given.unique()]) if name]
+        if len(named) == 1 and find_name(named[0], known) is None:
+            named = split_names(named[0]) or named
+        found = [find_name(name, known) for name in named]
+        if require and None in found:
+            raise unknown("environment", named[found.index(None)], known)
+        return column.isin(found) | given.isin(found)
 
-    def _select(
-        self, trait: str, environments: list[str]
-    ) -> tuple[str, list[Part], tuple[Note, ...]]:
-        """The trait's own name, its rows and cells, and what was assumed."""
-        table = self.table
-        if self.long:
-            names, values = self.long
-            if (found := find_trait(trait, self.traits)) is None:
-                raise unknown("trait", trait, self.traits)
-            table = table[table[names] == found]
-            return found, [(table.drop(columns=[names, values]), table[values])], ()
-        columns = {name: name for name in self.wide}
-        if not columns:
-            if found := find_trait(trait, table.columns.drop(["line", "environment"])):
-                if f"{found} (2)" in table:
-                    raise InputError(f"{self.label} has two columns {found!r}. Rename one.")
-                return found, [(table.drop(columns=found), table[found])], ()
-            if (table["environment"] != "").any():
-                raise unknown("trait", trait, self.traits)
-            columns = guess_environments(trait, self.traits, environments)
-        rest = table.drop(columns=list(columns))
-        parts = [(rest.assign(environment=columns[name]), table[name]) for name in columns]
-        note = Note("layout", f"Each of these columns is {trait} in one environment", (*columns,))
-        return trait, parts, (note,)
+    def _require_names(self, records: Records) -> None:
+        for column in ("line", "environment"):
+            blank = records.table[column] == ""
+            if blank.any() and (column == "line" or not blank.all()):
+                raise InputError(
+                    f"{self.label}, {some(records.places(blank))}: {records.trait!r} has a value, "
+                    f"but the {column} is blank. Fill in its columns on every row, or delete the "
+                    "row."
+                )
 
 
 def read_phenotypes(
-    source: Source | Phenotypes,
+    source: Sources | Phenotypes,
     *,
     sheet: str | None = None,
     line_column: str | None = None,
@@ -127,81 +146,91 @@ def read_phenotypes(
     trait_column: str | None = None,
     value_column: str | None = None,
     environment_columns: str | Sequence[str] | None = None,
+    date: str | None = None,
 ) -> Phenotypes:
-    """Read trial data from a CSV, TSV or Excel file, a T3 or Breedbase download, or a DataFrame.
+    """Read trial data as one data set.
 
-    The `*_column` arguments name columns whose headers do not say what they are.
-    `environment_columns` names the columns that each hold one environment, or is "all".
+    `source` is a CSV, TSV or Excel file, a T3 or Breedbase download, a DataFrame, a list of these,
+    or a folder of files. `sheet` chooses a workbook's table. The `*_column` arguments name columns
+    whose headers do not say what they are; `environment_column` may name several ("site,year").
+    `environment_columns` names the columns that each hold one environment, or is "all". `date`
+    chooses among repeated measurements of the plots: a date, "first" or "last".
     """
     if isinstance(source, Phenotypes):
         return source
-    label, table = label_of(source, "phenotype table"), read_table(source, sheet)
-    if table.empty or table.shape[1] < 2:
-        raise InputError(f"{label} needs a header, a column of lines and a column of values.")
-    notes = []
-    if titles := table.attrs.pop("titles", None):
-        notes.append(Note("titles", f"{label}: rows above the header were passed over", (*titles,)))
-    named = (line_column, environment_column, year_column, location_column, rep_column)
-    stated = dict(zip(ROLES, (*named, trait_column, value_column), strict=True))
-    roles = find_roles(table, stated, label)
-    long = (roles.pop("trait"), roles.pop("value")) if "trait" in roles else None
-    table = table.assign(**{role: table[header] for role, header in roles.items()})
-    if "environment" not in roles:
-        parts = [role for role in ("year", "location") if role in roles and any(table[role])]
-        table["environment"] = table[parts[0]] if parts else ""
-        if len(parts) == 2:
-            blank = (table["year"] == "") | (table["location"] == "")
-            table["environment"] = (table["year"] + "_" + table["location"]).mask(blank, "")
-        if parts:
-            roles["environment"] = " × ".join(roles[part] for part in parts)
-    if taken := [f"{role} = {h}" for role, h in roles.items() if fold(h) != role]:
-        notes.append(Note("columns", "Columns were taken as", tuple(taken)))
-    notes += _unify_environments(table)
-    design = {"environment", *roles, *roles.values()}
-    design |= {name for name in table if DESIGN.fullmatch(fold(name))}
-    wide = wide_columns(environment_columns, table, design, label)
-    return Phenotypes(table, label, tuple(notes), long, wide, frozenset(design))
-
-
-def _without_placeholders(table: pd.DataFrame) -> tuple[pd.DataFrame, list[Note]]:
-    """Drop a code such as -999 that is the only negative value, summary rows, and plants."""
-    aside = {"Set aside {n} summary row[s]": table["line"].str.fullmatch(_SUMMARY_ROW)}
-    negative = table["value"] < 0
-    if len(codes := table["value"][negative].unique()) == 1 and codes[0] in MISSING_CODES:
-        aside[f"{codes[0]:g} was read as missing in {{n}} record[s]"] = negative
-    if level := find_header(table, ["observationlevel"]):
-        plots = table[level] == "plot"
-        parts = ~plots & plots.groupby(table["environment"]).transform("any")
-        aside["Set aside {n} record[s] of plants or subplots, in trials with plot values"] = parts
-    notes = [
-        Note("missing", tally(message, mask.sum()), tuple(f"row {r}" for r in table["row"][mask]))
-        for message, mask in aside.items()
-        if mask.any()
-    ]
-    if notes:
-        table = table[~np.any(list(aside.values()), axis=0)].reset_index(drop=True)
-    return table, notes
-
-
-def _unify_environments(table: pd.DataFrame) -> list[Note]:
-    """Spellings of an environment that differ only in case or in runs of spaces become one."""
-    first: dict[str, str] = {}
-    spelling = {
-        name: first.setdefault(" ".join(name.casefold().split()), name)
-        for name in table["environment"].value_counts().index
+    stated = {
+        "line": line_column,
+        "environment": environment_column,
+        "year": year_column,
+        "location": location_column,
+        "rep": rep_column,
+        "trait": trait_column,
+        "value": value_column,
     }
-    changed = tuple(f"{name} → {kept}" for name, kept in spelling.items() if name != kept)
-    if not changed:
-        return []
-    table["environment"] = table["environment"].map(spelling)
-    return [Note("names matched", "Spellings of an environment were joined", changed)]
+    sources = _tables_among(source)
+    files = [
+        read_trial_file(each, sheet, stated, environment_columns, len(sources) > 1)
+        for each in sources
+    ]
+    if len({file.label for file in files}) < len(files):
+        files = [replace(file, label=f"{file.label} {i}") for i, file in enumerate(files, 1)]
+    columns = [file.table.filter(["environment", *PARTS]) for file in files]
+    rows = pd.concat(columns, keys=range(len(files))).fillna("")
+    environment, notes = settle_environments(rows, stated=environment_column is not None)
+    for i, file in enumerate(files):
+        file.table["environment"] = environment.loc[i]
+    first = ~environment.duplicated()
+    given_names = dict(zip(environment[first], rows["environment"][first], strict=True))
+    notes = [*dict.fromkeys(note for file in files for note in file.notes), *notes]
+    return Phenotypes(tuple(files), tuple(notes), given_names, None if date is None else str(date))
 
 
-def _environments(names: list[str], column: pd.Series) -> list[str]:
-    known = [name for name in column.unique() if name]
-    if len(names) == 1 and find_name(names[0], known) is None:
-        names = split_names(names[0]) or names
-    for name in names:
-        if find_name(name, known) is None:
-            raise unknown("environment", name, known)
-    return [str(find_name(name, known)) for name in names]
+def _tables_among(source: Sources) -> list[Source]:
+    """The tables named, without the READMEs and other documents that lie beside them."""
+    if is_stage_one(source):
+        raise InputError(f"{source} is a folder of results. Give the files of the trials.")
+    found = each_source(source)
+    tables = [
+        each
+        for each in found
+        if isinstance(each, pd.DataFrame)
+        or len(found) == 1
+        or not _DOCUMENT.fullmatch(Path(each).name)
+    ]
+    if not tables:
+        raise InputError(f"There is no table of phenotypes among: {some(found) or 'nothing'}.")
+    return tables
+
+
+def _files_as_trials(records: Records) -> Records:
+    """Files that do not name their trial are each one, unless they are plainly parts of one.
+
+    Files that do name it, and give other values for the same plots, are refused.
+    """
+    table = records.table
+    environment, file = table["environment"], table[FILE]
+    plots = [table[name] for name in ("line", "environment", "rep") if name in table]
+    clash = file.groupby(plots).transform("nunique") > 1
+    disputed = clash.groupby([file, environment]).transform("mean") > 0.5
+    unnamed = (environment == "").groupby(file).transform("all")
+    years = table["year"].nunique() if "year" in table else 0
+    apart = unnamed & bool(clash.any() or years > 1 or not unnamed.all())
+    if years:  # a year alone names no trial
+        apart |= (environment == table["year"]) & clash.groupby(environment).transform("any")
+    if "rep" in table and (disputed := disputed & ~apart).any():
+        raise InputError(
+            f"{some(file[disputed].unique())} give different values of {records.trait!r} for the "
+            f"same lines and replicates in {some(environment[disputed].unique())}. If these are "
+            "different trials, add a column 'year' or 'trial'; if not, leave the older file out."
+        )
+    notes = list(records.notes)
+    if labels := tuple(file[apart].unique()):
+        stems = [Path(label).name.removesuffix(".gz").rsplit(".", 1)[0] for label in labels]
+        names = dict(zip(labels, stems if len(set(stems)) == len(stems) else labels, strict=True))
+        own = file.replace(names) + ("_" + environment).mask(unnamed, "")
+        table = table.assign(environment=environment.mask(apart, own))
+        notes.append(Note("environments", "Files that name no trial are each one", labels))
+    if shared := tuple(environment[clash & ~apart].unique()):
+        message = "Values of a line and environment in different files were taken as replicates"
+        notes.append(Note("files", message, shared))
+    return Records(records.trait, table, tuple(notes))

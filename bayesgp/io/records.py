@@ -5,12 +5,21 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from bayesgp.errors import InputError, Note, unknown
-from bayesgp.io.names import find_name
+from bayesgp.errors import InputError, Note, some, unknown
+from bayesgp.io.names import find_name, tally
 from bayesgp.io.numbers import is_missing, numeric_share, to_numbers
 
 # The file's own columns of these names are kept under another.
 RENAMED = {"row": "field_row", "value": "file_value"}
+FILE, FILE_ROW = "from_file", "from_row"  # with several files, where `row` runs on through them
+SCREENED = "_screened"  # a column that marks estimates made from records that were screened
+OWN_COLUMNS = ["line", "environment", "value", "row", FILE_ROW]
+UNUSED = "unused column"  # the topic of a note whose one item is that column
+
+
+def nested_name(column: str) -> str:
+    """The column that names a column's levels within their environment."""
+    return f"_{column} in environment"
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +40,41 @@ class Records:
     def take(self, mask: np.ndarray | pd.Series) -> "Records":
         """The records that a mask, or an array of positions, picks."""
         return replace(self, table=self.table.iloc[np.asarray(mask)].reset_index(drop=True))
+
+    def without(self, mask: np.ndarray | pd.Series, topic: str, message: str) -> "Records":
+        """The records that a mask does not pick, with a note on the rest. See `tally`."""
+        if not mask.any():
+            return self
+        message = tally(message, int(mask.sum())) + self.by_trial(mask)
+        note = Note(topic, message, self.places(mask))
+        return replace(self.take(~mask), notes=(*self.notes, note))
+
+    def using(self, *columns: str) -> "Records":
+        """The records without the notes that call these columns unused."""
+        notes = (
+            note
+            for note in self.notes
+            if note.topic != UNUSED or find_name(note.items[0], columns) is None
+        )
+        return replace(self, notes=tuple(notes))
+
+    def places(self, mask: np.ndarray | pd.Series | pd.Index) -> tuple[str, ...]:
+        """Where in the files the records are that a mask, or an array of positions, picks."""
+        table = self.table.iloc[np.asarray(mask)]
+        if FILE in table:
+            return tuple("row " + table[FILE_ROW].astype("str") + " of " + table[FILE])
+        return tuple(f"row {row}" for row in table["row"])
+
+    def by_trial(self, mask: np.ndarray | pd.Series) -> str:
+        """How many of the picked records each trial has, in brackets; "" without trials."""
+        counts = self.table["environment"].iloc[np.asarray(mask)].value_counts()
+        listed = [f"{count:,} in {name}" for name, count in counts.items() if name]
+        return f" ({some(listed, 30)})" if listed else ""
+
+    def levels(self, name: str) -> pd.Series:
+        """A column as a factor. Replicates and blocks are named within their environment."""
+        column = self.column(name)
+        return self.table.get(nested_name(str(column.name)), column)
 
     def numbers(self, column: str) -> np.ndarray:
         """A column as floats, NaN where missing. Text is refused with its row and value."""

@@ -40,17 +40,31 @@ class StageOne:
         return pd.DataFrame(matrix, index=lines, columns=lines.rename(None), copy=False)
 
 
+def is_stage_one(source: object) -> bool:
+    """Whether a source is a folder of results, which only that of `blues` may be."""
+    if not isinstance(source, str | Path):
+        return False
+    return any((Path(source).expanduser() / name).exists() for name in ("run.json", FACTORS))
+
+
 def read_stage_one(source: object) -> tuple[pd.DataFrame, pd.DataFrame] | None:
     """The phenotypes and error covariance of a result of `blues`, its folder, or its blues.csv.
 
     Any other source gives None. In blues.csv the trait also answers to its column's name, `blue`.
     """
+    if isinstance(source, list | tuple):
+        if len(source) > 1 and any(is_stage_one(s) or isinstance(s, StageOne) for s in source):
+            raise InputError(
+                "A result of `blues` cannot be joined to other phenotypes. Give all the trials' "
+                "files to `blues`, and then its folder alone."
+            )
+        source = source[0] if len(source) == 1 else None
     if isinstance(source, str | Path):
         path = Path(source).expanduser()
         if path.name == BLUES and (path.parent / FACTORS).exists():
             saved = _load(path.parent)
             return saved.phenotypes.assign(blue=saved.blues["blue"]), saved.error_covariance
-        source = _load(path) if path.is_dir() else None
+        source = _load(path) if is_stage_one(path) else None
     return (source.phenotypes, source.error_covariance) if isinstance(source, StageOne) else None
 
 

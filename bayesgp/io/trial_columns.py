@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import product
 
 import pandas as pd
 
@@ -16,19 +17,35 @@ from bayesgp.io.names import (
 )
 from bayesgp.io.numbers import is_missing, numeric_share
 
+_SITE_YEARS = list(product(("site", "loc", "location", "trial"), ("year", "yr", "season")))
 # What a column is for → the headers that say so, folded, best first.
 ROLES = {
     "line": (*LINE_HEADERS[:-1], *PLAIN_HEADERS, LINE_HEADERS[-1]),
     "environment": (
-        *("environment", "env", "environmentname", "trial", "trialname", "study", "studyname"),
-        *("trialcode", "trialid", "studydbid"),
+        *("environment", "env", "environmentname", "envname", "envid", "envcode", "environmentid"),
+        *(a + by + b for pair in _SITE_YEARS for a, b in (pair, pair[::-1]) for by in ("", "x")),
     ),
-    "year": ("year", "studyyear", "harvestyear", "yr", "season"),
-    "location": ("location", "locationname", "loc", "site"),
+    "trial": (
+        *("studyname", "study", "studydbid", "trial", "trialname", "trialcode", "trialid"),
+        *("trialno", "trialnumber", "experiment", "experimentname", "expt", "nursery"),
+        "nurseryname",
+    ),
+    "year": ("year", "studyyear", "harvestyear", "trialyear", "cropyear", "yr", "season"),
+    "season": ("season",),
+    "location": (
+        *("location", "locationname", "loc", "site", "sitename", "trialsite", "triallocation"),
+        *("locname", "locationcode", "locationid", "sitecode", "siteid", "station"),
+    ),
     "rep": ("rep", "replicate", "replication", "repno", "block", "blocknumber"),
     "trait": ("trait", "traitname", "observationvariablename", "variable"),
     "value": ("value", "traitvalue", "phenotypevalue", "observation", "phenotype"),
 }
+DATES = (
+    *("timestamp", "observationtimestamp", "date", "observationdate", "measurementdate"),
+    *("scoringdate", "ratingdate", "assessmentdate", "collectdate", "datetime", "timepoint"),
+    *("dap", "daysafterplanting", "daysaftersowing", "growthstage"),
+)
+_GPS = r"-?\d+[.,]\d+ ?; ?-?\d+[.,]\d+.*"
 DESIGN = re.compile(
     r"(field)?(plot|row|col|column|range|block|entry|plant)(number|no|id)?|.*dbid|column\d+"
     r"|plot(width|length)|fieldsize|(planting|harvest)date|family|fold"
@@ -48,8 +65,14 @@ def find_roles(table: pd.DataFrame, stated: dict[str, str | None], label: str) -
         free = [name for name in table if name not in roles.values()]
         while role not in roles and (header := find_header(free, headers)):
             free.remove(header)
-            if not is_missing(table[header]).all():
+            if not is_missing(table[header]).all() and not _of_each_plot(role, table[header]):
                 roles[role] = header
+    trial = roles.pop("trial", None)  # beside an environment, a trial may be a set of lines
+    if trial and "environment" not in roles:
+        roles["environment"] = trial
+        free = [name for name in table if name not in roles.values() and "id" not in fold(name)]
+        if other := find_header(free, ROLES["trial"]):
+            roles["trial"] = other
     if "line" not in roles:
         first = table.columns[0]
         if first in roles.values() or (first != "column 1" and numeric_share(table[first]) == 1):
@@ -63,6 +86,20 @@ def find_roles(table: pd.DataFrame, stated: dict[str, str | None], label: str) -
             raise InputError("A row per observation needs both --trait-column and --value-column.")
         roles = {role: header for role, header in roles.items() if role not in ("trait", "value")}
     return roles
+
+
+def _of_each_plot(role: str, column: pd.Series) -> bool:
+    """Whether a column headed as a location holds each plot's own place, such as a GPS reading."""
+    if role != "location":
+        return False
+    places = pd.Series(column.unique())
+    return len(places) > max(len(column) / 2, 10) or places.str.fullmatch(_GPS).any()
+
+
+def named_columns(names: str | None, table: pd.DataFrame) -> list[str]:
+    """The headers that an option names: one, or several with commas between them."""
+    whole = names and find_name(names, table)
+    return [whole] if whole and "," in whole else [_column(n, table) for n in split_names(names)]
 
 
 def _column(name: str, table: pd.DataFrame) -> str:

@@ -35,7 +35,7 @@ class Design:
 
 
 def build_design(records: Records, line: np.ndarray, genome: Genome, spec: Spec) -> Design:
-    """`line` is each record's place among the genotyped lines."""
+    """The fixed effects that `spec` asks for. `line` is each record's place in `genome`."""
     block, levels = _indicators(records.table["environment"])
     blocks = [block]
     names = [f"environment[{level}]" if level else "intercept" for level in levels]
@@ -59,10 +59,15 @@ def build_design(records: Records, line: np.ndarray, genome: Genome, spec: Spec)
         if name in spec.factors or not pd.api.types.is_numeric_dtype(column):
             if name not in spec.factors and _mostly_numbers(column):
                 records.numbers(name)  # refuses the stray text, with its row
-            block, levels = _indicators(column)
-            blocks.append(block[:, 1:])
-            names += [f"{name}[{level}]" for level in levels[1:]]
-            scales += [1.0] * (len(levels) - 1)
+            factor = records.levels(name)
+            block, levels = _indicators(factor)
+            baseline = levels[:1]
+            if factor.name != column.name:  # nested: each environment has a baseline of its own
+                baseline = factor.groupby(records.table["environment"]).min().tolist()
+            contrasts = np.flatnonzero(~np.isin(levels, baseline))
+            blocks.append(block[:, contrasts])
+            names += [f"{name}[{levels[place]}]" for place in contrasts]
+            scales += [1.0] * len(contrasts)
         else:
             add_numbers([name], column.to_numpy(float)[:, None])
     line_column += [-1] * (len(names) - len(line_column))

@@ -1,21 +1,22 @@
 """Records that a model cannot use. They are set aside with a note."""
 
-from dataclasses import replace
-
 import numpy as np
 
-from bayesgp.errors import InputError, Note
+from bayesgp.errors import InputError
 from bayesgp.io.records import Records
 from bayesgp.model.spec import Spec
 
 
 def complete_records(records: Records, spec: Spec) -> Records:
-    """Without the records that lack a covariate or a weight."""
+    """The records that have every covariate, factor and weight that `spec` names."""
     for name in (*spec.covariates, *spec.factors, *filter(None, [spec.weights])):
+        records = records.using(name)
         lacking = records.column(name).isna().to_numpy()
         if lacking.all():
             raise InputError(f"No record of {records.trait!r} has a value of {name!r}.")
-        records = _set_aside(records, lacking, "incomplete records", f"lack {name!r}")
+        records = records.without(
+            lacking, "incomplete records", f"Set aside {{n}} record[s] that [lacks|lack] {name!r}"
+        )
     return records
 
 
@@ -35,13 +36,5 @@ def without_copies(records: Records, spec: Spec) -> Records:
         if spec.residual_by_environment
         else differs.any()
     )
-    reason = "only repeat another of the same line and environment"
-    return _set_aside(records, repeat & ~real, "copied records", reason)
-
-
-def _set_aside(records: Records, mask: np.ndarray, topic: str, reason: str) -> Records:
-    if not mask.any():
-        return records
-    rows = tuple(f"row {row}" for row in sorted(records.table["row"][mask]))
-    note = Note(topic, f"{len(rows):,} records {reason} and were set aside", rows)
-    return replace(records.take(~mask), notes=(*records.notes, note))
+    message = "Set aside {n} record[s] that only [repeats|repeat] another of its line and trial"
+    return records.without(repeat & ~real, "copied records", message)

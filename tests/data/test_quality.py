@@ -68,7 +68,9 @@ def test_plots_go_with_their_reasons():
     trial["y"] = 50 + np.random.default_rng(0).uniform(-1.7, 1.7, 120)
     trial["z"] = trial["y"]
     trial.loc[[3, 4, 5], "y"] = 0, 500, 56
-    cleaned = bgp.qc(p.frame, pd.concat([trial, trial[:1].assign(line="stranger")]))
+    assert bgp.qc(p.frame, trial).removed.query("trait == 'y'")["row"].tolist() == [4, 5]
+    trial = pd.concat([trial, trial[:1].assign(line="stranger")])
+    cleaned = bgp.qc(p.frame, trial, preset="paper1")
     reasons = cleaned.removed.query("trait == 'y'").set_index("row")["reason"].str[:9]
     few = dict.fromkeys([64, 65, 66], "line in f")
     assert reasons.to_dict() == {
