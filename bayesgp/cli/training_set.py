@@ -60,7 +60,10 @@ def training_set(
 
     from bayesgp.breeding.training_set import training_set as run
 
-    result = run(**options, **asdict(data))
+    options |= asdict(data)
+    if len(data.genotypes) == 1:
+        options["genotypes"] = data.genotypes[0]
+    result = run(**options)
     result.save(out, report=not no_report)
     show_notes(result.notes)
     whom = f"{len(result.targets):,} targets" if targets else "the whole population"

@@ -42,7 +42,8 @@ def standard_distances(values: np.ndarray, trial: np.ndarray) -> np.ndarray:
 
     Errors cannot hide one another, since all that are far from the median start as suspects. Then
     the suspects within `OUTLIER_SDS` of the sound values join them, until no more do. The SD is the
-    larger of the trial's own and the pooled one.
+    larger of the trial's own and the pooled one. Few records know it poorly, so it is widened by
+    the first-order ratio of Student's t to the normal quantile.
     """
     deviation, spread = _robust_spread(values, trial)
     sound = np.abs(deviation) <= _SUSPECT_SDS * spread
@@ -51,8 +52,9 @@ def standard_distances(values: np.ndarray, trial: np.ndarray) -> np.ndarray:
         means = np.bincount(trial, values * sound) / counts
         deviation = values - means[trial]
         squares = np.bincount(trial, (deviation * sound) ** 2)
-        pooled = squares.sum() / max(counts.sum() - len(counts), 1)
-        variance = np.maximum(squares / np.maximum(counts - 1, 1), pooled)
+        freedom = max(counts.sum() - len(counts), 1)
+        variance = np.maximum(squares / np.maximum(counts - 1, 1), squares.sum() / freedom)
+        variance *= (1 + OUTLIER_SDS**2 / 4 / freedom) ** 2
         distance = deviation / np.sqrt(np.maximum(variance[trial], 1e-100))
         joining = ~sound & (np.abs(distance) <= OUTLIER_SDS)
         if not joining.any():

@@ -31,6 +31,7 @@ def test_distances_are_those_from_the_sound_values(seed):
     sound = values[3:].groupby(groups[3:])
     pooled = (sound.var() * (sound.size() - 1)).sum() / (57 - 3)
     expected = (values - sound.mean()[groups].array) / sound.var().clip(pooled)[groups].array ** 0.5
+    expected /= 1 + 16 / 54
     assert standard_distances(values.to_numpy(), groups) == pytest.approx(expected.to_numpy())
 
 
