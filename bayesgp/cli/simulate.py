@@ -39,6 +39,11 @@ def simulate(
     checks: int | None = None,
     unphenotyped: int = 0,
     error_spread: float = 0.0,
+    scale_spread: float = 0.0,
+    columns: int | None = None,
+    block_size: int | None = None,
+    trend: float = 0.0,
+    trend_correlation: float = 0.8,
 ) -> None:
     """Simulate a breeding population and its trials, with known truth.
 
@@ -100,6 +105,16 @@ def simulate(
         Lines that are in no trial.
     error_spread
         SD of the log of the environments' error variances.
+    scale_spread
+        SD of the log of the environments' scales, which multiply all differences within one.
+    columns
+        Lay each environment out as a field with this many plots in a row.
+    block_size
+        Plots in each incomplete block of a replicate.
+    trend
+        Variance of a smooth trend over each field, beside a plot's own variance of 1.
+    trend_correlation
+        Of the trend, between neighbouring plots.
     """
     options = dict(locals())
     del options["out"]

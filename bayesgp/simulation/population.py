@@ -15,6 +15,7 @@ from bayesgp.folders import result_folder
 from bayesgp.limits import require_memory
 from bayesgp.simulation import traits as genetics
 from bayesgp.simulation import trials
+from bayesgp.simulation.fields import field_effects, place_plots, trial_scales
 from bayesgp.simulation.genomes import breed, make_map
 
 if TYPE_CHECKING:
@@ -27,7 +28,9 @@ _LIMITS = {
     **dict.fromkeys(("environments", "years", "locations", "replicates"), (1, np.inf)),
     **dict.fromkeys(("seed", "checks", "unphenotyped", "error_spread"), (0, np.inf)),
     **dict.fromkeys(("heritability", "epistasis", "line_by_environment", "coverage"), (0, 1)),
-    **dict.fromkeys(("divergence", "missing"), (0, 0.99)),
+    **dict.fromkeys(("divergence", "missing", "trend_correlation"), (0, 0.99)),
+    **dict.fromkeys(("columns", "block_size"), (1, 100_000)),
+    **dict.fromkeys(("trend", "scale_spread"), (0, np.inf)),
 }
 
 
@@ -39,7 +42,8 @@ class Truth:
     lines: pd.DataFrame  # trait, line, term, value
     qtl: pd.DataFrame  # trait, term, marker, partner, effect
     pedigree: pd.DataFrame  # line, family, group, parent1, parent2
-    environments: pd.DataFrame  # environment, (year, location,) error_variance
+    environments: pd.DataFrame  # environment, (year, location,) error_variance, (scale)
+    field: pd.DataFrame | None = None  # each plot's layout, and what its place adds to each trait
 
     def values(self, term: str = "total", trait: str | None = None) -> pd.Series:
         """One term's value for every line, by name; of the first trait unless one is named."""
@@ -77,7 +81,8 @@ class Simulation:
             for name in ("phenotypes", "markers"):
                 write_table(getattr(self, name), stage / f"{name}.csv")
             for field in fields(self.truth):
-                write_table(getattr(self.truth, field.name), stage / f"truth_{field.name}.csv")
+                if (table := getattr(self.truth, field.name)) is not None:
+                    write_table(table, stage / f"truth_{field.name}.csv")
 
 
 def simulate(
@@ -110,6 +115,11 @@ def simulate(
     checks: int | None = None,
     unphenotyped: int = 0,
     error_spread: float = 0.0,
+    scale_spread: float = 0.0,
+    columns: int | None = None,
+    block_size: int | None = None,
+    trend: float = 0.0,
+    trend_correlation: float = 0.8,
 ) -> Simulation:
     """Simulate families of inbred lines, their genetic values, and trials of them.
 
@@ -117,6 +127,8 @@ def simulate(
     which `heritability` is genetic. `epistasis` and each of `major_genes` (marker name → share)
     are shares of the genetic part, and `line_by_environment` is a share of the rest. `variances`
     (term → variance) states all the terms outright instead, but for the major genes' shares.
+    `columns` and `block_size` lay each trial out in a field, and `trend` is the variance that its
+    soil adds. The result has the genotypes, phenotypes and markers, and the truth.
     """
     options = dict(locals())
     names = [traits] if isinstance(traits, str) else list(traits)
@@ -136,15 +148,16 @@ def simulate(
         genetic = sum(v for term, v in variances.items() if term not in genetics.ENVIRONMENTAL)
         whole = genetic / max(1 - sum(shares.values()), 1e-12)
         variances = {**{gene: whole * share for gene, share in shares.items()}, **variances}
-    variances = genetics.expand_variances(variances, list(sizes), list(shares))
+    variances = genetics.expand_variances({"trend": trend, **variances}, list(sizes), list(shares))
     genetic_root = genetics.correlation_root("genetic_correlation", genetic_correlation, len(names))
     error_root = genetics.correlation_root("residual_correlation", residual_correlation, len(names))
     # A stream for each stage, so that changing the trials leaves the genotypes and values alone.
-    genome_rng, trait_rng, trial_rng, call_rng = np.random.default_rng(seed).spawn(4)
+    genome_rng, trait_rng, trial_rng, call_rng, field_rng = np.random.default_rng(seed).spawn(5)
 
     sites = trials.make_environments(trial_rng, environments, years, locations)
     tested = np.sort(trial_rng.permutation(lines)[unphenotyped:])
     field = trials.lay_out(trial_rng, tested, sites, replicates, coverage, plots, checks)
+    field = place_plots(field_rng, field, columns, block_size)
 
     loci = make_map(genome_rng, markers + qtl * hidden_qtl, sizes, chromosomes)
     families = min(lines, families or max(groups, lines // 10))
@@ -159,10 +172,15 @@ def simulate(
     )
 
     errors = trials.error_variances(trial_rng, len(sites), variances["residual"], error_spread)
-    error = errors[pd.Index(sites["environment"]).get_indexer(field["environment"])]
-    noise = trials.deviations(trial_rng, field, variances, error, error_root)
-    field[names] = _MEAN + values["total"][field["line"]] + noise
+    scales = trial_scales(field_rng, len(sites), scale_spread)
+    site = pd.Index(sites["environment"]).get_indexer(field["environment"])
+    noise = trials.deviations(trial_rng, field, variances, errors[site], scales[site], error_root)
+    soil = scales[site, None] * field_effects(
+        field_rng, field, variances, trend_correlation, error_root
+    )
+    field[names] = _MEAN + scales[site, None] * values["total"][field["line"]] + noise + soil
     field["line"] = pedigree["line"].array.take(field["line"].to_numpy())
+    sites["error_variance"] = errors * scales**2
 
     if hidden_qtl:
         loci, dosage = loci.drop(index=causal), np.delete(dosage, causal, axis=1)
@@ -174,7 +192,8 @@ def simulate(
         *_tidy(values, variances, names, pedigree["line"]),
         effects,
         pedigree,
-        sites.assign(error_variance=errors),
+        sites.assign(scale=scales) if scale_spread else sites,
+        field.assign(**dict(zip(names, soil.T, strict=True))) if columns or block_size else None,
     )
     marker_map = loci.drop(columns="subgenome").reset_index(drop=True)
     return Simulation(genotypes, field, marker_map, truth, options)
@@ -204,6 +223,7 @@ def _check(
             f"subgenomes is {options['subgenomes']!r}. Give a capital letter for each, as in ABD."
         )
     taken = {"line", "environment", "year", "location", "rep"}
+    taken |= {"block", "row", "column"} if options["columns"] or options["block_size"] else set()
     if not traits or len(set(traits) - taken) < len(traits):
         raise InputError(f"traits is {traits}. Give each trait a name that no other column has.")
     if min(genes.values(), default=0) < 0 or sum(genes.values()) + options["epistasis"] > 1:

@@ -101,15 +101,22 @@ def deviations(
     plots: pd.DataFrame,
     variances: Mapping[str, float],
     error_variance: np.ndarray,
+    scale: np.ndarray,
     root: np.ndarray,
 ) -> np.ndarray:
-    """The sum of each plot's non-genetic effects, plots × traits."""
-    total = correlated(rng, len(plots), root) * np.sqrt(error_variance)[:, None]
+    """The sum of each plot's non-genetic effects, plots × traits, but for those of its place.
+
+    `error_variance` and `scale` are each plot's. The scale multiplies all that varies in a trial.
+    """
+    total = correlated(rng, len(plots), root) * (scale * np.sqrt(error_variance))[:, None]
     for term, columns in _GROUPINGS.items():
         if not variances[term]:
             continue
         if not set(columns) <= set(plots):
             raise InputError(f"A variance for {term} needs years and locations. Give them too.")
         level = plots.groupby(columns).ngroup().to_numpy()
-        total += np.sqrt(variances[term]) * correlated(rng, level.max() + 1, root)[level]
+        effects = np.sqrt(variances[term]) * correlated(rng, level.max() + 1, root)[level]
+        total += (
+            effects if term in ("environment", "year", "location") else effects * scale[:, None]
+        )
     return total

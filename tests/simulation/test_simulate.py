@@ -124,3 +124,38 @@ def test_the_command_writes_what_python_simulates(tmp_path):
         written = pd.read_csv(tmp_path / "sim" / f"{name}.csv")
         pd.testing.assert_frame_equal(written, getattr(sim, name), check_dtype=False)
     assert run(["simulate", "--variances", "additive", "--out", str(tmp_path / "bad")]) == 2
+
+
+def test_a_field_holds_each_plot_once_in_blocks_of_neighbours():
+    plain = simulate(23, 42, environments=2, replicates=2)
+    sim = simulate(23, 42, environments=2, replicates=2, columns=6, block_size=5)
+    plots, keys = sim.phenotypes, ["environment", "rep", "line"]
+    assert sorted(plots[keys].to_numpy().tolist()) == plain.phenotypes[keys].to_numpy().tolist()
+    assert not plots.duplicated(["environment", "row", "column"]).any()
+    assert plots[["row", "column", "block"]].max().tolist() == [8, 6, 5]
+    steps = plots.groupby("environment")[["row", "column"]].diff().dropna().abs().sum(axis=1)
+    assert (steps == 1).all()
+    assert plots["line"][:23].tolist() != plots["line"][23:46].tolist()
+    assert plain.truth.field is None
+    with pytest.raises(InputError, match="Give columns too"):
+        simulate(23, 42, trend=1)
+
+
+def test_a_trend_has_the_stated_variance_and_correlations():
+    sim = simulate(100, 42, environments=200, columns=10, trend=3, trend_correlation=0.6)
+    soil = sim.truth.field.sort_values(["environment", "row", "column"])["grain_yield"]
+    soil = soil.to_numpy().reshape(200, 10, 10)
+    products = [np.mean(soil[:, r:, c:] * soil[:, : 10 - r, : 10 - c]) for r, c in np.ndindex(2, 2)]
+    assert products == pytest.approx([3, 1.8, 1.8, 1.08], abs=0.15)
+    rest = (sim.phenotypes["grain_yield"] - sim.truth.field["grain_yield"]).to_numpy()
+    error = rest - sim.truth.values()[sim.phenotypes["line"]].to_numpy()
+    assert error.reshape(200, 100).var(axis=1).mean() == pytest.approx(0.5, abs=0.03)
+
+
+def test_a_scale_multiplies_the_differences_within_a_trial():
+    plain, scaled = (simulate(30, 42, replicates=2, scale_spread=spread) for spread in (0, 0.5))
+    scales = scaled.truth.environments["scale"].to_numpy()
+    before, after = (s.phenotypes["grain_yield"].to_numpy().reshape(4, 60) for s in (plain, scaled))
+    np.testing.assert_allclose(np.diff(after), scales[:, None] * np.diff(before), atol=1e-12)
+    assert scales.prod() == pytest.approx(1)
+    assert np.ptp(scales) > 0.2
