@@ -80,8 +80,8 @@ class MultiTraitModel(JointModel, Shown):
             if not independent:
                 raise InputError("Give --genotypes, or use --relationship independent.")
             phenotypes = read_phenotypes(data)
-            if Path(phenotypes.label).is_file():
-                files = checksums(phenotypes=phenotypes.label)
+            paths = [file.label for file in phenotypes.files if Path(file.label).is_file()]
+            files = checksums(phenotypes=paths)
             data = Dataset(without_genotypes(phenotypes), phenotypes)
         whole = isinstance(traits, str) and find_name(traits, data.traits)  # a name with a comma
         names = [str(traits)] if whole else split_names(traits)

@@ -152,11 +152,13 @@ def _moved(value: Any, copies: dict[Path, Path]) -> Any:
 
 
 def _finished(folder: Path) -> bool:
+    """Whether a cell has all its files. An edited one is refused: a rerun would lose it."""
     try:
-        sizes = read_run(folder)["files"]
-        return all((folder / name).stat().st_size == size for name, size in sizes.items())
+        run = read_run(folder)
     except (InputError, OSError):
         return False
+    check_destination(folder, run["kind"])
+    return all((folder / name).is_file() for name in run["files"])
 
 
 def _keep(folder: Path, outcome: tuple[dict[str, bytes], float] | BaseException) -> dict[str, Any]:

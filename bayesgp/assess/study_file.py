@@ -124,7 +124,13 @@ def _dataset(plan: Mapping[str, Any], folder: Path) -> Dataset:
     for name in {"genotypes", "phenotypes"} - given.keys():
         raise InputError(f'A study needs its {name}: add {name} = "FILE" to [data].')
     for name in given.keys() & {"genotypes", "phenotypes", "markers", "genes"}:
-        given[name] = folder / Path(str(given[name])).expanduser()
+        several = isinstance(given[name], list) and name in ("genotypes", "phenotypes")
+        paths = [
+            folder / Path(str(p)).expanduser() for p in (given[name] if several else [given[name]])
+        ]
+        given[name] = paths if several else paths[0]
+    if "date" in given:  # TOML reads a bare date as a date
+        given["date"] = str(given["date"])
     return Dataset(**given)
 
 

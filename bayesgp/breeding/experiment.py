@@ -156,7 +156,7 @@ def _line_means(
     data: Dataset, trait: str, environment: str | Sequence[str] | None, keep: dict[str, Any]
 ) -> Records:
     """One record for each genotyped line, in the order of their names."""
-    records = screen(data.records(trait, environment), **keep)
+    records = screen(data.records(trait, environment), data.genotypes, **keep)
     table = records.table
     if table["line"].duplicated().any():
         # Lines without genotypes, checks above all, still link the trials.

@@ -146,7 +146,8 @@ def training_set(
 
 def _provenance(options: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     words = {name: value for name, value in given.items() if isinstance(value, str | Path)}
-    files = {name: value for name, value in words.items() if name == "genotypes" or _is_file(value)}
+    files = {name: value for name, value in words.items() if _is_file(value)}
+    files["genotypes"] = given["genotypes"]
     return {"options": options | words, "inputs": checksums(**files)}
 
 

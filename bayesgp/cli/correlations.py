@@ -18,7 +18,7 @@ from bayesgp.folders import check_destination
 class Files(DataOptions):
     """Phenotypes and, unless the lines are independent, genotypes."""
 
-    genotypes: Path | None = None  # type: ignore[assignment]
+    genotypes: list[Path] | None = None  # type: ignore[assignment]
     """VCF, PLINK, HapMap, DArT, Flapjack, or a table. Independent lines need none."""
 
 

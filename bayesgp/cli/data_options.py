@@ -34,7 +34,7 @@ class CallOptions:
     """A KASP sheet or typed gene calls, to use with --fixed-markers."""
     orientation: Literal["lines-in-rows", "markers-in-rows"] | None = None
     """Which way round the genotype table is, if its headers do not say."""
-    coding: Literal["0/1/2", "0/1", "-1/0/1"] | None = None
+    coding: Literal["0/1/2", "0/1", "-1/0/1", "2/1/0"] | None = None
     """What the table's numbers mean, if they do not show it."""
 
     def alignment(self) -> dict[str, Any]:

@@ -16,7 +16,7 @@ Environments = Annotated[
 ]
 KeepZeros = Annotated[bool, Parameter(help="Keep zeros that seem to mean 'not measured'.")]
 KeepOutliers = Annotated[
-    bool, Parameter(help="Keep records more than 8 SD from their environment's mean.")
+    bool, Parameter(help="Keep records over 8 SD from the rest, and trials in odd units.")
 ]
 KeepConstant = Annotated[
     bool, Parameter(help="Keep environments in which every value is the same.")

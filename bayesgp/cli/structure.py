@@ -17,7 +17,7 @@ from bayesgp.folders import check_destination
 @Parameter(name="*", group=Group("Input files"))
 @dataclass(kw_only=True)
 class _Data(DataOptions):
-    phenotypes: Path | None = None  # type: ignore[assignment]
+    phenotypes: list[Path] | None = None  # type: ignore[assignment]
     """Trial data, for the variances at each number of components. Needs --trait."""
 
 

@@ -60,10 +60,7 @@ def training_set(
 
     from bayesgp.breeding.training_set import training_set as run
 
-    options |= asdict(data)
-    if len(data.genotypes) == 1:
-        options["genotypes"] = data.genotypes[0]
-    result = run(**options)
+    result = run(**options, **asdict(data))
     result.save(out, report=not no_report)
     show_notes(result.notes)
     whom = f"{len(result.targets):,} targets" if targets else "the whole population"

@@ -28,6 +28,7 @@ from bayesgp.io.read_genotypes import (
     usual_coding,
 )
 from bayesgp.io.repeats import merge_repeats
+from bayesgp.io.samples import with_line_names
 from bayesgp.io.sources import Sources
 from bayesgp.io.tables import Source, label_of
 from bayesgp.io.variant_files import bed_blocks
@@ -81,6 +82,7 @@ def aligned_blocks(
     seen: set[Note] = set()
     verdict = None
     for block in blocks:
+        block = with_line_names(block, fitted.lines)
         numbers, fit_numbers = unnamed(block.markers).all(), unnamed(markers).all()
         if sheet is not None:
             block = add_genes(block, sheet)

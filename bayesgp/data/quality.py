@@ -25,7 +25,6 @@ from bayesgp.folders import Shown, result_folder
 from bayesgp.io.genotypes import Genotypes
 from bayesgp.io.names import split_names
 from bayesgp.io.read_genotypes import read_genotypes
-from bayesgp.io.samples import with_line_names
 from bayesgp.io.sources import Sources, each_source
 from bayesgp.io.tables import Source
 from bayesgp.io.writing import write_matrix, write_table
@@ -137,9 +136,7 @@ def qc(
     ):
         raise InputError(f"--{extra[0].replace('_', '-')} is no option of qc without --phenotypes.")
     data = None if phenotypes is None else Dataset(genotypes, phenotypes, markers, **options)
-    read = (
-        data.genotypes if data else with_line_names(read_genotypes(genotypes, markers, **options))
-    )
+    read = data.genotypes if data else read_genotypes(genotypes, markers, **options)
     require_memory(read.dosage.size * 10, "Quality control")
 
     many = [name for note in read.notes if note.topic == "multi-allelic" for name in note.items]

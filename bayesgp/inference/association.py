@@ -67,7 +67,7 @@ def scan(
     Where lines span environments each has an independent effect too. Without it, whatever K
     misses of a line would be counted again in each of its records, and inflate the tests.
     """
-    records = screen(complete_records(records, spec), **spec.screening)
+    records = screen(complete_records(records, spec), genotypes, **spec.screening)
     line, lines = pd.factorize(records.table["line"], sort=True)
     if pcs < 0 or len(lines) < pcs + len(spec.fixed_markers) + 5:
         raise InputError(

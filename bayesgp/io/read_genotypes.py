@@ -20,6 +20,7 @@ from bayesgp.io.genotypes import Genotypes
 from bayesgp.io.joining import join
 from bayesgp.io.maps import apply_map, assign_subgenomes, read_map
 from bayesgp.io.repeats import merge_repeats
+from bayesgp.io.samples import with_line_names
 from bayesgp.io.sources import Sources, each_source
 from bayesgp.io.tables import Source, label_of
 from bayesgp.io.variant_files import bed_blocks, read_vcf
@@ -98,7 +99,7 @@ def read_joined(
     """The files as one set, with repeats merged. `table` is a map, and `check` goes to `join`."""
     parts: list[Genotypes] = []
     for file in files:
-        parts.append(merge_repeats(read_calls(file, hints)))
+        parts.append(with_line_names(merge_repeats(read_calls(file, hints)), hints.lines))
         if len(files) == 1:
             return flag_missing(parts[0])
         lines, markers = parts[-1].lines, parts[-1].markers.index
@@ -110,7 +111,7 @@ def read_joined(
             for other, coding in zip(parts, codings, strict=True):
                 if coding != "0/1" and part.markers.index.isin(other.markers.index).any():
                     again = read_calls(files[k], replace(hints, usual_coding=coding))
-                    parts[k] = merge_repeats(again)
+                    parts[k] = with_line_names(merge_repeats(again), hints.lines)
                     break
         if table is not None:
             stated = table[~table.index.duplicated()].reindex(parts[k].markers.index)

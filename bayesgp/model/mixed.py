@@ -70,7 +70,7 @@ class MixedModel(DefinedInPymc):
 
     def _bind(self, source: Records) -> None:
         spec, self.source, self.trait = self.spec, source, source.trait
-        records = screen(complete_records(source, spec), **spec.screening)
+        records = screen(complete_records(source, spec), self.genome.genotypes, **spec.screening)
         require_variation(records)
         line = self.genome.lines.get_indexer(records.table["line"])
         if len(np.unique(line)) < 5:

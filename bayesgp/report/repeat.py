@@ -27,7 +27,12 @@ def python_calls(model: MixedModel, method: str, arguments: dict[str, Any]) -> s
     """The calls that make this result. What was not a file stands as a variable of its name."""
     provenance, usual = model.extras.provenance, vars(Spec()) | {"prior": "default", "kernels": []}
     files = {role: file["path"] for role, file in provenance.get("inputs", {}).items()}
-    sources = [repr(files[r]) if r in files else r for r in ("genotypes", "phenotypes")]
+    sources = []
+    for role in ("genotypes", "phenotypes"):
+        paths = [
+            path for name, path in files.items() if name.split()[0] == role and "." not in name
+        ]
+        sources.append(repr(paths if len(paths) > 1 else paths[0]) if paths else role)
     reading = {r: files[r] for r in ("markers", "genes") if r in files}
     reading |= provenance.get("reading", {})
     if "markers" not in files and "genotypes" not in files:

@@ -81,6 +81,9 @@ def test_a_killed_study_resumes_and_workers_change_nothing(folder, alone):
     before = {file: file.stat().st_mtime_ns for file in out.glob("cells/*/run.json")}
     cut = min(before, key=before.get)
     cut.with_name("variances.csv").write_text("term")
+    with pytest.raises(bgp.InputError, match=r"would be lost: variances\.csv"):
+        bgp.study(folder / "study.toml", out, workers=2, report=False)
+    cut.with_name("variances.csv").unlink()
     result = bgp.study(folder / "study.toml", out, workers=2, report=False)
     assert_same(result, alone)
     assert 1 <= (result.cells["status"] == "reused").sum() < 8
