@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayesgp import cores
-from bayesgp.errors import InputError, unknown
+from bayesgp.errors import ConvergenceError, InputError, unknown
 from bayesgp.inference.diagnostics import ess_bulk, r_hat
 from bayesgp.progress import Update
 
@@ -15,8 +15,12 @@ CHAINS = 4
 SAMPLERS = ("auto", "tuned", "nuts")
 
 type Draws = dict[str, np.ndarray]
-type Complete = Callable[[np.ndarray, np.random.Generator], Draws]
+type ConditionalDraws = Callable[[np.ndarray, np.random.Generator], Draws]
 """For rows of θ: the exact `loglik`, and a draw of everything else given each θ."""
+
+
+class FactorisationError(ConvergenceError):
+    """The precision in use is too coarse for some of the posterior."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +31,7 @@ class Settings:
     ess: int = 1000
     most_draws: int | None = None
     most_inner_steps: int = 2048
-    block: int = 32  # draws that a core completes at a time
+    block: int = 32  # draws that a core takes at a time
 
     def __post_init__(self) -> None:
         if self.sampler not in SAMPLERS:
@@ -57,7 +61,7 @@ class Proposed:
 
 @dataclass
 class Chains:
-    """Arrays of chains × draws × ...: `point`, `theta`, and all that `Complete` gives."""
+    """Arrays of chains × draws × ...: `point`, `theta`, and all that `ConditionalDraws` gives."""
 
     draws: Draws
     info: dict[str, Any] = field(default_factory=dict)
@@ -90,20 +94,32 @@ def more_draws(thetas: np.ndarray, settings: Settings) -> int:
 
 
 def complete_all(
-    complete: Complete,
+    conditional: ConditionalDraws,
     thetas: np.ndarray,
     rng: np.random.Generator,
     block: int,
     update: Update = lambda done, total: None,
 ) -> list[Draws]:
-    """Complete blocks of θ on all cores. Each has its own stream, whatever the core count."""
+    """`conditional` for blocks of θ, on all cores. Each block has its own random stream."""
     blocks = np.array_split(thetas, 2 * -(-len(thetas) // (2 * block)))
     jobs = zip(blocks, rng.spawn(len(blocks)), strict=True)
     done: list[Draws] = []
-    for draws in cores.stream(lambda job: complete(*job), jobs):
+    for draws in cores.stream(lambda job: conditional(*job), jobs):
         done.append(draws)
         update(len(done) * len(thetas) / len(blocks), len(thetas))
     return done
+
+
+def count_failures(logliks: np.ndarray, most: float = 0.005) -> int:
+    """How many draws' factorisations failed. Their true mass is not known, so a share of them
+    over `most` raises `FactorisationError`."""
+    failed = ~np.isfinite(logliks)
+    if failed.mean() > most:
+        raise FactorisationError(
+            f"The covariance could not be factorised at {failed.mean():.1%} of the draws, so there "
+            "is no result. Use a prior that keeps the residual variance further from zero."
+        )
+    return int(failed.sum())
 
 
 def gather(blocks: list[Draws], index: np.ndarray) -> Draws:

@@ -13,6 +13,7 @@ from bayesgp.errors import ConvergenceError, Note, unknown
 from bayesgp.folders import Shown, result_folder
 from bayesgp.inference.blups import Blups
 from bayesgp.inference.effects import prior_diagonals, reliabilities
+from bayesgp.inference.mode import dispersed_offsets
 from bayesgp.inference.reml import Optimum, maximise
 from bayesgp.inference.summary import line_table, named_table, normal_summary
 from bayesgp.io.writing import write_tables
@@ -20,21 +21,36 @@ from bayesgp.model.dense import DenseLikelihood
 from bayesgp.model.kernels import LowRankKernel
 from bayesgp.model.mixed import MixedModel, Working
 from bayesgp.model.priors import SplitPrior
+from bayesgp.model.terms import GENETIC
 
 _ROUGH_FROM = 300  # lines
+_SEARCH_UNDER = 50  # lines
 _LEAST_RESIDUAL = 1e-8  # in standard units; reported as zero
 
 
+def may_have_several_modes(model: MixedModel) -> bool:
+    """Whether a model's likelihood is worth a search from dispersed starts.
+
+    Modes arise where groups of contrasts ask for different variances, and either can be given its
+    way: with a residual for each environment, terms that are not genetic, or kernels of low rank.
+    They also arise by chance among few lines.
+    """
+    lines, kinds = len(model.layout.phenotyped), [term.kind for term in model.terms]
+    other_terms = any(term.kind not in GENETIC for term in model.layout.kernel_terms)
+    low_rank = len(model.genome.genotypes.markers) < lines or bool(model.extras.kernels)
+    return kinds.count("residual") > 1 or other_terms or low_rank or lines < _SEARCH_UNDER
+
+
 def estimate(model: MixedModel) -> "Reml":
-    """Maximise the restricted likelihood, from a start that is the same for all data."""
-    start, free = _start(model)
+    """A model's REML estimates: the highest maximum found, from starts that no seed affects."""
+    (start, *others), free = _starts(model)
     floor, iterations = _floor(model), 0
     with cores.blas_for(len(model.layout.unit_line)):
         likelihood = model.likelihood
         dense = isinstance(likelihood, DenseLikelihood) and likelihood.rows.units >= _ROUGH_FROM
         if dense and (rough := _rough_optimum(model, model.dense.single, 2e-3)):
-            start, iterations = rough.theta, rough.iterations
-        best = maximise(likelihood, start, floor, free)
+            start, others, iterations = rough.theta, [], rough.iterations
+        best = maximise(likelihood, start, floor, free, other_starts=others)
     return _result(model, best, iterations, likelihood)
 
 
@@ -63,18 +79,23 @@ def _result(model: MixedModel, best: Optimum, earlier: int, likelihood: Working)
 
 def _rough_optimum(model: MixedModel, single: DenseLikelihood, tolerance: float) -> Optimum | None:
     """Single precision covers most of the way at half the cost, unless a residual is tiny."""
-    (start, free), near = _start(model), _floor(model) * 1e-3 / _LEAST_RESIDUAL
+    (start, *others), free = _starts(model)
+    near = _floor(model) * 1e-3 / _LEAST_RESIDUAL
     with suppress(ConvergenceError, np.linalg.LinAlgError):
-        best = maximise(single, start, near, free, tolerance, ahead=True)
+        best = maximise(single, start, near, free, tolerance, ahead=True, other_starts=others)
         if (best.theta >= 2 * near).all():
             return best
     return None
 
 
-def _start(model: MixedModel) -> tuple[np.ndarray, np.ndarray]:
-    """The default prior's centre, and which variances are free."""
+def _starts(model: MixedModel) -> tuple[np.ndarray, np.ndarray]:
+    """Rows of θ, and which variances are free. The first is the default prior's centre. Dispersed
+    ones follow where there may be several maxima."""
     guess = SplitPrior(model.terms, model.unit, model.unit)
-    return guess(guess.start[None])[1][0], np.array([term.held is None for term in model.terms])
+    points = guess.start[None]
+    if may_have_several_modes(model):
+        points = np.vstack([points, guess.start + dispersed_offsets(len(guess.start))])
+    return guess(points)[1], np.array([term.held is None for term in model.terms])
 
 
 def _floor(model: MixedModel) -> np.ndarray:
@@ -141,17 +162,15 @@ class Reml(Shown):
             raise unknown("term", term, names)
         return pd.Series(self.solved.means[names.index(term)], self.model.genome.lines, name=term)
 
-    def lines(self) -> pd.DataFrame:
-        """`line, term, mean, sd, lower, upper, pev, reliability, phenotyped`: the BLUPs, whose
-        error variance (`pev`) takes the estimated variances as known."""
-        model, terms, means, errors = (
-            self.model,
-            self.solved.terms,
-            self.solved.means,
-            self.solved.errors,
-        )
+    def lines(self, term: str | None = None) -> pd.DataFrame:
+        """`line, term, mean, sd, lower, upper, pev, reliability, phenotyped`, for one term or all:
+        the BLUPs, whose error variance (`pev`) takes the estimated variances as known."""
+        model, terms = self.model, self.solved.terms
+        if term is not None and term not in terms.names:
+            raise unknown("term", term, terms.names)
+        means, errors = self.solved.means, self.solved.errors
         prior = self.estimates[terms.places, None] * prior_diagonals(model, terms)
-        return line_table(
+        table = line_table(
             model.genome.lines,
             terms.names,
             normal_summary(means, np.sqrt(errors)),
@@ -159,6 +178,7 @@ class Reml(Shown):
             reliability=reliabilities(terms.sums, prior, means, errors),
             phenotyped=model.layout.centre > 0,
         )
+        return table if term is None else table[table["term"] == term].reset_index(drop=True)
 
     def save(self, folder: str | Path, report: bool = True) -> None:
         details = {"options": self.model.options, **self.model.extras.provenance}

@@ -1,17 +1,16 @@
 """Independent draws from a cheap density, by many vectorised Markov chains.
 
 Each step is a Crank-Nicolson proposal that leaves a fitted, skewed multivariate t invariant; with
-a full step it is an independence proposal. The correction with the exact likelihood cannot see
+a full step it is an independence proposal. Where the fit is a mixture, a step may also carry a
+chain to the same place in another component. The correction with the exact likelihood cannot see
 whether these chains converged, so they are tested here, and then run on well past the test.
 """
-
-from collections.abc import Callable
 
 import numpy as np
 
 from bayesgp.inference.diagnostics import nested_r_hat
-from bayesgp.inference.mode import Mode
-from bayesgp.inference.shape import Shape
+from bayesgp.inference.explore import LogDensity, differences, finite
+from bayesgp.inference.shape import Mixture
 
 _GROUPS, _CHAINS = 16, 1024
 
@@ -21,19 +20,22 @@ class ProposalError(RuntimeError):
 
 
 class InnerChains:
-    """Chains that have forgotten their dispersed starts within `steps` steps."""
+    """Chains that have forgotten their dispersed starts within `steps` steps.
+
+    `mixture` is a first fit to the density, which they improve. `particles` are rough draws from
+    it, if there are any: they start the fitting, and their differences are further steps.
+    """
 
     def __init__(
         self,
-        log_density: Callable[[np.ndarray], np.ndarray],
-        mode: Mode,
+        log_density: LogDensity,
+        mixture: Mixture,
         rng: np.random.Generator,
         most_steps: int,
+        particles: np.ndarray | None = None,
     ) -> None:
-        self._log_density, self._rng = log_density, rng
-        size = len(mode.point)
-        self._freedom, self._stride = max(10, 2 * size), 1.0
-        self.shape = Shape.normal(mode)
+        self._log_density, self._rng, self._particles = log_density, rng, particles
+        self.mixture, self._stride, size = mixture, 1.0, mixture.size
         self._spare = np.empty((0, size))
         with np.errstate(all="ignore"):
             self._adapt(min(most_steps, 4 + size))
@@ -44,7 +46,7 @@ class InnerChains:
                 self.steps = min(most_steps, 2 * self.steps)
 
     def take(self, count: int) -> np.ndarray:
-        """Draws, each a further full length along its chain."""
+        """`count` draws, each a further full length along its chain."""
         with np.errstate(all="ignore"):
             while len(self._spare) < count:
                 self._advance(self.steps)
@@ -53,27 +55,31 @@ class InnerChains:
         return taken
 
     def _adapt(self, steps: int) -> None:
-        self._place(1.2 * self._rng.standard_normal((_CHAINS // 2, len(self.shape.centre))))
+        if self._particles is None:
+            self._place(*self._dispersed(_CHAINS // 2, 1.2))
+        else:
+            self._place(*self.mixture.assign(self._rng.choice(self._particles, _CHAINS), self._rng))
         for _ in range(4):
             seen = []
             for _ in range(steps):
                 self._stride = min(3, self._stride * np.exp(self._advance(1) - 0.3))
-                seen.append(self._points)
+                seen.append((self._points, self._components))
+            late = zip(*seen[steps // 2 :: 1 + steps // 12], strict=True)
             try:
-                self.shape = Shape.fitted(np.vstack(seen[steps // 2 :: 1 + steps // 12]))
+                self.mixture = self.mixture.refitted(*map(np.concatenate, late))
             except np.linalg.LinAlgError:
                 raise ProposalError("the inner chains did not move") from None
-            self._place(self.shape.backward(self._points))
+            self._place(*self.mixture.assign(self._points, self._rng))
 
     def _converges(self) -> bool:
         """By half length the starts must be forgotten; the second half must have moved every
         coordinate afresh, and left its distribution as it was."""
-        starts = 1.5 * self._rng.standard_normal((_GROUPS, len(self.shape.centre)))
-        self._place(np.repeat(starts, _CHAINS // _GROUPS, axis=0))
+        starts = self._dispersed(_GROUPS, 1.5)
+        self._place(*(np.repeat(part, _CHAINS // _GROUPS, axis=0) for part in starts))
         states = []
         for _ in range(2):
             self._advance(self.steps // 2)
-            states.append(np.column_stack([self._points, self._heights]))
+            states.append(np.column_stack([self._points, self._log_densities]))
         half, full = states
         memory = nested_r_hat(half.reshape(_GROUPS, -1, half.shape[1]))
         scores = [(state - state.mean(axis=0)) / state.std(axis=0) for state in states]
@@ -83,29 +89,55 @@ class InnerChains:
         self.r_hat = float(memory.max())
         return bool(self.r_hat < 1.02 and correlation.max() < 0.2 and distance < 0.09)
 
-    def _place(self, z: np.ndarray) -> None:
-        self._z = z
-        self._points, self._heights, self._radius, self._weights = self._weigh(z)
+    def _dispersed(self, count: int, sd: float) -> tuple[np.ndarray, np.ndarray]:
+        """Starts in every component alike, whatever its weight."""
+        components = np.arange(count) % len(self.mixture.shapes)
+        return components, sd * self._rng.standard_normal((count, self.mixture.size))
 
-    def _weigh(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        points, jacobian = self.shape.forward(z)
-        heights, radius = self._log_density(points), self._freedom + np.einsum("ij,ij->i", z, z)
-        weights = heights + jacobian + (self._freedom + z.shape[1]) / 2 * np.log(radius)
-        return points, heights, radius, np.where(np.isfinite(weights), weights, -np.inf)
+    def _place(self, components: np.ndarray, z: np.ndarray) -> None:
+        self._components, self._z = components, z
+        self._points, self._log_fits = self.mixture.forward(components, z)
+        self._log_densities = finite(self._log_density(self._points))
 
     def _advance(self, steps: int) -> float:
         """Take steps; return the share of the last one's proposals that were accepted."""
-        rng, (chains, size), moved = self._rng, self._z.shape, np.zeros(1, bool)
+        accepted = 0.0
         for _ in range(steps):
-            stride = np.minimum(1, self._stride * (0.1 + 1.8 * rng.random(chains)))
-            spread = np.sqrt(self._radius / rng.chisquare(self._freedom + size, chains))
-            z = np.sqrt(1 - stride**2)[:, None] * self._z
-            z += (stride * spread)[:, None] * rng.standard_normal((chains, size))
-            points, heights, radius, weights = self._weigh(z)
-            moved = weights + rng.standard_exponential(chains) > self._weights
-            self._z = np.where(moved[:, None], z, self._z)
-            self._points = np.where(moved[:, None], points, self._points)
-            self._heights = np.where(moved, heights, self._heights)
-            self._radius = np.where(moved, radius, self._radius)
-            self._weights = np.where(moved, weights, self._weights)
+            accepted = self._crank_nicolson_step()
+            if self._particles is not None:
+                self._difference_step(self._particles)
+            if self._particles is not None or len(self.mixture.shapes) > 1:
+                self._components, self._z = self.mixture.assign(self._points, self._rng)
+        return accepted
+
+    def _crank_nicolson_step(self) -> float:
+        rng, mixture, (chains, size) = self._rng, self.mixture, self._z.shape
+        stride = np.minimum(1, self._stride * (0.1 + 1.8 * rng.random(chains)))
+        radius = mixture.freedom + np.einsum("ij,ij->i", self._z, self._z)
+        spread = np.sqrt(radius / rng.chisquare(mixture.freedom + size, chains))
+        z = np.sqrt(1 - stride**2)[:, None] * self._z
+        z += (stride * spread)[:, None] * rng.standard_normal((chains, size))
+        components = self._components
+        if len(mixture.shapes) > 1:
+            fresh = rng.choice(len(mixture.shapes), chains, p=mixture.weights)
+            components = np.where(rng.random(chains) < 0.7, fresh, components)
+        points, log_fits = mixture.forward(components, z)
+        moved = self._accept(points, log_fits, self._log_fits - log_fits)
+        self._z = np.where(moved[:, None], z, self._z)
         return float(moved.mean())
+
+    def _difference_step(self, particles: np.ndarray) -> None:
+        points = self._points + differences(particles, len(self._points), self._rng)
+        self._accept(points, np.logaddexp.reduce(self.mixture.backward(points)[1]), 0)
+
+    def _accept(
+        self, points: np.ndarray, log_fits: np.ndarray, log_hastings: np.ndarray | float
+    ) -> np.ndarray:
+        """Move to the proposed points by Metropolis-Hastings, and say which chains did."""
+        log_densities = finite(self._log_density(points))
+        log_ratios = log_densities - self._log_densities + log_hastings
+        moved = log_ratios + self._rng.standard_exponential(len(points)) > 0
+        self._points = np.where(moved[:, None], points, self._points)
+        self._log_densities = np.where(moved, log_densities, self._log_densities)
+        self._log_fits = np.where(moved, log_fits, self._log_fits)
+        return moved

@@ -14,8 +14,9 @@ TOLERANCE = 0.01
 
 
 def audit_points(prior: Density, mode: Mode, rng: np.random.Generator) -> np.ndarray:
-    """Rows of θ."""
-    return prior(mode.point + 1.5 * rng.standard_normal((6, len(mode.point))) @ mode.root.T)[1]
+    """Six rows of θ around each mode."""
+    z = rng.standard_normal((6 * len(mode.with_others), len(mode.point)))
+    return prior(mode.scatter(1.5 * z))[1]
 
 
 def ratio_error(single: Likelihood, exact: Likelihood, thetas: np.ndarray) -> float:

@@ -1,6 +1,9 @@
 """REML by average information, with an active set for variances at zero."""
 
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -27,12 +30,38 @@ def maximise(
     free: np.ndarray | None = None,
     tolerance: float = 1e-8,
     ahead: bool = False,
+    other_starts: Iterable[np.ndarray] = (),
 ) -> Optimum:
     """Climb from `start` until a Newton step promises less than `tolerance` in log-likelihood.
 
     Parameters stay at or above `lower`; those not marked `free` keep their starting values. With
-    `ahead`, that last step is added to θ unchecked, as the start of a finer search.
+    `ahead`, that last step is added to θ unchecked, as the start of a finer search. The result is
+    the highest of the maxima that `start` and any `other_starts` lead to.
     """
+    climb = partial(_climb, likelihood, lower=lower, free=free, tolerance=tolerance, ahead=ahead)
+    best = climb(start)
+    for other in other_starts:
+        with suppress(ConvergenceError, np.linalg.LinAlgError):
+            rough = climb(other, tolerance=max(tolerance, 0.01), ahead=True)
+            if rough.loglik > best.loglik - 0.05 and not _same(likelihood, rough, best):
+                best = max(best, climb(rough.theta), key=lambda found: found.loglik)
+    return best
+
+
+def _same(likelihood: Likelihood, first: Optimum, second: Optimum) -> bool:
+    """Whether no dip parts two maxima of about one height."""
+    halfway = likelihood.value((first.theta + second.theta) / 2)
+    return first.loglik < second.loglik + 1e-6 and halfway > first.loglik
+
+
+def _climb(
+    likelihood: Likelihood,
+    start: np.ndarray,
+    lower: np.ndarray | float,
+    free: np.ndarray | None,
+    tolerance: float,
+    ahead: bool,
+) -> Optimum:
     theta = np.array(start, dtype=float)
     moving = np.arange(len(theta)) if free is None else np.flatnonzero(free)
     floor = np.broadcast_to(lower, theta.shape)

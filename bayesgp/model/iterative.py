@@ -41,7 +41,7 @@ class IterativeLikelihood:
         self, dense: DenseLikelihood, kernels: Sequence[np.ndarray], theta: np.ndarray
     ) -> None:
         self._dense, self._kernels, self._centre = dense, kernels, theta[: len(kernels)]
-        at = dense.solve(theta)
+        self._theta, at = theta, dense.solve(theta)
         self._noise, self._determinant = 1 / at.unit_precision, at.unit_determinant
         self._whitener = at.whitener()
         inverse = dense.packed.unpack(at.inverse())
@@ -93,6 +93,26 @@ class IterativeLikelihood:
                 shares = np.diff(np.minimum(caps[order].cumsum(axis=1), 1), prepend=0)
                 ends.append(sign * np.vecdot(shares, np.take_along_axis(changes, order, 1)))
         return (ends[0] > _LEAST) & (ends[1] < _MOST)
+
+    def rounding_error(self, exact: DenseLikelihood, thetas: np.ndarray) -> float:
+        """The worst error that rounding gives a log-likelihood, over those `thetas` that are near
+        and the centre. `exact` is the same likelihood in double precision.
+
+        For any x near V⁻¹r, 2r'x - x'Vx gives the quadratic form to second order, and needs only
+        products. The traces must obey tr(SK) = tr(SKSV⁰), which holds as far as S inverts V⁰.
+        """
+        thetas = np.vstack([self._theta, thetas[self.is_near(thetas)]])
+        *_, residuals, noise = self._draw_fixed(thetas, np.random.default_rng(0))
+        scale, steps, shifts = self._departures(thetas)
+        white = self._whiten(residuals / np.sqrt(scale)).astype(float)
+        solved = self._solve(steps, shifts, white, 1e-5)
+        duals = self._whiten(solved.solutions, back=True) / np.sqrt(scale)
+        products = noise * duals
+        for kernel, variances in zip(exact.stack, thetas.T, strict=False):
+            products += variances[:, None] * [exact.packed.times(kernel, dual) for dual in duals]
+        errors = solved.forms(lambda e: 1 / (1 + e)) - np.vecdot(2 * residuals - products, duals)
+        trace_errors = self._products @ self._centre + self._diagonals @ self._noise - self._traces
+        return float(np.ptp(errors) + abs(steps @ trace_errors).max()) / 2
 
     def _departures(self, thetas: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """τ, and the changes from the mode of the kernels' variances and of D⁻¹, once over τ."""

@@ -60,3 +60,12 @@ def test_no_general_optimiser_does_better(seed, heritability):
     )
     assert found.loglik > -other.fun - 1e-5
     assert found.estimates.min() >= 0
+
+
+def test_lines_of_one_term():
+    found = pair(population(), "ABD")[0].reml()
+    table = found.lines("A")
+    assert set(table["term"]) == {"A"}
+    np.testing.assert_allclose(table["mean"], found.blups("A"))
+    with pytest.raises(bgp.InputError, match="term"):
+        found.lines("Z")

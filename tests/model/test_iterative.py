@@ -87,3 +87,12 @@ def test_the_expected_information_of_the_kernels(case):
     P = dense.projection(centre * model.unit) * model.unit
     moves = [P @ dense.parts[term.name] for term in model.layout.kernel_terms]
     np.testing.assert_allclose(iterative.second, np.einsum("lij,mji->lm", moves, moves), 1e-4)
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("spoiled", ["_whitener", "_products"])
+def test_the_audit_sees_rounding(case, spoiled):
+    model, _, iterative, _, thetas = around_the_mode(*case)
+    assert iterative.rounding_error(model.dense, thetas) < 1e-3
+    getattr(iterative, spoiled)[:] *= 1.02
+    assert iterative.rounding_error(model.dense, thetas) > 0.01

@@ -1,7 +1,7 @@
 """REML for several traits, over valid covariance matrices only.
 
 Each matrix is the square of a symmetric one, G = SS, so the search has no bounds and may end on a
-singular G. A step E in S moves G by SE + ES + EE. The last part bends the likelihood by the slope
+singular G. A step E in S moves G by SE + ES + EE. The last part curves the likelihood by the slope
 in G, which at a singular optimum is what holds the search there, so it joins the information.
 """
 
@@ -15,6 +15,8 @@ import pandas as pd
 from bayesgp import cores
 from bayesgp.errors import Note, unknown
 from bayesgp.folders import Shown, result_folder
+from bayesgp.inference.estimate import may_have_several_modes
+from bayesgp.inference.mode import Mode, find_mode
 from bayesgp.inference.reml import maximise
 from bayesgp.inference.summary import stacked
 from bayesgp.io.writing import write_tables
@@ -46,25 +48,27 @@ class _InRoots:
         moves = shape.basis @ shape.matrices(theta)
         jacobian = shape.entries(moves + moves.mT)
         slopes = shape.matrices(here.gradient / (1 + (shape.row != shape.column)))
-        bend = shape.gradient(shape.basis @ matrix_power(-slopes, 1))
-        bend += 1e-7 * np.eye(shape.size)  # for an entry that no records bear on
+        curvature = shape.gradient(shape.basis @ matrix_power(-slopes, 1))
+        curvature += 1e-7 * np.eye(shape.size)  # for an entry that no records bear on
         return Derivatives(
             here.determinant,
             here.quadratic,
             jacobian @ here.traces,
             jacobian @ here.squares,
-            jacobian @ here.average @ jacobian.T + 2 * (bend + bend.T),
+            jacobian @ here.average @ jacobian.T + 2 * (curvature + curvature.T),
         )
 
 
-def estimate(model: JointModel, start: np.ndarray | None = None) -> "MultiTraitReml":
-    """Maximise the restricted likelihood, from a θ in standard units or the prior's centre."""
-    shape, in_roots = model.covariances, _InRoots(model.likelihood)
-    if start is None:
-        start = model.prior(model.prior.start[None])[1][0]
+def estimate(model: JointModel, mode: Mode | None = None) -> "MultiTraitReml":
+    """The highest maximum of the restricted likelihood that the posterior's `mode` and its others
+    lead to. Without one, the start is the prior's centre, or the modes that a search finds."""
+    shape, in_roots, prior = model.covariances, _InRoots(model.likelihood), model.prior
     with cores.blas_for(len(model.layout.unit_line)):
-        roots = shape.entries(matrix_power(shape.matrices(start), 0.5))
-        best = maximise(in_roots, roots, -np.inf, tolerance=1e-7)
+        if mode is None and any(map(may_have_several_modes, model.parts)):
+            mode = find_mode(prior, model.likelihood, search=True)
+        starts = [each.theta for each in mode.with_others] if mode else prior(prior.start[None])[1]
+        first, *others = (shape.entries(matrix_power(shape.matrices(s), 0.5)) for s in starts)
+        best = maximise(in_roots, first, -np.inf, tolerance=1e-7, other_starts=others)
         theta = in_roots.theta(best.theta)
         information = model.likelihood.derivatives(theta).information
     size = np.sqrt(np.where(model.informed, np.diag(information), 1))

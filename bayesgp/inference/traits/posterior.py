@@ -8,8 +8,9 @@ import xarray as xr
 
 from bayesgp import cores
 from bayesgp.errors import ConvergenceError
-from bayesgp.inference.chains import Chains, Complete, Draws, Settings, generator
+from bayesgp.inference.chains import Chains, ConditionalDraws, Draws, Settings, generator
 from bayesgp.inference.effects import LineTerms
+from bayesgp.inference.estimate import may_have_several_modes
 from bayesgp.inference.mode import Mode, find_mode
 from bayesgp.inference.precision import TOLERANCE, audit_points, ratio_error
 from bayesgp.inference.sampler import sample_chains
@@ -26,13 +27,13 @@ def sample_joint(
     model: JointModel,
     settings: Settings,
     rng: np.random.Generator,
-    complete: Complete | None = None,
+    complete: ConditionalDraws | None = None,
     update: Update = lambda done, total: None,
 ) -> tuple[Chains, Mode]:
     """Converged chains, whose `theta` and `loglik` are in standard units."""
     prior, likelihood = model.prior, model.likelihood
     with cores.blas_for(len(model.layout.unit_line)):
-        mode = find_mode(prior, likelihood)
+        mode = find_mode(prior, likelihood, any(map(may_have_several_modes, model.parts)))
     working = likelihood.single
     if working is not likelihood:
         error = ratio_error(working, likelihood, audit_points(prior, mode, rng))
@@ -69,7 +70,7 @@ def sample_tree(model: JointModel, settings: Settings, seed: int, update: Update
     rng, reml = generator(seed), None
     chains, mode = sample_joint(model, settings, rng, update=update)
     with suppress(ConvergenceError):
-        reml = estimate(model, mode.theta)
+        reml = estimate(model, mode)
     return _tree(model, chains, reml, seed, rng)
 
 

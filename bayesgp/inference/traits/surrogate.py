@@ -14,10 +14,10 @@ from the mode, takes up what is left. None of this affects the posterior, only t
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy.optimize import nnls
 
 from bayesgp import cores
 from bayesgp.inference.mode import Density, Mode
+from bayesgp.inference.surrogate import non_negative_fit
 from bayesgp.model.traits.covariances import matrix_power
 from bayesgp.model.traits.likelihood import JointLikelihood
 
@@ -38,10 +38,10 @@ class JointSurrogate:
     ) -> None:
         self._shape, self._centre = likelihood.covariances, mode.theta
         size = self._shape.size
-        cloud = prior(mode.point + rng.standard_normal((2000, size)) @ mode.root.T)[1]
+        cloud = prior(mode.scatter(rng.standard_normal((2000, size))))[1]
         root = np.linalg.cholesky(np.cov(cloud.T))
-        self._whitener, self._reach = np.linalg.inv(root).T, np.sqrt(size) + 4
-        thetas = cloud[: max(30, size + size // 4 + 10)]
+        self._whitener, self._radius = np.linalg.inv(root).T, np.sqrt(size) + 4
+        thetas = cloud[: max(30, size + size // 4 + 10) * len(mode.with_others)]
         thetas = np.vstack([thetas, *tried[: len(thetas)]])
         exact = cores.spread(likelihood.derivatives, thetas)
         traces = np.array([point.traces for point in exact]) @ root
@@ -51,13 +51,13 @@ class JointSurrogate:
         traces, slopes = traces * self._trust, slopes * self._trust
         basis = np.tensordot(root.T, self._shape.basis, 1)
         self._weights = _candidates(likelihood, mode.theta, rng)
-        counts = _non_negative(self._slopes(self._inverses(thetas), basis), traces.ravel())
+        counts = non_negative_fit(self._slopes(self._inverses(thetas), basis), traces.ravel())
         used = counts > 0.3
         self._weights, self._counts = self._weights[used], counts[used]
         inverses = self._inverses(thetas)
         scatter = self._fit_scatter(inverses, basis, slopes)
         fitted = self._slopes(inverses - inverses @ scatter @ inverses, basis) @ self._counts
-        self._slope, self._bend = _quadratic(
+        self._slope, self._curvature = _quadratic(
             (thetas - mode.theta) @ self._whitener,
             (slopes - fitted.reshape(slopes.shape)) / self._trust,
             self._trust,
@@ -73,8 +73,8 @@ class JointSurrogate:
         pieces = np.array_split(thetas, -(-len(thetas) * len(self._loadings) // 2**16))
         total = np.concatenate([self._classes(piece) for piece in pieces])
         step = (thetas - self._centre) @ self._whitener
-        step /= np.maximum(np.sqrt(np.vecdot(step, step)) / self._reach, 1)[:, None]
-        return -0.5 * (total + step @ self._slope + 0.5 * np.vecdot(step @ self._bend, step))
+        step /= np.maximum(np.sqrt(np.vecdot(step, step)) / self._radius, 1)[:, None]
+        return -0.5 * (total + step @ self._slope + 0.5 * np.vecdot(step @ self._curvature, step))
 
     def _classes(self, thetas: np.ndarray) -> np.ndarray:
         """Gaussian elimination on [M, √S], with classes × draws along the last axes."""
@@ -119,12 +119,14 @@ class JointSurrogate:
         A class of one or two contrasts has a singular scatter, so the bound S_b ≥ 0 is often met.
         """
         root = matrix_power(self._matrices(self._centre[None])[0], 0.5)
-        reach, size = inverses @ root, np.sqrt(self._counts)
-        rest = slopes.ravel() - self._slopes(inverses - reach @ reach.mT, basis) @ self._counts
+        whitened, size = inverses @ root, np.sqrt(self._counts)
+        rest = (
+            slopes.ravel() - self._slopes(inverses - whitened @ whitened.mT, basis) @ self._counts
+        )
         rows, columns = np.tril_indices(self._shape.traits)
         features = []
         for row, column in zip(rows, columns, strict=True):
-            outer = reach[..., :, None, row] * reach[..., None, :, column]
+            outer = whitened[..., :, None, row] * whitened[..., None, :, column]
             features.append(self._slopes(outer, basis) * -size * (1 + (row != column)))
         design = np.hstack(features)
         gram, moments = design.T @ design, design.T @ rest
@@ -193,14 +195,6 @@ def _masks(likelihood: JointLikelihood) -> list[np.ndarray]:
     return [whole * np.outer(seen, seen) for seen in subsets] + [np.array(means)]
 
 
-def _non_negative(design: np.ndarray, target: np.ndarray) -> np.ndarray:
-    size = np.linalg.norm(design, axis=0)
-    gram = design.T @ design / np.outer(size, size)
-    root = np.linalg.cholesky(gram + 1e-9 * np.eye(len(gram)))
-    projected = np.linalg.solve(root, design.T @ target / size)
-    return nnls(root.T, projected, maxiter=30 * len(gram))[0] / size
-
-
 def _quadratic(
     steps: np.ndarray, slopes: np.ndarray, trust: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -209,5 +203,5 @@ def _quadratic(
     centred = (steps - step) * trust
     sizes, axes = np.linalg.eigh(centred.T @ centred)
     cross = axes.T @ centred.T @ (slopes * trust) @ axes
-    bend = axes @ ((cross + cross.T) / np.add.outer(sizes, sizes)) @ axes.T
-    return slope - step @ bend, bend
+    curvature = axes @ ((cross + cross.T) / np.add.outer(sizes, sizes)) @ axes.T
+    return slope - step @ curvature, curvature

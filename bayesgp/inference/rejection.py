@@ -12,13 +12,13 @@ import numpy as np
 type Features = Callable[[np.ndarray], np.ndarray]
 
 
-class Thinning:
+class RejectionStep:
     """Maps rows of θ to the log probability of keeping each."""
 
     def __init__(self, features: Features, thetas: np.ndarray, errors: np.ndarray) -> None:
-        usable = np.isfinite(errors)
-        errors = errors[usable] - np.median(errors[usable])
-        seen = features(thetas[usable])
+        finite = np.isfinite(errors)
+        errors = errors[finite] - np.median(errors[finite])
+        seen = features(thetas[finite])
         self._features, self._centre = features, seen.mean(axis=0)
         self._width = 4 * np.sqrt(seen.shape[1]) * (seen.std(axis=0) + 1e-12)
         self._seen = (seen - self._centre) / self._width
