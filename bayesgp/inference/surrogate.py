@@ -71,7 +71,8 @@ class WideSurrogate:
             for name in ("determinant", "quadratic", "traces", "squares")
         )
         profile = determinants + freedom * np.log(quadratics)
-        trust = 1 / (1 + (profile - profile.min()) / 20)
+        excess = np.maximum(profile - np.quantile(profile, 0.3), 0)
+        trust = 1 / (1 + (excess / 20) ** 2)  # hopeless θ must not spoil the fit to the rest
 
         def centred(values: np.ndarray) -> np.ndarray:
             return values - np.average(values, axis=0, weights=trust**2)

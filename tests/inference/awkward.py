@@ -156,8 +156,11 @@ def along(dense, directions):
 def reference(model, dense, prior, rng, count=4000):
     """Rows of θ from the posterior, and their weights, by adaptive importance sampling."""
     drawn = np.log(np.maximum(prior.draw(model, rng, count // 2), 1e-100))
-    ratios, clouds = drawn[:, :-1] - drawn[:, -1:], []  # log directions
-    found = [_integrate_sizes(model, dense, prior, ratios, rng)]
+    found, clouds = [_integrate_sizes(model, dense, prior, drawn, rng)], []
+    thetas, log_priors, log_posteriors = found[0]
+    best = np.argsort(np.nan_to_num(log_priors - log_posteriors, nan=np.inf))[:20]
+    base = np.log(thetas[best]).mean(axis=0).argmax()  # directions are log ratios to this variance
+    ratios = np.delete(drawn - drawn[:, [base]], base, axis=1)
     while True:
         thetas, log_priors, log_posteriors = map(np.concatenate, zip(*found, strict=True))
         parts = [log_priors + np.log(4), *(_log_cloud(ratios, *cloud) for cloud in clouds)]
@@ -166,11 +169,11 @@ def reference(model, dense, prior, rng, count=4000):
             return thetas, weights
         flatter = weights ** (0.3, 0.5, 0.8, 1)[len(clouds)]
         centres = rng.choice(ratios, 50, p=flatter / flatter.sum())
-        widths = rng.choice([0.15, 0.3, 0.6], (50, 1)) * np.maximum(1, abs(centres) / 6)
+        widths = rng.choice([0.15, 0.3, 0.6], (50, 1)) * np.maximum(1, abs(centres) / 2)
         own = rng.integers(50, size=count // 8)
         new = centres[own] + widths[own] * rng.standard_normal((len(own), ratios.shape[1]))
         clouds.append((centres, widths))
-        found.append(_integrate_sizes(model, dense, prior, new, rng))
+        found.append(_integrate_sizes(model, dense, prior, np.insert(new, base, 0, axis=1), rng))
         ratios = np.vstack([ratios, new])
 
 
@@ -179,10 +182,9 @@ def _log_cloud(points, centres, widths):
     return logsumexp(each, axis=1) - np.log(len(centres))
 
 
-def _integrate_sizes(model, dense, prior, ratios, rng):
-    """For each direction: a draw of θ along it, and its log prior and log posterior densities."""
-    logs = np.c_[ratios, np.zeros(len(ratios))]
-    logs -= logs.max(axis=1, keepdims=True)
+def _integrate_sizes(model, dense, prior, logs, rng):
+    """For each row of log θ: a draw of θ along it, and its log prior and log posterior densities."""
+    logs = logs - logs.max(axis=1, keepdims=True)
     sizes, logliks, freedom = along(dense, np.exp(logs))
     logs += np.log(sizes)[:, None]
     nodes = np.arange(-5.5, 3, 0.04)
