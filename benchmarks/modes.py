@@ -1,10 +1,11 @@
 """Awkward designs and priors, drawn at random, against a posterior from dense matrices.
 
-    python -m benchmarks.modes [--first 0] [--cases 40] [--sampler auto] [--directions 12000]
+    python -m benchmarks.modes [--first 0] [--cases 40] [--sampler auto] [--directions 48000]
 
 The reference shares no code with the samplers: it weighs draws from the prior, and from around the
 best of them. A case is WRONG if some probability is off by over 4.5 standard
 errors, or if REML is beaten by any of those draws. The exit status is the number of such cases.
+With few directions the reference is itself too rough for five or more variances.
 """
 
 import argparse
@@ -75,7 +76,7 @@ def run_case(seed: int, sampler: str, count: int) -> bool:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    for option, default in {"first": 0, "cases": 40, "directions": 12_000}.items():
+    for option, default in {"first": 0, "cases": 40, "directions": 48_000}.items():
         parser.add_argument(f"--{option}", type=int, default=default)
     parser.add_argument("--sampler", default="auto")
     given = parser.parse_args()

@@ -183,7 +183,7 @@ def _log_cloud(points, centres, widths):
 
 
 def _integrate_sizes(model, dense, prior, logs, rng):
-    """For each row of log θ: a draw of θ along it, and its log prior and log posterior densities."""
+    """For each row of log θ: a draw along it, and its direction's log prior and posterior."""
     logs = logs - logs.max(axis=1, keepdims=True)
     sizes, logliks, freedom = along(dense, np.exp(logs))
     logs += np.log(sizes)[:, None]
