@@ -46,9 +46,20 @@ DATES = (
     *("dap", "daysafterplanting", "daysaftersowing", "growthstage"),
 )
 _GPS = r"-?\d+[.,]\d+ ?; ?-?\d+[.,]\d+.*"
+_NUMBERED = "(number|num|no|nr|id)?"
+BLOCK = re.compile(f"(field|i|inc|incomplete|sub)?(block|blk|bloc){_NUMBERED}")
+FIELD = re.compile(f"field(name|{_NUMBERED})")
+# A range, bed or pass is whichever direction the other headers leave free.
+DIRECTIONS = {
+    "row": re.compile(f"(field|plot)?row{_NUMBERED}|positioncoordinatey"),
+    "column": re.compile(f"(field|plot)?col(umn)?{_NUMBERED}|positioncoordinatex"),
+    "either": re.compile(f"(field|plot)?(range|bed|pass|tier){_NUMBERED}"),
+}
+POSITION = re.compile("|".join(direction.pattern for direction in DIRECTIONS.values()))
 DESIGN = re.compile(
-    r"(field)?(plot|row|col|column|range|block|entry|plant)(number|no|id)?|.*dbid|column\d+"
+    r"(field)?(plot|entry|plant)(number|no|id)?|.*dbid|column\d+"
     r"|plot(width|length)|fieldsize|(planting|harvest)date|family|fold"
+    f"|{BLOCK.pattern}|{FIELD.pattern}|{POSITION.pattern}"
 )
 _ENVIRONMENT = re.compile(
     r"(?i)(e|env|environment|loc|location|site|trial|year)[\W_]*\d+|.*(?<!\d)(19|20)\d\d(?!\d).*"

@@ -1,0 +1,95 @@
+"""The posterior mode of parameters that each trial has, pooled toward their common values.
+
+The parameters are logarithms, and those of one kind form a `Pool`:
+
+    θ_i = c + d_i,      c ~ N(centre, doubt²),      d_i ~ N(0, τ²)
+
+τ is estimated too, so that trials that are alike share their information and others do not.
+"""
+
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from bayesgp.errors import ConvergenceError
+from bayesgp.inference.reml import _secant
+from bayesgp.model.field_likelihood import FieldSeries, SolvedSeries
+from bayesgp.model.frontal import invert
+
+_SPREAD_WEIGHT = 2  # the number of trials that the first guess of τ counts for
+_LONGEST_STEP = 2.0
+_NEAR, _SECANTS = 1.0, 6  # so many steps that promised less than this correct the curvature
+_MOST_ITERATIONS = 100
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """The `places` in θ of one kind of parameter, and their prior. `spread` is a guess of τ."""
+
+    places: np.ndarray
+    centre: float
+    doubt: float
+    spread: float
+
+    def precision(self, spread: float) -> np.ndarray:
+        """The inverse covariance of the parameters. Their mean has variance `doubt`², at any τ."""
+        mean = np.full((len(self.places),) * 2, 1 / len(self.places))
+        return (np.eye(len(mean)) - mean) / spread**2 + mean / len(mean) / self.doubt**2
+
+    def next_spread(self, spread: float, theta: np.ndarray, covariance: np.ndarray) -> float:
+        """MacKay's (1992) update of τ: the sum of squares over the parameters that data fix."""
+        own, errors = theta[self.places], covariance[np.ix_(self.places, self.places)]
+        unknown = (errors.trace() - errors.sum() / len(own)) / spread**2
+        squares = len(own) * own.var() + _SPREAD_WEIGHT * self.spread**2
+        return np.sqrt(squares / (len(own) - 1 - unknown + _SPREAD_WEIGHT))
+
+
+def pooled_mode(
+    series: FieldSeries, pools: Sequence[Pool], start: np.ndarray, tolerance: float = 0.002
+) -> tuple[SolvedSeries, np.ndarray]:
+    """The series at the mode, and the covariance of θ there, by average information.
+
+    The search ends when a step promises less than `tolerance` in log density for each trial.
+    """
+    centre, precision = np.zeros(len(start)), np.zeros((len(start),) * 2)
+    spreads = [pool.spread for pool in pools]
+
+    def density(at: SolvedSeries) -> float:
+        return at.loglik - (at.theta - centre) @ precision @ (at.theta - centre) / 2
+
+    here, trials = SolvedSeries(series, start), len(series.trials)
+    near: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=_SECANTS)  # θ, and log L's gradient
+    for _ in range(_MOST_ITERATIONS):
+        for pool, spread in zip(pools, spreads, strict=True):
+            centre[pool.places] = pool.centre
+            precision[np.ix_(pool.places, pool.places)] = pool.precision(spread)
+        slopes = here.slopes()
+        gradient = slopes.gradient - precision @ (here.theta - centre)
+        curvature = slopes.information + precision
+        covariance = invert(curvature)[0]
+        gain = gradient @ covariance @ gradient / 2 / trials
+        if gain < tolerance:
+            return here, covariance
+        if gain < _NEAR:
+            near.append((here.theta, slopes.gradient))
+        for (first, before), (second, after) in pairwise(near):
+            move = second - first
+            curvature = _secant(curvature, move, before - after + precision @ move)
+        step = np.linalg.solve(curvature, gradient)
+        for length in 0.5 ** np.arange(20):
+            move = np.clip(length * step, -_LONGEST_STEP, _LONGEST_STEP)
+            with suppress(np.linalg.LinAlgError):
+                if density(there := SolvedSeries(series, here.theta + move)) > density(here):
+                    break
+        else:
+            return here, covariance  # what is left to gain is below the rounding error
+        here = there
+        spreads = [
+            pool.next_spread(spread, here.theta, covariance)
+            for pool, spread in zip(pools, spreads, strict=True)
+        ]
+    raise ConvergenceError(f"The field model did not converge in {_MOST_ITERATIONS} iterations.")
