@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesgp.breeding.trial_design import MODELS, Design, codes_of, connected_sets, find_design
+from bayesgp.breeding.field_variances import estimate_fields
+from bayesgp.breeding.trial_checks import FLAGS
+from bayesgp.breeding.trial_design import MODELS, Design, codes_of, find_design
 from bayesgp.breeding.trial_variances import Variances, estimate_variances
 from bayesgp.cores import one_blas_thread
 from bayesgp.data.dataset import Dataset, checksums
+from bayesgp.data.field_layout import LAYOUT, POSITIONS
 from bayesgp.data.screen import screen
 from bayesgp.errors import Note, unknown
 from bayesgp.folders import Shown, result_folder
@@ -19,9 +22,12 @@ from bayesgp.io.phenotypes import Phenotypes, read_phenotypes
 from bayesgp.io.sources import Sources
 from bayesgp.io.stage_one import BLUES, FACTORS, StageOne
 from bayesgp.io.writing import write_matrix, write_table
+from bayesgp.model.cautions import connected_sets
 
 RESIDUALS = ("by-environment", "one")
+SPATIAL = ("auto", "none")
 MOST_LINES_IN_MATRIX = 2000
+_TABLES = ("variances", "variances_lines_random", "heritability", "environments")
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,13 +36,15 @@ class Blues(StageOne, Shown):
 
     model: str
     formula: str
-    variances: pd.DataFrame  # term, reml, reml_se, with lines fixed
-    variances_lines_random: pd.DataFrame  # likewise, with lines random and one residual variance
+    variances: pd.DataFrame  # term, reml, reml_se: those behind the BLUEs
+    variances_lines_random: pd.DataFrame  # likewise, with lines random and a typical residual
     heritability: pd.DataFrame  # basis, heritability, se
-    environments: pd.DataFrame  # environment, records, lines, mean, residual, connected_set
+    environments: pd.DataFrame  # each trial's size, residual, scale, heritability, CV and flag
     loglik: float
     notes: tuple[Note, ...]
     details: dict[str, Any]
+    field: pd.DataFrame | None = None  # each plot's layout, value, trend and residual
+    field_variances: pd.DataFrame | None = None  # environment, term, estimate
 
     def save(self, folder: str | Path, report: bool = True) -> None:
         """Write the tables and `run.json`."""
@@ -45,8 +53,9 @@ class Blues(StageOne, Shown):
         lines = pd.Index(self.blues["line"])
         with result_folder(folder, "blues", details, self.notes, self if report else None) as stage:
             write_table(self.blues, stage / BLUES)
-            for name in ("variances", "variances_lines_random", "heritability", "environments"):
-                write_table(getattr(self, name), stage / f"{name}.csv")
+            for name in (*_TABLES, "field", "field_variances"):
+                if (table := getattr(self, name)) is not None:
+                    write_table(table, stage / f"{name}.csv")
             columns = pd.Index(["own", *(f"shared{k}" for k in range(1, self.factors.shape[1]))])
             write_matrix(self.factors, lines, columns, stage / FACTORS)
             if len(lines) <= MOST_LINES_IN_MATRIX:
@@ -63,6 +72,7 @@ def blues(
     *,
     model: str | None = None,
     residuals: str | None = None,
+    spatial: str = "auto",
     environment: str | Sequence[str] | None = None,
     keep_zeros: bool = False,
     keep_outliers: bool = False,
@@ -73,11 +83,15 @@ def blues(
 
     `phenotypes` is a table, a list or folder of them, or a `Dataset`.
     `model` is "full", "means", "merged" or "merged-means", and is chosen from the design unless
-    given. `residuals` is "by-environment" (the default for plots) or "one" (for means). Other
-    options go to `read_phenotypes`.
+    given. `residuals` is "by-environment" (the default for plots) or "one" (for means).
+    Replicates and blocks are always used. With `spatial` "auto", so are rows, columns and a trend
+    over each field; "none" leaves them out. Other options go to `read_phenotypes`. The result has
+    the BLUEs, their error covariance, the variances, and each trial's checks and field.
     """
     if residuals not in (None, *RESIDUALS):
         raise unknown("choice of residuals", residuals, RESIDUALS)
+    if spatial not in SPATIAL:
+        raise unknown("spatial model", spatial, SPATIAL)
     keep = {
         "keep_zeros": keep_zeros,
         "keep_outliers": keep_outliers,
@@ -87,12 +101,14 @@ def blues(
     records = read_phenotypes(source, **reading).records(trait, environment)
     genotypes = phenotypes.genotypes if isinstance(phenotypes, Dataset) else None
     records = screen(records.using("rep"), genotypes, **keep)
-    design = find_design(records, model)
-    plots = design.plots
-    residuals = residuals or ("by-environment" if MODELS[design.model][1] else "one")
+    design = find_design(records, model, spatial == "auto")
+    records, plots = records.using(*design.headers), design.plots
+    residuals = residuals or (
+        "by-environment" if MODELS[design.model][1] or design.fields else "one"
+    )
     by_environment = residuals == "by-environment" and plots["environment"].nunique() > 1
     with one_blas_thread():
-        found = estimate_variances(design, by_environment)
+        found = (estimate_fields if design.fields else estimate_variances)(design, by_environment)
 
     sets = connected_sets(design.own["line"], codes_of(plots, "environment"))
     plots = plots.assign(connected_set=sets)
@@ -112,8 +128,16 @@ def blues(
         mean=("value", "mean"),
         connected_set=("connected_set", "first"),
     )
-    environments.insert(4, "residual", found.residuals)
-    options = {"model": design.model, "residuals": residuals, "environment": environment}
+    environments.insert(4, "residual", found.trials["residual"])
+    environments = environments.join(
+        found.trials[["scale", "heritability", "cv", "agreement", "flag"]]
+    )
+    options = {
+        "model": design.model,
+        "residuals": residuals,
+        "spatial": spatial,
+        "environment": environment,
+    }
     terms = [term for term in found.fixed["term"] if not term.startswith("residual")]
     formula = " + ".join(["line (fixed)", *terms, "residual" + " by environment" * by_environment])
     return Blues(
@@ -129,7 +153,15 @@ def blues(
         found.loglik,
         (*records.notes, *design.notes, *found.notes, *_notes(environments, len(lines))),
         {"options": options | keep | reading, "inputs": checksums(phenotypes=phenotypes)},
+        None if found.field is None else _field(plots, found.field),
+        found.field_variances,
     )
+
+
+def _field(plots: pd.DataFrame, effects: pd.DataFrame) -> pd.DataFrame:
+    known = [name for name in LAYOUT if name in plots and (plots[name] != "").any()]
+    table = plots[["environment", "line", *known, "value"]].join(effects)
+    return table.astype({name: "Int64" for name in POSITIONS if name in table})
 
 
 def _heritability(design: Design, found: Variances) -> pd.DataFrame:
@@ -148,7 +180,7 @@ def _heritability(design: Design, found: Variances) -> pd.DataFrame:
         for term in terms
     ]
     genetic, rows = (terms == "line").to_numpy(float), []
-    single = "plot" if MODELS[design.model][1] else "record"
+    single = "plot" if MODELS[design.model][1] or design.fields else "record"
     for basis, weights in {single: np.sign(per_mean), "line mean": np.array(per_mean)}.items():
         share = genetic @ variance / (weights @ variance)
         slope = (genetic - share * weights) / (weights @ variance)
@@ -164,6 +196,10 @@ def _notes(environments: pd.DataFrame, lines: int) -> list[Note]:
             "own effect. Compare BLUEs only within a connected_set"
         )
         notes.append(Note("disconnected", message, apart))
+    for flag, what in FLAGS.items():
+        if flagged := tuple(environments["environment"][environments["flag"] == flag]):
+            message = f"{what}. Check that the plot list is not shifted"
+            notes.append(Note("doubtful trials", message, flagged if any(flagged) else ()))
     if lines > MOST_LINES_IN_MATRIX:
         message = f"Above {MOST_LINES_IN_MATRIX:,} lines the covariance is saved only as {FACTORS}"
         notes.append(Note("covariance", message))

@@ -1,12 +1,11 @@
-"""Which stage-1 model a series of trials supports, and how its trials are connected."""
+"""Which stage-1 model a series of trials supports."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
+from bayesgp.data.field_layout import LAYOUT, POSITIONS, read_layout
 from bayesgp.errors import InputError, Note, unknown
 from bayesgp.io.names import respellings
 from bayesgp.io.numbers import is_missing
@@ -32,28 +31,40 @@ _TERMS = {
     "environment": ["environment"],
     "location": ["location"],
     "year": ["year"],
-    "block": ["environment", "rep"],
+    "replicate": ["environment", "replicate"],
+    "block": ["environment", "block"],
 }
-_SHARED = ("year", "location", "environment", "block")
+_SHARED = ("year", "location", "environment", "replicate", "block")
 
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """The records to fit, and each one's level of each term, as codes that follow the names."""
+    """The records to fit, and each one's level of each term, as codes that follow the names.
+
+    With `fields`, each trial's layout has variances of its own, and is in `plots`, not in `shared`.
+    `headers` names the records' columns that gave the layout.
+    """
 
     model: str
     plots: pd.DataFrame
     shared: dict[str, np.ndarray]
     own: dict[str, np.ndarray]  # starts with "line"
     cell_term: bool
+    fields: bool
+    headers: list[str]
     notes: tuple[Note, ...]
 
 
-def find_design(records: Records, model: str | None = None) -> Design:
-    """The named model, or the fullest that the records support, without terms they confound."""
+def find_design(records: Records, model: str | None = None, spatial: bool = True) -> Design:
+    """The named model, or the fullest that the records support, without terms they confound.
+
+    Rows and columns are used if `spatial`.
+    """
     if model is not None and model not in MODELS:
         raise unknown("stage-1 model", model, MODELS)
     plots, notes = _tidy(records)
+    layout, layout_notes = read_layout(records.table.assign(**plots.filter(["rep"])), spatial)
+    plots = plots.join(layout)
     if plots["line"].nunique() < 2:
         raise InputError(f"{records.trait!r} has values for one line only. Add the other lines.")
     repeats = plots.duplicated(["line", "environment"]).sum()
@@ -75,7 +86,12 @@ def find_design(records: Records, model: str | None = None) -> Design:
         )
     if not separate:
         plots = plots.drop(columns=["year", "location"], errors="ignore")
-    if not by_plot:
+    if fields := (by_plot or not replicated) and _has_fields(plots, replicated):
+        plots = _without_pasted_means(plots, notes)
+        fields = _has_fields(plots, replicated)
+    if fields or by_plot:
+        notes += layout_notes
+    else:
         keys = [name for name in ("line", "environment", "year", "location") if name in plots]
         plots = plots.groupby(keys, as_index=False)["value"].mean()
         if repeats:
@@ -86,7 +102,7 @@ def find_design(records: Records, model: str | None = None) -> Design:
             f"No line has two different values of {records.trait!r}, so no error can be estimated. "
             "Such values need no stage 1: give them to `fit` as they are."
         )
-    terms, twins = _distinct_terms(plots)
+    terms, twins = _distinct_terms(plots.drop(columns=[*LAYOUT] * fields, errors="ignore"))
     if lost := [text for term, text in twins.items() if by_plot or term != "line_by_environment"]:
         notes.append(
             Note("terms", "Terms that this design cannot separate were left out", (*lost,))
@@ -98,7 +114,8 @@ def find_design(records: Records, model: str | None = None) -> Design:
             f"{MOST_SHARED_LEVELS:,}. Check that 'rep' holds blocks, or choose a model of means."
         )
     cell_term = terms.pop("line_by_environment", None) is not None
-    return Design(model, plots, shared, terms, cell_term, tuple(notes))
+    headers = layout.attrs["headers"] if fields or by_plot else []
+    return Design(model, plots, shared, terms, cell_term, fields, headers, tuple(notes))
 
 
 def codes_of(plots: pd.DataFrame, *columns: str) -> np.ndarray:
@@ -106,12 +123,35 @@ def codes_of(plots: pd.DataFrame, *columns: str) -> np.ndarray:
     return plots.groupby(list(columns)).ngroup().to_numpy()
 
 
-def connected_sets(line: np.ndarray, environment: np.ndarray) -> np.ndarray:
-    """For each record, the set of trials linked to its own by common lines; 1 is the largest."""
-    size = line.max() + environment.max() + 2
-    links = sparse.coo_array((np.ones(len(line)), (line, size - 1 - environment)), (size, size))
-    label = connected_components(links, directed=False)[1][line]
-    return np.argsort(np.argsort(-np.bincount(label), kind="stable"))[label] + 1
+def has_copied_replicates(plots: pd.DataFrame) -> pd.Series:
+    """For each environment, whether it has replicates, and all are copies of one another."""
+    repeats, copies = (
+        plots.duplicated(["line", "environment", *value]).groupby(plots["environment"]).sum()
+        for value in ([], ["value"])
+    )
+    return (repeats > 0) & (copies == repeats)
+
+
+def _without_pasted_means(plots: pd.DataFrame, notes: list[Note]) -> pd.DataFrame:
+    """A trial that gives each line's mean for all its plots keeps one of them, and no layout."""
+    repeated = plots.duplicated(["line", "environment"])
+    trials = has_copied_replicates(plots) & (repeated.groupby(plots["environment"]).mean() > 0.25)
+    if not trials.any():
+        return plots
+    message = "All replicates are copies here, so the values were taken as line means"
+    notes.append(Note("layout", message, (*trials.index[trials],)))
+    means = plots["environment"].map(trials)
+    for name in plots.columns.intersection(LAYOUT):
+        plots[name] = plots[name].mask(means, np.nan if name in POSITIONS else "")
+    return plots[~(means & repeated)].reset_index(drop=True)
+
+
+def _has_fields(plots: pd.DataFrame, replicated: bool) -> bool:
+    """Whether there is a trend to map, or incomplete blocks to pool over several trials."""
+    trials = plots.groupby("environment")
+    varying = trials[list(plots.columns.intersection(LAYOUT))].nunique().max() > 1
+    incomplete = "replicate" in plots or (not replicated and varying.get("block", False))
+    return bool(varying.filter(POSITIONS).any() or (incomplete and trials.ngroups > 1))
 
 
 def _choose(plots: pd.DataFrame, dated: bool, replicated: bool) -> tuple[str, str]:

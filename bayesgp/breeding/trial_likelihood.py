@@ -74,6 +74,7 @@ class _Solution:
     own_traces: np.ndarray  # tr(N Σ_l)
     products: np.ndarray  # Z'NZ
     root: np.ndarray  # C = root @ root.T
+    effects: np.ndarray  # û
     residual: np.ndarray  # y - Zû
     determinant: float
 
@@ -138,6 +139,11 @@ class TrialLikelihood:
         shared = (weights @ self._design) @ at.root * variance[:, None]
         return weights @ at.residual * variance, variance, shared
 
+    def shared_effects(self, theta: np.ndarray) -> list[np.ndarray]:
+        """The predicted effect of each level, for each shared term."""
+        effects, term = self._solve(theta).effects, self.trials.term
+        return [effects[: len(term)][term == k] for k in range(self.trials.shared)]
+
     def _solve(self, theta: np.ndarray) -> _Solution:
         trials, design = self.trials, self._design
         ends = [trials.shared, len(theta) - self._loadings.shape[1]]
@@ -168,7 +174,6 @@ class TrialLikelihood:
         factor = np.linalg.cholesky(prior + products * scale * scale[:, None])
         determinant += 2 * np.log(factor.diagonal()).sum()
         root = np.linalg.inv(factor).T * scale[:, None]
-        residual = self._value - design @ (root @ (absorbed @ self._value @ design @ root))
-        return _Solution(
-            absorbed, np.concatenate(sums), own_traces, products, root, residual, float(determinant)
-        )
+        effects = root @ (absorbed @ self._value @ design @ root)
+        parts = absorbed, np.concatenate(sums), own_traces, products, root, effects
+        return _Solution(*parts, self._value - design @ effects, float(determinant))

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bayesgp.breeding.trial_design import Design, codes_of
+from bayesgp.breeding.trial_checks import check_trials
+from bayesgp.breeding.trial_design import Design, codes_of, has_copied_replicates
 from bayesgp.breeding.trial_likelihood import TrialLikelihood, Trials
+from bayesgp.data.field_layout import LAYOUT
 from bayesgp.errors import Note
 from bayesgp.inference.reml import Optimum, maximise
 
@@ -23,15 +25,17 @@ class Variances:
     random: pd.DataFrame
     random_covariance: np.ndarray
     fixed: pd.DataFrame
-    residuals: np.ndarray
+    trials: pd.DataFrame  # residual, scale, and the columns of `check_trials`
     loglik: float
     blues: np.ndarray
     factors: np.ndarray
     notes: tuple[Note, ...]
+    field: pd.DataFrame | None = None  # trend and residual of each plot
+    field_variances: pd.DataFrame | None = None  # environment, term, estimate
 
 
 def estimate_variances(design: Design, by_environment: bool) -> Variances:
-    """Fit the design's model."""
+    """Fit the model of a design with no fields, with a residual variance for each trial or all."""
     plots, line = design.plots, design.own["line"]
     environment = codes_of(plots, "environment")
     names = np.sort(plots["environment"].unique().astype(object))
@@ -81,11 +85,14 @@ def estimate_variances(design: Design, by_environment: bool) -> Variances:
 
     blues, own, shared_factors = likelihood.estimates(fixed.theta)
     residuals = fixed.theta[-len(names) :] if by_environment else fixed.theta[-1].repeat(len(names))
+    effects = dict(zip(design.shared, likelihood.shared_effects(fixed.theta), strict=True))
+    blocks = sum(effects[term][design.shared[term]] for term in LAYOUT if term in effects)
+    checks = check_trials(plots, plots["value"] - scale * blocks, residuals * scale**2)
     return Variances(
         random_table,
         random.covariance * scale**4,
         _table(terms, fixed, scale),
-        residuals * scale**2,
+        checks.assign(residual=residuals * scale**2, scale=1.0),
         fixed.loglik - likelihood.df * np.log(scale),
         centre + scale * blues,
         np.c_[own * scale**2, shared_factors[:, shared_factors.any(axis=0)] * scale],
@@ -106,6 +113,4 @@ def _nested(line: np.ndarray, codes: np.ndarray) -> bool:
 def _thin(plots: pd.DataFrame, line: np.ndarray, environment: np.ndarray) -> np.ndarray:
     """Environments with hardly a record that can be compared, or whose replicates are copies."""
     compared = np.bincount(environment, np.bincount(line)[line] > 1)
-    repeats = np.bincount(environment, plots.duplicated(["line", "environment"]))
-    copies = np.bincount(environment, plots.duplicated(["line", "environment", "value"]))
-    return (compared < FEWEST_RECORDS) | ((repeats > 0) & (copies == repeats))
+    return (compared < FEWEST_RECORDS) | has_copied_replicates(plots).to_numpy()

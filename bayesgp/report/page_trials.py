@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesgp.report import plot_breeding, plot_markers
+from bayesgp.report import plot_breeding, plot_fields, plot_markers
 from bayesgp.report.findings import cautions
 from bayesgp.report.page import Block, Page, Plot, Sections, Table, count, figure, listed
 
@@ -65,6 +65,13 @@ def blues_page(result: Blues) -> Page:
     }
     if np.ptp(sd):
         found["Trial errors"] = f"Residual SDs run from {figure(sd.min())} to {figure(sd.max())}."
+    if len(flagged := trials[trials["flag"] != ""]):
+        names = (flagged["environment"] + " (" + flagged["flag"] + ")").replace(
+            r"^ ", "The trial ", regex=True
+        )
+        found["Check these"] = (
+            f"{listed(names)}. A shifted plot list looks like this, and so does a failed trial."
+        )
     if (sets := trials["connected_set"].nunique()) > 1:
         found["Not comparable"] = (
             f"The trials fall into {sets} sets that share no line. Compare BLUEs within a set only."
@@ -89,9 +96,26 @@ def blues_page(result: Blues) -> Page:
                 partial(plot_breeding.environments, result),
                 "A larger dot is a larger trial. The noisiest are named.",
             ),
-            Table(trials, "residual is a variance.", "environments.csv", most=15),
+            Table(
+                trials.drop(columns=["connected_set"] * (sets == 1)),
+                "residual is a variance, heritability is per plot, and cv is in percent. agreement "
+                "is the correlation with the same lines in the other trials.",
+                "environments.csv",
+                most=len(trials),
+            ),
         ],
     }
+    if result.field is not None:
+        caption = "Those of a typical trial. field_variances.csv has each trial's own."
+        sections["Variances"] = [
+            Table(result.variances_lines_random, caption, "variances_lines_random.csv")
+        ]
+        caption = (
+            "Red is low and blue is high, on one scale for a trial's plots and trend. The first "
+            "row is at the top, and grey has no record. The trend includes the blocks, rows and "
+            "columns. Patches or stripes among the residuals are a pattern that the model missed."
+        )
+        sections["Fields"] = [Plot(partial(plot_fields.fields, result), caption)]
     facts = {
         "Records": f"{table['records'].sum():,}",
         "Lines": f"{len(table):,}",

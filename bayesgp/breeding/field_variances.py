@@ -1,0 +1,159 @@
+"""Stage 1 of trials with a layout: the variances with lines random, then the BLUEs given them."""
+
+import numpy as np
+import pandas as pd
+
+from bayesgp.breeding.field_model import FieldModel
+from bayesgp.breeding.trial_checks import check_trials
+from bayesgp.breeding.trial_design import Design, codes_of
+from bayesgp.breeding.trial_variances import Variances
+from bayesgp.data.field_layout import LAYOUT
+from bayesgp.errors import Note
+from bayesgp.inference.field_mode import pooled_mode
+from bayesgp.model.field_covariance import TREND
+from bayesgp.model.field_likelihood import SolvedSeries
+
+MOST_LINES_EXACT = 4000
+_DIRECTIONS = 300  # of the BLUEs' covariance that are kept, with more lines than that
+_POWERS = 3
+_LEAST_SCALE = 0.2  # of the median, for a trial to count as typical
+_NEXT_TO_NOTHING = 1e-9  # a flagged trial's weight, which tells only where no other has the term
+_OF_THE_FIELD = (*LAYOUT, TREND)
+
+
+def estimate_fields(design: Design, by_environment: bool) -> Variances:
+    """Fit the model of a design with fields. Unless `by_environment`, the trials have one residual
+    variance and one scale."""
+    model, plots = FieldModel(design, by_environment), design.plots
+    names = np.sort(plots["environment"].unique().astype(object))
+    random, covariance = pooled_mode(model.series(fixed_lines=False), model.pools(), model.start())
+    field, genetic = _plot_effects(model, random)
+    own = _own_parameters(model, random.theta)
+    residual, scale = (own[own["term"] == t]["estimate"].to_numpy() for t in ("residual", "scale"))
+    checks = check_trials(plots, plots["value"] - field["trend"], residual, genetic)
+
+    # A trial with a shifted plot list has a scale near 0, which must not shrink every BLUE.
+    sound = (checks["flag"] == "").to_numpy() & (scale > _LEAST_SCALE * np.median(scale))
+    shift = np.log(scale[sound] if sound.any() else scale).mean()
+    terms, theta = model.parameters["term"], random.theta.copy()
+    theta[terms == "scale"] -= shift
+    theta[terms.isin([*design.own, *_OF_THE_FIELD, "line_by_environment", "residual"])] += 2 * shift
+    fixed = SolvedSeries(model.series(fixed_lines=True), theta)
+
+    plot_counts = np.bincount(design.own["line"])
+    lines, notes = len(plot_counts), []
+    if lines > MOST_LINES_EXACT:
+        message = (
+            f"Above {MOST_LINES_EXACT:,} lines in fields, the BLUEs' error covariance keeps "
+            f"every variance, but only the {_DIRECTIONS} main directions of the rest"
+        )
+        notes.append(Note("covariance", message))
+    factors = _error_factors(fixed, _least_errors(model, theta)) * model.unit
+    factors[:, 0] *= model.unit
+    typical, typical_covariance = _typical(model, theta, covariance, sound)
+    constant = np.log(plot_counts).sum() / 2 - (len(plots) - lines) * np.log(model.unit)
+    used = typical[typical["term"] != "line"]
+    if by_environment:
+        logs = np.eye(len(theta))[terms == "residual"] + 2 * np.eye(len(theta))[terms == "scale"]
+        errors = residual * np.sqrt(((logs @ covariance) * logs).sum(axis=1))
+        each = {"term": "residual[" + names + "]", "reml": residual, "reml_se": errors}
+        used = pd.concat([used[:-1], pd.DataFrame(each)])
+    own = own[own["term"] != "scale"].reset_index(drop=True)
+    return Variances(
+        typical,
+        typical_covariance,
+        used.reset_index(drop=True),
+        checks.assign(residual=residual, scale=scale / np.exp(shift)),
+        fixed.loglik + constant,
+        model.centre + model.unit * fixed.effects[:lines],
+        factors,
+        tuple(notes),
+        field,
+        own.assign(trial=names[own["trial"]]).rename(columns={"trial": "environment"}),
+    )
+
+
+def _plot_effects(model: FieldModel, at: SolvedSeries) -> tuple[pd.DataFrame, np.ndarray]:
+    """Each plot's trend (all effects of its layout) and residual; each trial's genetic variance."""
+    trend, residual = np.zeros((2, len(model.design.plots)))
+    genetic, own_terms = [], len(model.design.own)
+    for rows, trial, projected in zip(model.rows, at.series.trials, at.projected, strict=True):
+        unit, theta = model.unit * np.exp(at.theta[trial.scale]), at.theta[trial.parameters]
+        parts = zip(trial.covariance.variances, trial.covariance.slopes(theta), strict=False)
+        effects = {term: unit * part @ projected for term, part in parts}
+        trend[rows] = sum(effects.get(term, 0) for term in _OF_THE_FIELD)
+        residual[rows] = effects["residual"]
+        variances = dict(zip(trial.covariance.parameters, np.exp(theta), strict=True))
+        of_lines = 1 / at.precision[trial.effects[:, :own_terms]]
+        genetic.append(unit**2 * (of_lines.mean(0).sum() + variances.get("line_by_environment", 0)))
+    field = pd.DataFrame({"trend": trend, "residual": residual}, model.design.plots.index)
+    return field, np.array(genetic)
+
+
+def _own_parameters(model: FieldModel, theta: np.ndarray) -> pd.DataFrame:
+    """trial, term, estimate: variances in the trait's unit, and correlations of neighbours."""
+    table = model.parameters.assign(estimate=np.exp(theta)).query("trial >= 0 and term != 'line'")
+    term, estimate = table["term"], table["estimate"]
+    is_range, is_scale = term.str.endswith("_range"), term == "scale"
+    unit = model.unit * estimate[is_scale].to_numpy()[table["trial"]]
+    estimate = estimate.where(is_range | is_scale, estimate * unit**2)
+    return table[["trial"]].assign(
+        term=term.str.replace("_range", "_correlation"),
+        estimate=estimate.mask(is_range, np.exp(-1 / estimate)),
+    )
+
+
+def _typical(
+    model: FieldModel, theta: np.ndarray, covariance: np.ndarray, sound: np.ndarray
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """Each variance's mean over the plots of the sound trials, on the common scale, and the
+    covariance of these means by the delta method."""
+    design, parameters = model.design, model.parameters
+    order = [*design.shared, *_OF_THE_FIELD, *design.own, "line_by_environment", "residual"]
+    terms = [term for term in order if (parameters["term"] == term).any()]
+    counts = (parameters["term"] == "line") | sound[parameters["trial"]]
+    weight = parameters["weight"] * np.where(counts, 1, _NEXT_TO_NOTHING)
+    weights = np.array([weight * (parameters["term"] == term) for term in terms])
+    parts = model.unit**2 * np.exp(theta) * weights / weights.sum(axis=1, keepdims=True)
+    variances, errors = parts.sum(axis=1), parts @ covariance @ parts.T
+    table = {"term": terms, "reml": variances, "reml_se": np.sqrt(errors.diagonal())}
+    return pd.DataFrame(table), errors
+
+
+def _least_errors(model: FieldModel, theta: np.ndarray) -> np.ndarray:
+    """Each BLUE's error variance if only residuals and line × environment were unknown."""
+    line, terms = model.design.own["line"], model.parameters["term"]
+    residual, interaction = np.exp(theta[terms == "residual"]), np.zeros(len(model.rows))
+    if model.design.cell_term:
+        interaction = np.exp(theta[terms == "line_by_environment"])
+    trial = codes_of(model.design.plots, "environment")
+    cell = codes_of(model.design.plots, "line", "environment")
+    return 1 / np.bincount(
+        line, 1 / (residual[trial] + np.bincount(cell)[cell] * interaction[trial])
+    )
+
+
+def _error_factors(at: SolvedSeries, least: np.ndarray) -> np.ndarray:
+    """d and then H, such that the BLUEs' error covariance S is diag(d) + HH'.
+
+    With many lines HH' is a sketch of T = S - diag(`least`), the part that lines may share:
+    TQ(Q'TQ)⁻¹Q'T, where Q has T's main directions, by power iteration. d makes up the diagonal.
+    """
+    lines = len(least)
+
+    def times_covariance(matrix: np.ndarray) -> np.ndarray:
+        return at.equations.solve(np.pad(matrix, ((0, len(at.effects) - lines), (0, 0))))[:lines]
+
+    if lines <= MOST_LINES_EXACT:
+        parts = np.array_split(np.eye(lines), 1 + lines // _DIRECTIONS, axis=1)
+        covariance = np.hstack([times_covariance(part).copy() for part in parts])
+        return np.c_[np.zeros(lines), np.linalg.cholesky(covariance)]
+    image = np.random.default_rng(0).standard_normal((lines, _DIRECTIONS))
+    for _ in range(_POWERS):
+        basis = np.linalg.qr(image)[0]
+        image = times_covariance(basis) - least[:, None] * basis
+    values, vectors = np.linalg.eigh(basis.T @ image)
+    real = values > 1e-10 * values[-1]
+    shared = image @ (vectors[:, real] / np.sqrt(values[real]))
+    own = at.error_variances()[:lines] - (shared**2).sum(axis=1)
+    return np.c_[own.clip(0), shared]
