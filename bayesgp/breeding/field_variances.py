@@ -16,7 +16,7 @@ from bayesgp.model.field_likelihood import SolvedSeries
 MOST_LINES_EXACT = 4000
 _DIRECTIONS = 300  # of the BLUEs' covariance that are kept, with more lines than that
 _POWERS = 3
-_LEAST_SCALE = 0.2  # of the median, for a trial to count as typical
+_LEAST_SCALE = 0.1  # of the median, for a trial to count as typical
 _NEXT_TO_NOTHING = 1e-9  # a flagged trial's weight, which tells only where no other has the term
 _OF_THE_FIELD = (*LAYOUT, TREND)
 

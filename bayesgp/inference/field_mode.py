@@ -2,9 +2,10 @@
 
 The parameters are logarithms, and those of one kind form a `Pool`:
 
-    θ_i = c + d_i,      c ~ N(centre, doubt²),      d_i ~ N(0, τ²)
+    θ_i = c + d_i,      c ~ N(centre, doubt²),      d_i ~ Student(0, τ²)
 
 τ is estimated too, so that trials that are alike share their information and others do not.
+The heavy tails let one failed trial differ from a hundred alike.
 """
 
 from collections import deque
@@ -20,7 +21,8 @@ from bayesgp.inference.reml import _secant
 from bayesgp.model.field_likelihood import FieldSeries, SolvedSeries
 from bayesgp.model.frontal import invert
 
-_SPREAD_WEIGHT = 2  # the number of trials that the first guess of τ counts for
+_GUESS = 2  # the number of trials that the guess of τ counts for
+_TAILS = 4  # degrees of freedom
 _LONGEST_STEP = 2.0
 _NEAR, _SECANTS = 1.0, 6  # so many steps that promised less than this correct the curvature
 _MOST_ITERATIONS = 100
@@ -35,17 +37,22 @@ class Pool:
     doubt: float
     spread: float
 
-    def precision(self, spread: float) -> np.ndarray:
-        """The inverse covariance of the parameters. Their mean has variance `doubt`², at any τ."""
-        mean = np.full((len(self.places),) * 2, 1 / len(self.places))
-        return (np.eye(len(mean)) - mean) / spread**2 + mean / len(mean) / self.doubt**2
+    def precision(self, weights: np.ndarray) -> np.ndarray:
+        """The inverse covariance of the parameters, given each d_i's precision in `weights`."""
+        of_mean = 1 / (len(weights) * self.doubt) ** 2
+        return np.diag(weights) - np.outer(weights, weights) / weights.sum() + of_mean
 
-    def next_spread(self, spread: float, theta: np.ndarray, covariance: np.ndarray) -> float:
-        """MacKay's (1992) update of τ: the sum of squares over the parameters that data fix."""
+    def next_weights(
+        self, weights: np.ndarray, theta: np.ndarray, covariance: np.ndarray
+    ) -> np.ndarray:
+        """The weights after one update of τ (MacKay 1992) and of Student's mixing variables."""
         own, errors = theta[self.places], covariance[np.ix_(self.places, self.places)]
-        unknown = (errors.trace() - errors.sum() / len(own)) / spread**2
-        squares = len(own) * own.var() + _SPREAD_WEIGHT * self.spread**2
-        return np.sqrt(squares / (len(own) - 1 - unknown + _SPREAD_WEIGHT))
+        centring = np.eye(len(own)) - weights / weights.sum()
+        squares, doubts = (centring @ own) ** 2, ((centring @ errors) * centring).sum(axis=1)
+        known = len(own) - 1 - weights @ doubts  # the number of parameters that the data fix
+        relative = weights / weights.mean()
+        variance = (relative @ squares + _GUESS * self.spread**2) / (known + _GUESS)
+        return (_TAILS + 1) / (_TAILS * variance + squares + doubts)
 
 
 def pooled_mode(
@@ -56,7 +63,7 @@ def pooled_mode(
     The search ends when a step promises less than `tolerance` in log density for each trial.
     """
     centre, precision = np.zeros(len(start)), np.zeros((len(start),) * 2)
-    spreads = [pool.spread for pool in pools]
+    weights = [np.full(len(pool.places), pool.spread**-2) for pool in pools]
 
     def density(at: SolvedSeries) -> float:
         return at.loglik - (at.theta - centre) @ precision @ (at.theta - centre) / 2
@@ -64,9 +71,9 @@ def pooled_mode(
     here, trials = SolvedSeries(series, start), len(series.trials)
     near: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=_SECANTS)  # θ, and log L's gradient
     for _ in range(_MOST_ITERATIONS):
-        for pool, spread in zip(pools, spreads, strict=True):
+        for pool, own in zip(pools, weights, strict=True):
             centre[pool.places] = pool.centre
-            precision[np.ix_(pool.places, pool.places)] = pool.precision(spread)
+            precision[np.ix_(pool.places, pool.places)] = pool.precision(own)
         slopes = here.slopes()
         gradient = slopes.gradient - precision @ (here.theta - centre)
         curvature = slopes.information + precision
@@ -88,8 +95,8 @@ def pooled_mode(
         else:
             return here, covariance  # what is left to gain is below the rounding error
         here = there
-        spreads = [
-            pool.next_spread(spread, here.theta, covariance)
-            for pool, spread in zip(pools, spreads, strict=True)
+        weights = [
+            pool.next_weights(own, here.theta, covariance)
+            for pool, own in zip(pools, weights, strict=True)
         ]
     raise ConvergenceError(f"The field model did not converge in {_MOST_ITERATIONS} iterations.")

@@ -299,6 +299,14 @@ def test_a_shifted_plot_list_is_flagged(replicates, spatial):
         assert slope == pytest.approx(1, abs=0.15)
 
 
+def test_one_failed_trial_is_not_pooled_into_many_that_are_alike():
+    plots = simulate(environments=40, heritability=0.7).phenotypes
+    shifted = plots["environment"] == "E1"
+    plots.loc[shifted, TRAIT] = np.roll(plots[TRAIT][shifted], 1)
+    heritability = bgp.blues(plots, TRAIT).environments["heritability"]
+    assert heritability[0] < 0.3 < 0.55 < heritability[1:].min()
+
+
 def test_a_balanced_trials_heritability_and_cv_are_those_of_its_analysis_of_variance():
     plots = bgp.simulate(60, 42, environments=1, replicates=3).phenotypes
     table = plots.pivot(index="line", columns="rep", values=TRAIT).to_numpy()
