@@ -32,7 +32,7 @@ _HOMES = {
     "correlations": "multitrait",
     "MultiTraitModel": "multitrait",
     "Model": "api",
-    "Fit": "inference.fit",
+    "Fit": "results.fit",
     "load": "api",
 }
 __all__ = list(_HOMES)

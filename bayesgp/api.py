@@ -6,35 +6,42 @@ from pathlib import Path
 from typing import Any, Self
 
 from bayesgp.data.dataset import Dataset, checksums
-from bayesgp.errors import InputError, Note
+from bayesgp.errors import InputError, Note, unknown
 from bayesgp.folders import Shown, read_run
 from bayesgp.inference.chains import Settings
 from bayesgp.inference.estimate import Reml, estimate
-from bayesgp.inference.fit import Fit
-from bayesgp.inference.posterior import sample_tree
-from bayesgp.inference.storage import read_fit, read_notes
-from bayesgp.io.matrices import read_matrix
+from bayesgp.io.matrices import among, read_matrix
 from bayesgp.io.partitions import Partition, with_partition
 from bayesgp.io.records import Records
 from bayesgp.io.tables import Source
 from bayesgp.limits import require_memory
 from bayesgp.model.inputs import Extras, Inputs, PriorChoice
-from bayesgp.model.kernels import Kernel, checked_covariance
-from bayesgp.model.mixed import MixedModel
 from bayesgp.model.spec import Spec
 from bayesgp.progress import progress as progress_bar
+from bayesgp.results.fit import Fit
+from bayesgp.results.storage import read_fit, read_notes
+from bayesgp.results.tree import sample_tree
+from bayesgp.solvers.mixed import MixedModel
+from bayesgp.terms.additive import Ridge
+from bayesgp.terms.kind import Kind
+from bayesgp.terms.matrix import Matrix
+from bayesgp.terms.term import Term
 
 
 class Model(MixedModel, Shown):
-    """A genomic model of one trait.
+    """A genomic model of one trait: fixed effects, a list of terms, and a prior.
 
     Parameters
     ----------
+    data, trait
+        The genotypes and phenotypes, and the trait to fit.
     model
-        G, ABD, GxG, ABDxABD or RRBLUP; "none" leaves only your own kernels. The default is ABD
+        G, ABD, GxG, ABDxABD or RRBLUP; "none" leaves only your own terms. The default is ABD
         where the map has two or more subgenomes, else G.
     environment
         Fit only this environment, or these.
+    terms
+        Terms from `bayesgp.terms` to add to those of `model`.
     prior
         "default", "bglr", a dict of PyMC distributions that replace parts of the default, or a
         function of (terms, prior_scale) that returns each term's variance.
@@ -51,6 +58,15 @@ class Model(MixedModel, Shown):
         interactions, marker_by_environment, covariates, factors, weights, line_by_environment,
         line_effect, pool_replicates, residual_by_environment, prior_scale, keep_zeros,
         keep_outliers and keep_constant, as `bayesgp fit --help` describes them.
+
+    Examples
+    --------
+    >>> import bayesgp as bgp
+    >>> from bayesgp.terms import Additive
+    >>> data = bgp.simulate(60, 210).dataset()
+    >>> model = bgp.Model(data, "grain_yield", "ABD", terms=[Additive("A") * Additive("D")])
+    >>> [term.name for term in model.terms]
+    ['A', 'B', 'D', 'AxD', 'residual']
     """
 
     def __init__(
@@ -60,6 +76,7 @@ class Model(MixedModel, Shown):
         model: str | None = None,
         environment: str | Sequence[str] | None = None,
         *,
+        terms: Sequence[Term] = (),
         prior: PriorChoice = "default",
         kernels: Mapping[str, Source] | None = None,
         epistatic_kernels: Mapping[str, Source] | None = None,
@@ -79,11 +96,12 @@ class Model(MixedModel, Shown):
             files["partition"], partition, notes = partition, "partition", (*notes, *more)
         spec = Spec.of(model=model, partition=partition, **options)
         records, lines = data.records(trait, environment), genotypes.lines.sort_values()
-        own = {
-            name: (kind, Kernel(checked_covariance(read_matrix(source), lines, name)))
-            for kind, given in (("additive", kernels), ("epistatic", epistatic_kernels))
+        added = [
+            Matrix(name, among(read_matrix(source), lines, name), additive)
+            for additive, given in ((True, kernels), (False, epistatic_kernels))
             for name, source in (given or {}).items()
-        }
+        ]
+        own = (*added, *_checked_terms(terms))
         errors = (
             data.error_covariance if error_covariance is None else read_matrix(error_covariance)
         )
@@ -163,8 +181,8 @@ class Model(MixedModel, Shown):
         """
         self.refuse_edits()
         lines, markers = self.genome.genotypes.dosage.shape
-        each = lines * (len(self.terms) + 3) * (2 + bool(self.genome.uncalled))
-        each += 2 * markers * (self.name == "RRBLUP")
+        each = lines * (len(self.terms) + 3) * (2 + bool(self.layout.uncalled))
+        each += 2 * markers * isinstance(self.terms[0], Ridge)
         block = 128 if len(self.terms) == 2 else 32
         settings = Settings(sampler, ess, most_draws, block=block)
         require_memory(
@@ -175,16 +193,37 @@ class Model(MixedModel, Shown):
         return Fit(idata, self.inputs, self.notes, self)
 
 
-def load(folder: str | Path) -> Any:
-    """Reopen a `Fit`, or the `MultiTraitFit` that `correlations` wrote."""
+def _checked_terms(terms: Any) -> list[Term]:
+    listed = list(terms) if isinstance(terms, list | tuple) else [terms]
+    for term in listed:
+        if not isinstance(term, Term) or term.residual or term.kind is Kind.KNOWN_ERROR:
+            raise InputError(
+                f"{term!r} is not a term that can be added. Give objects from bayesgp.terms, such "
+                "as terms.Independent('line')."
+            )
+    return listed
+
+
+def load(folder: str | Path, terms: Sequence[Term] = ()) -> Any:
+    """The `Fit` that was saved in `folder`, or the `MultiTraitFit` that `correlations` wrote.
+
+    A saved fit keeps no code. To predict from `terms` that were made of yours, give them again.
+    """
     run = read_run(folder)
     if run["kind"] == "correlations":
         from bayesgp.multitrait import load_multitrait
 
-        return load_multitrait(folder)
+        return load_multitrait(folder, run)
     if run["kind"] != "fit":
         raise InputError(
             f"{folder} holds a {run['kind']!r} result. Give a folder that `fit` wrote."
         )
-    idata, inputs = read_fit(Path(folder))
+    idata, inputs = read_fit(Path(folder), run)
+    if terms:
+        saved = {term.name: term for term in inputs.extras.terms}
+        for term in terms:
+            if term.name not in saved:
+                raise unknown("term", term.name, saved)
+            saved[term.name] = term
+        inputs = replace(inputs, extras=replace(inputs.extras, terms=tuple(saved.values())))
     return Fit(idata, inputs, read_notes(run.get("notes", ())), Model)

@@ -14,7 +14,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import asdict
-from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -22,7 +21,7 @@ from typing import Any
 from bayesgp import __version__
 from bayesgp.errors import InputError, Note, some
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _LIBRARIES = ("numpy", "scipy", "pandas", "xarray", "pymc", "pytensor", "arviz")
 _READY = ".ready"
 
@@ -135,8 +134,10 @@ class Shown:
 
 
 def _pages() -> ModuleType:
-    """The one place where a lower layer reaches the report, by name and only when asked."""
-    return import_module("bayesgp.report.pages")
+    """The one import against the flow, made only when a page is wanted."""
+    from bayesgp.report import pages
+
+    return pages
 
 
 def _plain(value: Any) -> Any:

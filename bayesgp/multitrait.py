@@ -1,6 +1,6 @@
 """The public `MultiTraitModel`, and `correlations`, which builds and samples one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,18 +9,18 @@ from bayesgp.data.traits import environment_records, trait_records, without_geno
 from bayesgp.errors import InputError, unknown
 from bayesgp.folders import Shown
 from bayesgp.inference.chains import Settings
-from bayesgp.inference.storage import read_fit
 from bayesgp.inference.traits.estimate import MultiTraitReml, estimate
-from bayesgp.inference.traits.fit import MultiTraitFit
-from bayesgp.inference.traits.posterior import sample_tree
 from bayesgp.io.names import find_name, split_names
 from bayesgp.io.phenotypes import Phenotypes, read_phenotypes
 from bayesgp.io.tables import Source
 from bayesgp.limits import require_memory
 from bayesgp.model.inputs import Extras, Inputs
 from bayesgp.model.spec import Spec
-from bayesgp.model.traits.joint import JointModel
 from bayesgp.progress import progress as progress_bar
+from bayesgp.results.joint_fit import MultiTraitFit
+from bayesgp.results.joint_tree import sample_tree
+from bayesgp.results.storage import read_fit
+from bayesgp.solvers.traits.joint import JointModel
 
 RELATIONSHIPS = ("markers", "independent")
 MOST_SAMPLED = 72  # variances and covariances; the proposals get poorer and dearer with each
@@ -150,7 +150,7 @@ def correlations(
     return model.sample(seed, sampler=sampler, ess=ess, most_draws=most_draws)
 
 
-def load_multitrait(folder: str | Path) -> MultiTraitFit:
+def load_multitrait(folder: str | Path, run: Mapping[str, Any]) -> MultiTraitFit:
     """For `bayesgp.load`, which has checked the folder."""
-    idata, inputs = read_fit(Path(folder))
+    idata, inputs = read_fit(Path(folder), run)
     return MultiTraitFit(idata, MultiTraitModel.of(inputs))

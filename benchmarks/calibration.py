@@ -20,11 +20,11 @@ from bayesgp.inference.posterior import Posterior
 def too_narrow(model, rng):
     """The right centre with half the spread, as inner chains that are cut short would give."""
     logs = np.log(np.vstack(Posterior(model, rng).variances(Settings(ess=100)).draws["theta"]))
-    return np.exp((logs + logs.mean(axis=0)) / 2) * model.unit
+    return np.exp((logs + logs.mean(axis=0)) / 2) * model.variance_unit
 
 
 def ignores_the_data(model, rng):
-    return model.prior.draw(rng, 200) * model.unit
+    return model.prior.draw(rng, 200) * model.variance_unit
 
 
 CASES = {

@@ -1,31 +1,56 @@
 """Imports run one way, as docs/code-map.md draws them."""
 
 import ast
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import bayesgp
 
+HOME = Path(bayesgp.__file__).parent
 ROWS = [
-    {"errors", "folders", "limits", "cores", "progress", "__version__", "__init__"},
+    {"errors", "folders", "limits", "cores", "progress", "graphs", "__init__"},
+    {"linalg"},
     {"io"},
     {"data"},
+    {"terms"},
     {"model"},
+    {"solvers"},
     {"inference"},
+    {"results"},
     {"api", "multitrait", "simulation"},
-    {"assess"},
-    {"breeding"},
+    {"assess", "breeding"},
     {"report", "plots"},
     {"cli", "__main__"},
 ]
 ROW = {name: row for row, names in enumerate(ROWS) for name in names}
+MODULES = {
+    ".".join(file.relative_to(HOME).with_suffix("").parts): file for file in HOME.rglob("*.py")
+}
 
 
-def test_no_module_imports_from_below():
-    home, wrong = Path(bayesgp.__file__).parent, []
-    for file in home.rglob("*.py"):
-        own = ROW[file.relative_to(home).with_suffix("").parts[0]]
-        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("bayesgp"):
-                targets = node.module.split(".")[1:2] or [name.name for name in node.names]
-                wrong += [(file.name, name) for name in targets if ROW[name] > own]
-    assert not wrong
+def imports(module):
+    """The package's modules that one imports, anywhere in its file."""
+    for node in ast.walk(ast.parse(MODULES[module].read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("bayesgp"):
+            parent = node.module.split(".")[1:]
+            for name in node.names:
+                found = (".".join(parent + end) for end in ([name.name], [], ["__init__"]))
+                yield next(target for target in found if target in MODULES)
+
+
+GRAPH = {module: set(imports(module)) for module in MODULES}
+
+
+def test_only_saving_imports_from_below():
+    upward = [
+        (module, target)
+        for module, targets in GRAPH.items()
+        for target in targets
+        if ROW[target.split(".")[0]] > ROW[module.split(".")[0]]
+    ]
+    assert upward == [("folders", "report.pages")]
+
+
+def test_there_is_no_circle():
+    graph = GRAPH | {"folders": GRAPH["folders"] - {"report.pages"}}
+    assert len(list(TopologicalSorter(graph).static_order())) == len(MODULES)

@@ -22,8 +22,8 @@ from bayesgp.errors import ConvergenceError, InputError, Note
 from bayesgp.inference.chains import Settings, generator
 from bayesgp.model.generate import prepare_roots
 from bayesgp.model.inputs import PriorChoice
-from bayesgp.model.mixed import MixedModel
 from bayesgp.progress import tracked
+from bayesgp.solvers.mixed import MixedModel
 
 _FALSE_ALARMS = 0.01  # the chance that a right sampler fails, over all the quantities
 _FAILURES = 0.01  # the share of simulations that may be lost; they tend to be the hard ones
@@ -102,15 +102,19 @@ def calibrate(
     settings = Settings(sampler if isinstance(sampler, str) else "auto", ess, block=128)
     if ess < RANKS:
         raise InputError(f"Ranks need an ess of at least {RANKS}, not {ess}.")
+    model.refuse_edits()
     rng = generator(seed)
     truths = true_variances(model, model.extras.prior if truth is None else truth, rng, simulations)
+    if model.parameters:
+        truths = np.hstack([truths, model.parameters.model.draw(rng, simulations)])
     model = with_held_scale(model, model.extras.prior)
     with cores.blas_for(len(model.layout.unit_line)):
         _ = model.likelihood  # the simulations share its factorisation
-    prepare_roots(model.terms)
+    prepare_roots(model.layout)
 
     def run(job: tuple[np.ndarray, np.random.Generator]) -> Outcome | str:
-        records, values = simulate_truth(model, *job, qtl, error_df)
+        ((true_model, (variances,)),) = model.by_draw(*model.split(job[0][None]))
+        records, values = simulate_truth(true_model, variances, job[1], qtl, error_df)
         try:
             own = sampler if callable(sampler) else settings
             return check_simulation(model.with_response(records), job[0], values, own, job[1])
@@ -118,7 +122,7 @@ def calibrate(
             return str(error)
 
     jobs = list(zip(truths, rng.spawn(simulations), strict=True))
-    portable = isinstance(model.extras.prior, str) and isinstance(sampler, str)
+    portable = not model.extras.has_code and isinstance(sampler, str)
     runs = many_fits(run, jobs, model.genome.genotypes, portable)
     outcomes = list(tracked("Calibrating", runs, simulations, progress))
     done = {i: own for i, own in enumerate(outcomes, 1) if not isinstance(own, str)}

@@ -12,13 +12,13 @@ import pandas as pd
 
 from bayesgp import cores
 from bayesgp.assess.result import require_count
-from bayesgp.inference.fit import Fit
 from bayesgp.inference.summary import COLUMNS, summarise
-from bayesgp.inference.traits.index import IndexFit
+from bayesgp.linalg.matrices import indicator
 from bayesgp.model.generate import draw_records, prepare_roots
-from bayesgp.model.mixed import MixedModel
-from bayesgp.model.rows import indicator
-from bayesgp.model.terms import GENETIC, Layout
+from bayesgp.model.layout import Layout
+from bayesgp.results.fit import Fit
+from bayesgp.results.index_fit import IndexFit
+from bayesgp.solvers.mixed import MixedModel
 
 _LEVELS = np.array([0.001, 0.005, *np.arange(1, 100) / 100, 0.995, 0.999])
 _EXTREME = 0.01
@@ -32,16 +32,20 @@ def predictive_checks(fit: Fit, replicates: int = 400) -> tuple[pd.DataFrame, pd
     """
     require_count("replicates", replicates, 20, 100_000)
     model, variances = fit.model, fit.draws("variance")
-    chosen = variances[np.linspace(0, len(variances) - 1, replicates).astype(int)]
+    chosen = np.linspace(0, len(variances) - 1, replicates).astype(int)
     layout, plots = model.layout, np.arange(len(model.records))
     if isinstance(fit, IndexFit):  # its layout has the plots of every trait
         model = model.with_records(model.source)
         plots = _plot_keys(layout, layout).get_indexer(_plot_keys(model.layout, layout))
     measure = _statistics(model)
-    prepare_roots(layout.terms)
+    prepare_roots(layout)
 
     def replicate(job: tuple[np.ndarray, np.random.Generator]) -> pd.DataFrame:
-        return measure(draw_records(layout, *job)[0].T[plots])
+        some, rng = job
+        values = {name: rows[some] for name, rows in fit.parameter_draws.items()}
+        models = fit.model.by_draw(variances[some], values)
+        records = np.vstack([draw_records(own.layout, rows, rng)[0] for own, rows in models])
+        return measure(records.T[plots])
 
     blocks = np.array_split(chosen, -(-replicates // 50))
     streams = np.random.default_rng([fit.seed, 3]).spawn(len(blocks))
@@ -105,7 +109,7 @@ def _nearest_relatives(model: MixedModel) -> np.ndarray:
     lines = model.layout.phenotyped
     likeness = np.zeros((len(lines), len(lines)))
     for term in model.terms:
-        if term.kind in GENETIC and term.kernel:
+        if term.genetic:
             likeness += term.kernel.block(lines) / term.scale
     likeness -= np.diag(likeness) / 2
     np.fill_diagonal(likeness, -np.inf)

@@ -11,18 +11,18 @@ import xarray as xr
 from bayesgp import cores
 from bayesgp.assess.elpd import line_densities
 from bayesgp.assess.evidence import log_evidence
-from bayesgp.assess.loo import LeaveOneOut
 from bayesgp.assess.ratio_tests import ratio_test
 from bayesgp.assess.result import Result, run_details
 from bayesgp.assess.variants import Variants, build_variants, variant_inputs
 from bayesgp.errors import Note
 from bayesgp.inference.chains import Settings, generator
 from bayesgp.inference.estimate import Reml, estimate
+from bayesgp.inference.loo import LeaveOneOut
 from bayesgp.inference.posterior import Posterior
+from bayesgp.linalg.matrices import independent_columns
 from bayesgp.model.inputs import Inputs
-from bayesgp.model.mixed import MixedModel
-from bayesgp.model.rows import independent_columns
 from bayesgp.progress import progress as progress_bar
+from bayesgp.solvers.mixed import MixedModel
 
 _MIMIC = (
     "Additive loci that the markers miss can mimic epistasis, so evidence for an epistatic term is "
@@ -130,8 +130,8 @@ def _assess(
 ) -> tuple[dict[str, Any], pd.DataFrame, xr.DataTree]:
     """A model's row of the comparison, its lines' densities, and its draws."""
     posterior = Posterior(model, rng)
-    chains = posterior.sample(LeaveOneOut(model, posterior.working), settings)
-    lines, tree = line_densities(model, posterior.working, chains, settings, refit_above, rng)
+    chains = posterior.sample(LeaveOneOut, settings)
+    lines, tree = line_densities(model, posterior, chains, settings, refit_above, rng)
     elpd, within = lines["elpd"].sum(), lines.pop("within").sum()
     row = {"elpd": elpd, "elpd_se": _sum_error(lines["elpd"], 1), "p_loo": within - elpd}
     row |= {"pareto_k": lines["pareto_k"].max(), "refits": int(lines["refitted"].sum())}
@@ -159,11 +159,11 @@ def _judging_epistasis(
     if not any(
         own.spec.model in ("GxG", "ABDxABD")
         or own.spec.interactions
-        or any(kind == "epistatic" for kind, _ in own.extras.kernels.values())
+        or any(term.epistatic for term in own.extras.terms)
         for own in variants.values()
     ):
         return variants, ()
-    if model.layout.cell.max() < len(model.layout.phenotyped):
+    if not model.layout.spans:
         message = (
             f"{_MIMIC}. No line is in two environments, so line_effect cannot guard against it"
         )

@@ -19,8 +19,8 @@ from bayesgp.errors import ConvergenceError, InputError, Note, unknown
 from bayesgp.inference.chains import Settings, generator
 from bayesgp.inference.estimate import estimate
 from bayesgp.model.cautions import NEAR_COPIES, cautions, near_copies
-from bayesgp.model.mixed import MixedModel
 from bayesgp.progress import tracked
+from bayesgp.solvers.mixed import MixedModel
 
 METHODS = ("bayes", "reml")
 
@@ -115,7 +115,7 @@ def cv(
             raise type(error)(f"{where}: {error}") from None
 
     full = cores.spread(_full_variances, variants.items())
-    portable = all(isinstance(own.extras.prior, str) for own in variants.values())
+    portable = not any(own.extras.has_code for own in variants.values())
     runs = many_fits(run, jobs, first.genome.genotypes, portable)
     done = list(tracked("Cross-validating", runs, len(jobs), progress))
     targets = _targets(first, [fold for fold, _ in scored], kept)

@@ -5,18 +5,19 @@ cannot be trusted, the posterior is sampled again without the line.
 """
 
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from bayesgp import cores
-from bayesgp.assess.loo import LeaveOneOut, without_line
 from bayesgp.assess.mixtures import log_mean
 from bayesgp.assess.result import pooled
-from bayesgp.inference.chains import Chains, Settings, complete_all
+from bayesgp.inference.chains import Chains, Settings, draw_conditionals
+from bayesgp.inference.loo import LeaveOneOut, without_line
 from bayesgp.inference.posterior import Posterior
-from bayesgp.model.mixed import MixedModel, Working
+from bayesgp.solvers.mixed import MixedModel
 
 # Pareto k has no scale. Among thousands of lines whose weights hardly differ, its estimate passes
 # any threshold in a few by chance, and a refit of those would change nothing.
@@ -25,7 +26,7 @@ _LARGE_WEIGHT = 2.0  # times the mean
 
 def line_densities(
     model: MixedModel,
-    working: Working,
+    posterior: Posterior,
     chains: Chains,
     settings: Settings,
     refit_above: float | None,
@@ -39,7 +40,7 @@ def line_densities(
     lines, densities = model.genome.lines[model.layout.phenotyped], pooled(chains)["pointwise"]
     tree = from_dict(
         {
-            "posterior": {"variance": chains.draws["theta"] * model.unit},
+            "posterior": {"variance": chains.draws["variances"]},
             "log_likelihood": {"y": chains.draws["pointwise"]},
         },
         coords={"term": [term.name for term in model.terms], "line": lines.to_numpy(object)},
@@ -61,7 +62,9 @@ def line_densities(
     def refit(job: tuple[int, np.random.Generator]) -> float:
         place, stream = job
         thetas = pooled(Posterior(without_line(model, place), stream).variances(settings))["theta"]
-        blocks = complete_all(LeaveOneOut(model, working, place), thetas, stream, settings.block)
+        blocks = draw_conditionals(
+            posterior.conditional(partial(LeaveOneOut, only=place)), thetas, stream, settings.block
+        )
         return float(log_mean(np.concatenate([block["pointwise"][:, place] for block in blocks])))
 
     jobs = list(zip(np.flatnonzero(doubtful).tolist(), rng.spawn(doubtful.sum()), strict=True))

@@ -14,24 +14,24 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import expit
 
-from bayesgp.inference.chains import CHAINS, Chains, complete_all
+from bayesgp import cores
+from bayesgp.inference.chains import CHAINS, Chains
 from bayesgp.inference.diagnostics import ess_bulk
-from bayesgp.inference.posterior import likelihood_only
-from bayesgp.model.mixed import MixedModel, Working
+from bayesgp.solvers.likelihood import Likelihood
+from bayesgp.solvers.mixed import MixedModel
 
 _CHEAP_DRAWS = 6000
 
 
 def log_evidence(
-    model: MixedModel, chains: Chains, working: Working, rng: np.random.Generator
+    model: MixedModel, chains: Chains, working: Likelihood, rng: np.random.Generator
 ) -> tuple[float, float]:
     """The log marginal likelihood in the trait's units, and its Monte Carlo error. `working` is the
     likelihood that gave the chains' `loglik`."""
 
     def exact(points: np.ndarray) -> np.ndarray:
-        log_prior, thetas = model.prior(points)
-        blocks = complete_all(likelihood_only(working), thetas, rng, 32)
-        return log_prior + np.concatenate([block["loglik"] for block in blocks])
+        log_prior, thetas = model.full_prior(points)
+        return log_prior + cores.spread(working.value, thetas)
 
     if proposed := chains.proposed:
         points = proposed.draw(_CHEAP_DRAWS)
@@ -43,10 +43,10 @@ def log_evidence(
         variance += weights.var() / weights.mean() ** 2 / len(weights)
     else:
         points = chains.draws["point"]
-        log_p = np.array([model.prior(chain)[0] for chain in points]) + chains.draws["loglik"]
+        log_p = np.array([model.full_prior(chain)[0] for chain in points]) + chains.draws["loglik"]
         estimate, variance = _bridge(exact, points, log_p, rng)
     theta = chains.draws["theta"].mean(axis=(0, 1))
-    rounding = model.likelihood.value(theta) - working.value(theta)
+    rounding = model.full_likelihood.value(theta) - working.value(theta)
     return float(estimate + rounding + model.loglik_shift), float(np.sqrt(variance))
 
 

@@ -11,10 +11,10 @@ from bayesgp.assess.checks import predictive_checks
 from bayesgp.assess.result import Result
 from bayesgp.assess.sensitivity import sensitivity
 from bayesgp.errors import InputError, Note
-from bayesgp.inference.fit import Fit
-from bayesgp.inference.traits.index import IndexFit
 from bayesgp.model.cautions import TOPICS
 from bayesgp.model.inputs import PriorChoice
+from bayesgp.results.fit import Fit
+from bayesgp.results.index_fit import IndexFit
 
 _SENSITIVE = 0.5  # posterior SDs
 
@@ -64,6 +64,7 @@ def examine(
     """
     if not isinstance(fit, Fit):
         raise InputError(f"examine takes the fit of one trait, not a {type(fit).__name__}.")
+    fit.model.refuse_edits()
     notes = tuple(note for note in fit.notes if note.topic in TOPICS)
     if isinstance(fit, IndexFit):
         if fit.trait != fit.model.trait:

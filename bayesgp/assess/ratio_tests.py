@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from bayesgp.inference.estimate import Reml
-from bayesgp.model.mixed import MixedModel
+from bayesgp.solvers.mixed import MixedModel
 
 _SIMULATED = 20_000
 
@@ -25,8 +25,8 @@ def ratio_test(null: Reml, larger: Reml) -> tuple[float, int, int, float] | None
         return None
     model, free = larger.model, _free(larger.model)
     edge = ~loadings.any(axis=1)[free]
-    theta = loadings @ null.estimates / model.unit
-    theta += 1e-8 * np.array([term.kind == "residual" for term in model.terms])
+    theta = loadings @ null.estimates / model.variance_unit
+    theta += 1e-8 * np.array([term.residual for term in model.terms])
     information = model.likelihood.derivatives(theta).information[np.ix_(free, free)]
     size = np.sqrt(np.diag(information))
     covariance = np.linalg.inv(information / np.outer(size, size) + 1e-9 * np.eye(len(size)))
@@ -52,6 +52,8 @@ def boundary_weights(covariance: np.ndarray) -> np.ndarray:
 
 def _embedding(null: MixedModel, larger: MixedModel) -> np.ndarray | None:
     """T ≥ 0 such that the larger model at Tσ² is the null model at σ², if there is one."""
+    if any(term.priors for term in (*null.terms, *larger.terms)):
+        return None  # a parameter that the null leaves undefined gives no χ² (Davies 1977)
     if not np.array_equal(null.layout.weight, larger.layout.weight):
         return None
     probes = np.random.default_rng(0).standard_normal((8, len(null.records)))

@@ -12,7 +12,7 @@ from bayesgp.inference.chains import Settings
 from bayesgp.inference.estimate import rough_estimate
 from bayesgp.inference.posterior import Posterior
 from bayesgp.io.records import Records
-from bayesgp.model.mixed import MixedModel
+from bayesgp.solvers.mixed import MixedModel
 
 type Columns = dict[str, np.ndarray]
 
@@ -50,10 +50,9 @@ def predict_by_posterior(
     rng: np.random.Generator,
 ) -> Predictions:
     """`whole` is the model before `held` was taken out."""
-    posterior = Posterior(model, rng)
-    holdout = Holdout(model, posterior.working, held, whole)
-    draws = pooled(posterior.sample(holdout, settings))
-    count, variances = len(holdout.lines), draws["theta"] * model.unit
+    holdout, posterior = Holdout(model, held, whole), Posterior(model, rng)
+    draws = pooled(posterior.sample(holdout.on, settings))
+    count, variances = len(holdout.lines), draws["variances"]
     mean, lower, upper = mixture_summary(draws["mean"], draws["variance"])
     pit, density = mixture_scores(
         draws["mean"][:, count:], draws["variance"][:, count:], holdout.observed

@@ -12,7 +12,7 @@ from bayesgp.errors import InputError, Note
 from bayesgp.folders import Shown, result_folder
 from bayesgp.inference.chains import Chains, Draws
 from bayesgp.io.writing import write_tables
-from bayesgp.model.mixed import MixedModel
+from bayesgp.solvers.mixed import MixedModel
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -10,9 +10,9 @@ from bayesgp.errors import ConvergenceError, InputError
 from bayesgp.inference.estimate import estimate
 from bayesgp.io.records import Records
 from bayesgp.model.inputs import Extras, Inputs
-from bayesgp.model.kernels import LowRankKernel
-from bayesgp.model.mixed import MixedModel
 from bayesgp.model.spec import Spec
+from bayesgp.solvers.mixed import MixedModel
+from bayesgp.terms.independent import UNRELATED_LINES
 
 
 def line_targets(model: MixedModel, records: Records) -> pd.DataFrame:
@@ -28,9 +28,7 @@ def line_targets(model: MixedModel, records: Records) -> pd.DataFrame:
         plain = Spec.of(model="none", pool_replicates=True, **KEEP_ALL, **own)
         genotypes = model.genome.genotypes
         genotypes = genotypes.take(genotypes.lines.isin(table["line"]), np.empty(0, int))
-        extras = Extras(
-            kernels={"line": ("additive", LowRankKernel.identity(len(genotypes.lines)))}
-        )
+        extras = Extras(terms=(UNRELATED_LINES,))
         try:
             simple = MixedModel.of(Inputs(genotypes, records, plain, extras))
             residuals = simple.residuals
@@ -38,7 +36,7 @@ def line_targets(model: MixedModel, records: Records) -> pd.DataFrame:
                 residuals = residuals - simple.design.matrix @ reml.solved.at.beta
                 blups = reml.blups()
             table, weight = simple.records.table, pd.Series(simple.layout.weight)
-            adjusted = pd.Series(residuals * np.sqrt(simple.unit))
+            adjusted = pd.Series(residuals * np.sqrt(simple.variance_unit))
         except (InputError, ConvergenceError):
             pass  # too few records for a model: their plain means stand
     observed = (adjusted * weight).groupby(table["line"]).sum() / weight.groupby(

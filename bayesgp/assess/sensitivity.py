@@ -9,13 +9,14 @@ from bayesgp import cores
 from bayesgp.assess.result import pooled
 from bayesgp.inference.chains import Settings
 from bayesgp.inference.estimate import Reml
-from bayesgp.inference.fit import Fit
 from bayesgp.inference.posterior import Posterior
+from bayesgp.inference.shares import derived, heritabilities
 from bayesgp.inference.summary import named_table, summarise
-from bayesgp.inference.tree import derived
 from bayesgp.model.inputs import PriorChoice
-from bayesgp.model.mixed import MixedModel
 from bayesgp.model.priors import SplitPrior
+from bayesgp.results.fit import Fit
+from bayesgp.solvers.mixed import MixedModel
+from bayesgp.terms.term import genetic_kinds
 
 FITTED = "as fitted"
 
@@ -38,15 +39,16 @@ def sensitivity(
         if priors is None
         else {name: model.with_prior(prior) for name, prior in priors.items()}
     )
-    draws = {FITTED: fit.draws("variance")}
+    draws = {FITTED: (fit.draws("variance"), fit.draws("share"), fit.parameter_draws)}
     for name, other in others.items():
-        chains = Posterior(other, np.random.default_rng([fit.seed, 4])).variances(settings)
-        draws[name] = pooled(chains)["theta"] * model.unit
-    tables = {name: _shares(model, variances) for name, variances in draws.items()}
-    blups = {
-        name: Reml(model, variances.mean(axis=0), np.cov(variances.T), np.nan, 0).blups()
-        for name, variances in draws.items()
-    }
+        own = pooled(Posterior(other, np.random.default_rng([fit.seed, 4])).variances(settings))
+        shares = derived(model.terms, own["variances"], own.get("scales"))["share"][1]
+        draws[name] = own["variances"], shares, model.split(own["theta"])[1]
+    tables, blups = {}, {}
+    for name, (variances, shares, values) in draws.items():
+        tables[name] = _shares(model, shares)
+        typical = model.at({key: rows.mean(axis=0) for key, rows in values.items()})
+        blups[name] = Reml(typical, variances.mean(axis=0), np.cov(variances.T), np.nan, 0).blups()
     for name, table in tables.items():
         table.insert(0, "prior", name)
         table["shift"] = (table["mean"] - tables[FITTED]["mean"]) / tables[FITTED]["sd"]
@@ -61,30 +63,19 @@ def alternatives(model: MixedModel) -> dict[str, MixedModel]:
     }
     others["scale / 10"] = model.with_prior("default", model.prior_scale / 10)
     others["scale × 10"] = model.with_prior("default", model.prior_scale * 10)
-    tilts = {"low heritability": ("heritability", 3)}  # Beta(1, 4) for Beta(1, 1)
-    if {"additive", "epistatic"} <= {term.kind for term in model.terms}:
-        tilts["little epistasis"] = "epistatic_share", 7  # additive share Beta(9, 1) for Beta(2, 1)
-    for name, tilt in tilts.items():
+    changed = {"low heritability": {"genetic_share": (1, 4)}}
+    if len(genetic_kinds(model.terms)) > 1:
+        changed["little epistasis"] = {"additive_share": (9, 1)}
+    for name, shapes in changed.items():
         others[name] = model.with_prior("default")
-        others[name].prior = _Tilted(model, *tilt)
+        others[name].prior = SplitPrior(
+            model.terms, model.variance_unit, model.prior_scale, **shapes
+        )
     return others
 
 
-class _Tilted(SplitPrior):
-    """The default prior's density times (1 - a share) to a power. For sampling only."""
-
-    def __init__(self, model: MixedModel, share: str, power: float) -> None:
-        super().__init__(model.terms, model.unit, model.prior_scale)
-        self._share, self._power = share, power
-
-    def __call__(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        log_density, thetas = super().__call__(points)
-        share = derived(list(self.terms), thetas * self._is_free)[self._share][1]
-        return log_density + self._power * np.log1p(-share), thetas
-
-
-def _shares(model: MixedModel, variances: np.ndarray) -> pd.DataFrame:
-    found = {name: draws for name, (_, draws) in derived(model.terms, variances).items()}
+def _shares(model: MixedModel, shares: np.ndarray) -> pd.DataFrame:
+    found = heritabilities(model.terms, shares)
     wholes = [name for name in ("heritability", "epistatic_share") if name in found]
-    draws = np.column_stack([*(found[name] for name in wholes), found["share"]])
+    draws = np.column_stack([*(found[name] for name in wholes), shares])
     return named_table("quantity", [*wholes, *(t.name for t in model.terms)], summarise(draws))

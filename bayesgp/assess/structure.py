@@ -10,6 +10,7 @@ import pandas as pd
 from bayesgp import cores
 from bayesgp.assess.cv import METHODS
 from bayesgp.assess.result import Result, pooled, require_count, run_details
+from bayesgp.data.coding import chunks
 from bayesgp.data.dataset import Dataset
 from bayesgp.errors import InputError, unknown
 from bayesgp.inference.chains import Settings, generator
@@ -17,11 +18,10 @@ from bayesgp.inference.estimate import estimate
 from bayesgp.inference.posterior import Posterior
 from bayesgp.inference.summary import COLUMNS, stacked, summarise
 from bayesgp.io.genotypes import Genotypes
-from bayesgp.model.coding import chunks
 from bayesgp.model.genome import Genome
-from bayesgp.model.mixed import MixedModel
 from bayesgp.model.spec import Spec
 from bayesgp.progress import tracked
+from bayesgp.solvers.mixed import MixedModel
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -85,6 +85,7 @@ def structure(
     settings, seeds = Settings(ess=ess), generator(seed).integers(2**62, size=most_pcs + 2)
     options: dict[str, Any] = {"most_pcs": most_pcs, "method": method, "ess": ess}
     if isinstance(model, MixedModel):
+        model.refuse_edits()
         genotypes, spec, notes = model.genome.genotypes, model.spec, model.notes
         details = run_details(model, seed, **options)
     else:
@@ -141,7 +142,7 @@ def _variances(
     table.insert(1, "kind", [term.kind for term in model.terms])
     if settings:
         chains = Posterior(model, generator(seed)).variances(settings)
-        table[list(COLUMNS)] = summarise(pooled(chains)["theta"] * model.unit).T
+        table[list(COLUMNS)] = summarise(pooled(chains)["variances"]).T
     pairs = [(a, b, among.loc[a, b]) for a, b in combinations(among, 2)]
     return table, pd.DataFrame(pairs, columns=["term1", "term2", "correlation"])
 

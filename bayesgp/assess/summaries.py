@@ -5,9 +5,10 @@ from itertools import combinations, combinations_with_replacement
 import numpy as np
 import pandas as pd
 
-from bayesgp.inference.fit import Fit
 from bayesgp.inference.summary import COLUMNS, summarise
-from bayesgp.model.terms import GENETIC
+from bayesgp.results.fit import Fit
+from bayesgp.terms.kind import Kind
+from bayesgp.terms.term import genetic_kinds
 
 IDENTIFIED = 1 / 3  # about what halving a normal prior's SD, or shifting it by 0.9 SD, moves
 _BINS = 12
@@ -19,17 +20,17 @@ def probabilities(fit: Fit) -> pd.DataFrame:
     `probability` is P(first explains more variance than second); `probability_sigma2` compares the
     σ², which are the paper's scale. The likelier term is first.
     """
-    terms, kinds = fit.labels("term"), fit.kinds
+    terms, kinds = fit.labels("term"), genetic_kinds(fit.terms)
     draws = np.stack([fit.draws("share"), fit.draws("variance")])
     sides = [
         ((terms[a], draws[..., a]), (terms[b], draws[..., b]))
-        for kind in GENETIC
-        for a, b in combinations(np.flatnonzero(kinds == kind), 2)
+        for marks in kinds.values()
+        for a, b in combinations(np.flatnonzero(marks), 2)
     ]
-    additive, epistatic = ((kind, draws @ (kinds == kind)) for kind in GENETIC)
-    if set(GENETIC) <= set(kinds):
+    if len(kinds) > 1:
+        additive, epistatic = ((kind, draws @ marks) for kind, marks in kinds.items())
         sides.append((additive, epistatic))
-    genetic = np.isin(kinds, GENETIC)
+    genetic = np.array([term.genetic for term in fit.terms])
     sides.append((("genetic", draws @ genetic), ("non-genetic", draws @ ~genetic)))
     rows = []
     for (first, a), (second, b) in sides:
@@ -66,15 +67,15 @@ def identification(fit: Fit) -> pd.DataFrame:
     columns = ["term", "of", *(f"prior_{name}" for name in COLUMNS), *COLUMNS]
     if "prior" not in fit.idata:
         return pd.DataFrame(columns=[*columns, "contraction", "moved", "identified"])
-    terms, kinds = fit.labels("term"), fit.kinds
-    own, genetic = np.eye(len(terms), dtype=bool), np.isin(kinds, GENETIC)
+    terms, kinds = fit.labels("term"), genetic_kinds(fit.terms)
+    own, genetic = np.eye(len(terms), dtype=bool), np.array([t.genetic for t in fit.terms])
     ratios = [("genetic", "total", genetic, np.ones(len(terms), bool))]
     ratios += [(term, "total", mask, ratios[0][3]) for term, mask in zip(terms, own, strict=True)]
-    if set(GENETIC) <= set(kinds):
-        ratios.append(("epistatic", "genetic", kinds == "epistatic", genetic))
-    for kind in GENETIC:
-        if len(places := np.flatnonzero(kinds == kind)) > 1:
-            ratios += [(terms[place], kind, own[place], kinds == kind) for place in places]
+    if len(kinds) > 1:
+        ratios.append(("epistatic", "genetic", kinds[Kind.EPISTATIC], genetic))
+    for kind, marks in kinds.items():
+        if len(places := np.flatnonzero(marks)) > 1:
+            ratios += [(terms[place], kind, own[place], marks) for place in places]
     names, wholes, tops, bottoms = zip(*ratios, strict=True)
     prior, posterior = (
         shares @ np.transpose(tops) / (shares @ np.transpose(bottoms))

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from bayesgp.errors import InputError, some
-from bayesgp.inference.effects import LineTerms
+from bayesgp.inference.line_values import LineTerms
 from bayesgp.io.weights import read_weights
 from bayesgp.model.generate import draw_records
 from bayesgp.model.inputs import PriorChoice
-from bayesgp.model.mixed import MixedModel
+from bayesgp.solvers.mixed import MixedModel
+from bayesgp.terms.additive import Additive
 
 
 def with_held_scale(model: MixedModel, prior: PriorChoice) -> MixedModel:
@@ -29,7 +30,7 @@ def true_variances(
     if is_fixed(truth):
         return np.tile(_fixed_variances(model, truth), (count, 1))
     try:
-        return with_held_scale(model, truth).prior.draw(rng, count) * model.unit
+        return with_held_scale(model, truth).prior.draw(rng, count) * model.variance_unit
     except NotImplementedError as error:
         raise InputError(f"Calibration simulates from the prior, and {error}.") from None
 
@@ -46,7 +47,7 @@ def _fixed_variances(model: MixedModel, truth: Any) -> np.ndarray:
     given = read_weights(truth, names, "term")
     for term in model.terms:
         variance = given.get(term.name, term.held or 0)
-        if variance < 0 or (variance == 0 and term.kind == "residual"):
+        if variance < 0 or (variance == 0 and term.residual):
             raise InputError(
                 f"The truth gives {term.name} a variance of {variance:g}. None may be negative, "
                 f"and a residual's must be positive. The terms are {some(names, 12)}."
@@ -70,20 +71,20 @@ def simulate_truth(
     """
     layout, genome, terms = model.layout, model.genome, LineTerms(model)
     names = [term.name for term in model.terms]
-    recipes = [recipe for recipe in genome.recipes if recipe.kind == "additive"] if qtl else []
-    residual = np.array([term.kind == "residual" and bool(error_df) for term in model.terms])
-    normal = ~residual & ~np.isin(names, [recipe.name for recipe in recipes])
+    from_qtl = [term for term in model.terms if qtl and isinstance(term, Additive)]
+    residual = np.array([term.residual and bool(error_df) for term in model.terms])
+    normal = ~residual & ~np.isin(names, [term.name for term in from_qtl])
     (records,), drawn = draw_records(layout, (variances * normal)[None], rng)
     values = {name: own[0, 0] for name, own in drawn.items()}
-    for position, recipe in enumerate(recipes):
+    for position, additive in enumerate(from_qtl):
         assert qtl
-        markers, place = genome.sets[recipe.products[0][0]], names.index(recipe.name)
-        count = np.clip((qtl + position) // len(recipes), 1, len(markers))
+        markers, place = genome.sets[additive.markers], names.index(additive.name)
+        count = np.clip((qtl + position) // len(from_qtl), 1, len(markers))
         loci = rng.choice(markers, count, replace=False)
         own = genome.coding.centred(genome.genotypes.dosage, loci) @ rng.standard_normal(count)
         size = max(own[layout.phenotyped].var(), 1e-12)
-        values[recipe.name] = own * np.sqrt(variances[place] * model.terms[place].scale / size)
-        records += values[recipe.name][layout.line]
+        values[additive.name] = own * np.sqrt(variances[place] * model.terms[place].scale / size)
+        records += values[additive.name][layout.line]
     if error_df:
         size = variances[residual][layout.group] / layout.weight * (error_df - 2) / error_df
         records += np.sqrt(size) * rng.standard_t(error_df, len(records))
@@ -91,6 +92,6 @@ def simulate_truth(
     for position, (term, place) in enumerate(zip(terms.random, terms.places, strict=True)):
         if term not in model.terms:  # a line's own part is drawn with the noise, and not checked
             continue
-        uncalled = np.sqrt(variances[place] * genome.uncalled.get(term.name, 0))
+        uncalled = np.sqrt(variances[place] * layout.uncalled.get(term.name, 0))
         parts[position] = values[term.name] + uncalled * rng.standard_normal(len(genome.lines))
     return records, terms.sums @ (parts - (parts @ layout.centre)[:, None])

@@ -8,11 +8,11 @@ import numpy as np
 
 from bayesgp.errors import InputError, Note
 from bayesgp.io.names import split_names
+from bayesgp.model.complete_cases import complete_records
 from bayesgp.model.genome import Genome
 from bayesgp.model.inputs import Inputs
-from bayesgp.model.mixed import MixedModel
 from bayesgp.model.spec import Spec, model_name
-from bayesgp.model.usable import complete_records
+from bayesgp.solvers.mixed import MixedModel
 
 type Variant = str | Mapping[str, Any] | MixedModel
 type Variants = str | Sequence[Variant] | Mapping[str, Variant]
@@ -32,9 +32,11 @@ def variant_inputs(base: MixedModel, models: Variants) -> dict[str, Inputs]:
         given.items() if isinstance(given, Mapping) else [(None, variant) for variant in given]
     )
     found: dict[str, Inputs] = {}
+    base.refuse_edits()
     start = _as_asked(base)
     for label, variant in entries:
         if isinstance(variant, MixedModel):
+            variant.refuse_edits()
             own, inputs = variant.name, _as_asked(variant)
         else:
             own, changes = _parse(variant) if isinstance(variant, str) else ("", dict(variant))
@@ -42,7 +44,10 @@ def variant_inputs(base: MixedModel, models: Variants) -> dict[str, Inputs]:
             options: dict[str, Any] = asdict(start.spec)
             options["three_way"] &= name == base.name
             options |= changes | {"model": name if name != base.name else base.spec.model}
-            extras = replace(start.extras, prior=options.pop("prior", base.extras.prior))
+            prior, terms = (
+                options.pop(key, getattr(base.extras, key)) for key in ("prior", "terms")
+            )
+            extras = replace(start.extras, prior=prior, terms=tuple(terms))
             spec = Spec.of(**options)
             own, inputs = own or name, replace(start, spec=spec, extras=extras)
         if (label := str(label or own)) in found:
@@ -101,10 +106,7 @@ def _parse(text: str) -> tuple[str, dict[str, Any]]:
 
 
 def _build(base: MixedModel, inputs: Inputs) -> MixedModel:
-    if (
-        inputs.genotypes is not base.genome.genotypes
-        or inputs.extras.kernels is not base.extras.kernels
-    ):
+    if inputs.genotypes is not base.genome.genotypes or inputs.extras.terms != base.extras.terms:
         return type(base).of(inputs)
     model = base if inputs.records is base.source else base.with_records(inputs.records)
     before = asdict(_as_asked(base).spec)

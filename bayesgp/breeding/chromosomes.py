@@ -8,10 +8,10 @@ import pandas as pd
 
 from bayesgp.breeding.decision import Decision
 from bayesgp.breeding.goal import Fits, Goal
+from bayesgp.data.marker_sets import marker_labels, sorted_labels
 from bayesgp.errors import InputError, Note
 from bayesgp.inference.summary import line_table, named_table, summarise
 from bayesgp.io.weights import Weights
-from bayesgp.model.recipes import partition_labels, sorted_labels
 
 UNPLACED = "unplaced"
 _MOST_SETS = 500
@@ -40,7 +40,7 @@ def chromosome_values(
 
 
 def split_values(goal: Goal, by: str) -> ChromosomeValues:
-    labels = partition_labels(goal.genotypes.markers, by)
+    labels = marker_labels(goal.genotypes.markers, by)
     names = sorted_labels(labels[goal.in_use])
     if not names:
         raise InputError(f"No marker of this fit has a {by}. Fit again with a map (--markers).")

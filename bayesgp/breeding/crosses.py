@@ -8,7 +8,7 @@ So pairs are opened in the order of that bound, until none that is left could be
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -18,13 +18,14 @@ from bayesgp.breeding.goal import Fits, Goal
 from bayesgp.breeding.linkage import read_linkage
 from bayesgp.breeding.pair_search import allowed_pairs, choose
 from bayesgp.breeding.progeny import PROGENY, Progeny
+from bayesgp.data.coding import marker_moments
 from bayesgp.data.imputation import impute
 from bayesgp.errors import InputError, Note, some, unknown
 from bayesgp.inference.summary import summarise
+from bayesgp.io.genotypes import Genotypes
 from bayesgp.io.tables import Source
 from bayesgp.io.weights import Weights, direction
 from bayesgp.limits import require_memory
-from bayesgp.model.coding import marker_moments
 
 MOST_CROSSES = 10_000
 _DRAWS = 500  # of the marker effects, which leaves an error of about 1% in an SD
@@ -63,6 +64,8 @@ def crosses(
     map_unit: str | None = None,
     cm_per_mb: float | None = None,
     all_pairs: bool = False,
+    genotypes: Source | Genotypes | None = None,
+    **reading: Any,
 ) -> Crosses:
     """The `count` crosses whose `top` share of inbred progeny has the best expected value.
 
@@ -84,9 +87,12 @@ def crosses(
         from the positions, and the rate makes a typical chromosome 150 cM long.
     all_pairs
         Also give every allowed pair's mean, and the root of its expected variance.
+    genotypes, **reading
+        Lines genotyped after the fit, as `Fit.predict` takes them. They are then the parents,
+        unless others are listed.
     """
     _check(count, top, progeny, max_relatedness, max_uses)
-    goal = Goal(fit, trait_weights)
+    goal = Goal(fit, trait_weights, genotypes, **reading)
     sign = direction(lower_is_better, goal.weights)
     places = goal.places(parents, "parents")
     require_memory(

@@ -12,9 +12,9 @@ from bayesgp.breeding.training_methods import METHODS, Problem, Selector
 from bayesgp.data.screen import KEEP_ALL
 from bayesgp.inference.association import top_marker
 from bayesgp.io.records import Records
-from bayesgp.model.rows import independent_columns
+from bayesgp.linalg.matrices import independent_columns
 from bayesgp.model.spec import Spec
-from bayesgp.model.spectral import Spectrum
+from bayesgp.solvers.spectral import Spectrum
 
 NONE, TOP = "none", "top marker"
 _SCREENED = Spec(**KEEP_ALL)

@@ -9,7 +9,7 @@ from bayesgp.breeding.trial_design import Design, codes_of
 from bayesgp.data.field_layout import layout_terms
 from bayesgp.inference.field_mode import Pool
 from bayesgp.model.field_covariance import FieldCovariance
-from bayesgp.model.field_likelihood import FIXED, FieldSeries, FieldTrial
+from bayesgp.solvers.field import FIXED, FieldSeries, FieldTrial
 
 # Term → the prior median of its typical value, the SD of that value's log, and a guess of the SD of
 # its log among trials. Variances are shares of that within a trial, and ranges are in plots.

@@ -11,7 +11,7 @@ from bayesgp.data.field_layout import LAYOUT
 from bayesgp.errors import Note
 from bayesgp.inference.field_mode import pooled_mode
 from bayesgp.model.field_covariance import TREND
-from bayesgp.model.field_likelihood import SolvedSeries
+from bayesgp.solvers.field import SolvedSeries
 
 MOST_LINES_EXACT = 4000
 _DIRECTIONS = 300  # of the BLUEs' covariance that are kept, with more lines than that

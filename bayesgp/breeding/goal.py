@@ -1,8 +1,8 @@
 """What a breeder selects for: one trait or a weighted sum, as draws of lines and marker effects."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,14 +11,15 @@ import numpy as np
 import pandas as pd
 
 from bayesgp.api import load
+from bayesgp.data.coding import unknown_share
 from bayesgp.data.dataset import checksums
 from bayesgp.errors import InputError, Note, some
-from bayesgp.inference.fit import Fit
+from bayesgp.io.genotypes import Genotypes
 from bayesgp.io.names import match_names, split_names
 from bayesgp.io.tables import Source, read_names
 from bayesgp.io.weights import Weights, formula, read_weights
-from bayesgp.model.coding import unknown_share
-from bayesgp.model.terms import GENETIC
+from bayesgp.results.fit import Fit
+from bayesgp.terms.pairs import Lines
 
 type Fits = Any  # a Fit, a MultiTraitFit, the folder of either, or a list of them
 
@@ -27,12 +28,20 @@ _MOST_DRAWS = 4000
 
 @dataclass(frozen=True)
 class _Part:
-    """One posterior, its weight, and which of every `step`th draw are used."""
+    """One posterior, its weight, and which of every `step`th draw are used. `later` holds the draws
+    of any lines that were genotyped after it."""
 
     fit: Fit
     weight: float
     step: int
     order: np.ndarray
+    later: np.ndarray | None = None
+
+    def line_draws(self, term: str) -> np.ndarray:
+        own = self.fit.line_draws(term)
+        return (
+            own if self.later is None else np.hstack([own, self.fit.line_draws(term, self.later)])
+        )
 
     def pick(self, draws: np.ndarray) -> np.ndarray:
         return np.float32(self.weight) * draws[:: self.step][self.order].astype(np.float32)
@@ -49,9 +58,17 @@ class Goal:
 
     A multi-trait fit gives its traits jointly. Separate fits are independent, and in their own
     order would share the random numbers of a common seed; so each one's draws are shuffled.
+
+    The lines of any `genotypes`, read as `Fit.predict` reads them, follow those of the fits.
     """
 
-    def __init__(self, fits: Fits, trait_weights: Weights | None = None) -> None:
+    def __init__(
+        self,
+        fits: Fits,
+        trait_weights: Weights | None = None,
+        genotypes: Source | Genotypes | None = None,
+        **reading: Any,
+    ) -> None:
         sources = list(fits) if isinstance(fits, list | tuple) else [fits]
         opened = [load(s) if isinstance(s, str | Path) else s for s in sources]
         if not opened or not all(hasattr(fit, "idata") for fit in opened):
@@ -78,6 +95,11 @@ class Goal:
             _Part(fit, weight, draws.step, self._rng.permutation(len(draws))[:count])
             for (fit, weight), draws in zip(chosen, kept, strict=True)
         ]
+        self._usual = np.arange(len(self.lines))
+        if genotypes is not None:
+            self._add_lines(genotypes, reading)
+        elif reading:
+            raise InputError(f"Unknown option {next(iter(reading))!r}, or it needs genotypes.")
 
     @property
     def name(self) -> str:
@@ -86,7 +108,7 @@ class Goal:
     @property
     def phenotyped(self) -> np.ndarray:
         marks = [part.fit.idata["constant_data"]["phenotyped"].values for part in self._parts]
-        return np.any(marks, axis=0)
+        return np.pad(np.any(marks, axis=0), (0, len(self.lines) - len(marks[0])))
 
     def has(self, term: str) -> bool:
         return any(term in part.fit.labels("line_term") for part in self._parts)
@@ -95,18 +117,18 @@ class Goal:
     def other_terms(self) -> list[str]:
         """The random genetic terms that no marker effect stands for."""
         found = [
-            term
+            term.name
             for part in self._parts
-            for term, kind in zip(part.fit.labels("term"), part.fit.kinds, strict=True)
-            if kind in GENETIC and term not in part.fit.marker_terms
+            for term in part.fit.terms
+            if term.genetic and term.name not in part.fit.marker_terms
         ]
         return list(dict.fromkeys(found))
 
     def places(self, names: Source | Sequence[str] | None, what: str) -> np.ndarray:
-        """Where the listed lines are; all lines if none is listed. Text that is no file lists
-        names with commas."""
+        """Where the listed lines are; if none is listed, those of `genotypes` or else all. Text
+        that is no file lists names with commas."""
         if names is None:
-            return np.arange(len(self.lines))
+            return self._usual
         if isinstance(names, str) and "," in names and not os.path.isfile(names):
             names = split_names(names)
         matches = match_names(read_names(names), self.lines)
@@ -121,11 +143,11 @@ class Goal:
 
     def line_draws(self, term: str) -> np.ndarray:
         """Draws × lines."""
-        return np.sum([part.pick(part.fit.line_draws(term)) for part in self._parts], axis=0)
+        return np.sum([part.pick(part.line_draws(term)) for part in self._parts], axis=0)
 
     def line_means(self, term: str) -> np.ndarray:
         """The posterior means, from all the draws."""
-        means = [p.weight * p.fit.line_draws(term).mean(axis=0, dtype=float) for p in self._parts]
+        means = [p.weight * p.line_draws(term).mean(axis=0, dtype=float) for p in self._parts]
         return np.sum(means, axis=0)
 
     @cached_property
@@ -160,8 +182,9 @@ class Goal:
         for name in self.subgenomes:
             pieces = []
             for place, part in enumerate(self._parts):
-                if ("subgenome", name) in part.fit.genome.sets and name in part.fit.marker_terms:
-                    pieces.append(part.pick(part.fit.line_draws(name)))
+                term = part.fit.marker_terms.get(name)
+                if term and term.markers == ("subgenome", name):
+                    pieces.append(part.pick(part.line_draws(name)))
                     pieces.append(self._fixed_values(part, labels == name))
                 else:
                     pieces.append(self._summed(place, labels == name))
@@ -197,13 +220,40 @@ class Goal:
             every.append(effects)
         return every
 
+    @cached_property
+    def _coded(self) -> dict[Fit, Lines]:
+        return {p.fit: p.fit.genome.coded(self.lines, self.genotypes.dosage) for p in self._parts}
+
+    def _add_lines(self, source: Source | Genotypes, reading: Mapping[str, Any]) -> None:
+        """A line that the fits have, with the same calls, stays as it was fitted."""
+        predicted = [part.fit.predict_draws(source, **reading) for part in self._parts]
+        given, fitted = predicted[0][0], self.genotypes
+        known = self.lines.get_indexer(given.lines)
+        new = known < 0
+        differs = (abs(given.dosage[~new] - fitted.dosage[known[~new]]) > 1e-3).any(axis=1)
+        if differs.any():
+            raise InputError(
+                f"Some lines have other calls than in the fit: {some(given.lines[~new][differs])}. "
+                "Rename them, or leave them out."
+            )
+        self.lines = self.lines.append(given.lines[new])
+        dosage = np.vstack([fitted.dosage, given.dosage[new]])
+        self.genotypes = replace(fitted, lines=self.lines, dosage=dosage)
+        self._usual = self.lines.get_indexer(given.lines)
+        self._parts = [
+            replace(part, later=values[:, :, new])
+            for part, (_, values) in zip(self._parts, predicted, strict=True)
+        ]
+        self.notes += given.notes
+        self.inputs |= checksums(genotypes=source)
+
     def _summed(self, place: int, markers: np.ndarray) -> np.ndarray:
         part = self._parts[place]
-        genome = part.fit.genome
+        genome, lines = part.fit.genome, self._coded[part.fit]
         inside = np.flatnonzero(markers[genome.coding.columns])
-        scores = genome.coding.centred(genome.genotypes.dosage, inside, genome.scores)
+        scores = genome.coding.centred(lines.dosage, inside, lines.scores)
         effects = self._effects[place].take(genome.coding.columns[inside], axis=1)
-        rates = genome.coding.call_rates(genome.genotypes.dosage, inside)
+        rates = genome.coding.call_rates(lines.dosage, inside)
         share = unknown_share(rates, rates[self.phenotyped].mean(), self.phenotyped)
         values = self._values(effects, scores, np.outer(share, genome.coding.variance[inside]))
         return values + self._fixed_values(part, markers)
@@ -212,7 +262,9 @@ class Goal:
         genome, (genes, draws) = part.fit.genome, part.fixed("fixed_markers")
         places = [*map(list(genome.fixed_names).index, genes)]
         inside = markers[self.genotypes.markers.index.get_indexer(genes)]
-        return self._values(draws * inside, *(c[:, places] for c in genome.fixed_columns()))
+        return self._values(
+            draws * inside, *(c[:, places] for c in genome.fixed_columns(self._coded[part.fit]))
+        )
 
     def _values(self, effects: np.ndarray, scores: np.ndarray, uncalled: np.ndarray) -> np.ndarray:
         """Scores times effects, with noise for the variance of what was not called."""

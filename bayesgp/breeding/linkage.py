@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from bayesgp.errors import InputError, Note, unknown
-from bayesgp.io.maps import in_base_pairs, is_placed
+from bayesgp.io.maps import in_base_pairs
 from bayesgp.io.names import find_header
-from bayesgp.io.subgenomes import whole_chromosomes
+from bayesgp.io.subgenomes import is_placed, whole_chromosomes
 
 UNITS = ("cM", "M", "bp", "Mb")
 CHROMOSOME_CM = 150.0  # near the average in wheat, canola, cotton and oat, whatever their size

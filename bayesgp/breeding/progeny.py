@@ -19,7 +19,7 @@ import numpy as np
 
 from bayesgp import cores
 from bayesgp.breeding.linkage import Linkage
-from bayesgp.model.coding import chunks
+from bayesgp.data.coding import chunks
 
 PROGENY = ("dh", "ril")
 

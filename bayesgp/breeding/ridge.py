@@ -18,10 +18,11 @@ from scipy.optimize import brentq
 from scipy.special import expit, ndtr
 
 from bayesgp.model.priors import SplitPrior
-from bayesgp.model.spectral import Spectrum
-from bayesgp.model.terms import Term
+from bayesgp.solvers.spectral import Spectrum
+from bayesgp.terms.kind import Kind
+from bayesgp.terms.term import Term
 
-_PRIOR = SplitPrior([Term("marker", "additive", 1.0), Term("residual", "residual", 1.0)], 1.0, 1.0)
+_PRIOR = SplitPrior([Term("marker", Kind.ADDITIVE), Term("residual", Kind.RESIDUAL)], 1.0, 1.0)
 _LOGITS, _POINTS = 16.0, 41
 _TOTALS = np.linspace(-6, 6, 17)  # log τ, in the likelihood's SDs from its maximum
 

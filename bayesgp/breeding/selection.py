@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -12,12 +12,13 @@ from bayesgp.breeding.chromosomes import split_values
 from bayesgp.breeding.decision import Decision
 from bayesgp.breeding.goal import Fits, Goal
 from bayesgp.errors import InputError, Note, unknown
-from bayesgp.inference.own_part import own_part_notes
 from bayesgp.inference.summary import COLUMNS, named_table, summarise
+from bayesgp.io.genotypes import Genotypes
 from bayesgp.io.names import find_name
 from bayesgp.io.subgenomes import why_no_subgenomes
 from bayesgp.io.tables import Source
 from bayesgp.io.weights import Weights, direction, formula, read_weights
+from bayesgp.results.own_part import own_part_notes
 
 VALUES = ("performance", "total", "additive")
 
@@ -62,6 +63,8 @@ def select(
     lower_is_better: bool = False,
     best: int = 10,
     chromosomes: bool = False,
+    genotypes: Source | Genotypes | None = None,
+    **reading: Any,
 ) -> Selection:
     """Rank lines by their posterior mean, with the uncertainty of each value and rank.
 
@@ -84,18 +87,21 @@ def select(
         How many lines to list for each subgenome.
     chromosomes
         Also give each candidate's value for every chromosome.
+    genotypes, **reading
+        Lines genotyped after the fit, as `Fit.predict` takes them. They are then the candidates,
+        unless others are listed.
     """
     if value not in VALUES:
         raise unknown("value", value, VALUES)
     if best < 1:
         raise InputError(f"best is a number of lines, and must be 1 or more, not {best}.")
-    goal = Goal(fit, trait_weights)
+    goal = Goal(fit, trait_weights, genotypes, **reading)
     places = goal.places(candidates, "candidates")
     lines, size = goal.lines[places], _top_size(top, len(places))
     draws, criterion, weights = _criterion(goal, value, subgenome_weights)
     sign = direction(lower_is_better, goal.weights, weights)
     table = _ranking(draws[:, places], lines, size, sign)
-    if value == "performance" and weights is None:
+    if value == "performance" and weights is None and genotypes is None:
         for own, weight in goal.fits:
             goal.notes += own_part_notes(own, places, size, sign * weight)
     if check is not None:

@@ -7,12 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from bayesgp.breeding.training_search import Criterion
+from bayesgp.data.coding import leading_eigenvectors
 from bayesgp.errors import InputError, Note, unknown
 from bayesgp.io.genotypes import Genotypes
 from bayesgp.io.names import find_name
-from bayesgp.model.coding import leading_eigenvectors
-from bayesgp.model.genome import NUGGET, Genome
+from bayesgp.model.genome import Genome
 from bayesgp.model.spec import Spec
+from bayesgp.terms.additive import Additive
 
 METHODS = ("full-kernel", "Random", "Clustering", "PEVmean", "PEVmean1", "CDmean")
 DEFAULT_NOISE = 2.0
@@ -53,8 +54,9 @@ class Selector:
         (self.kernel,) = genome.kernels.values()
         self._scale, self._components = genome.coding.scale(genome.coding.places), components
         self.features = self.kernel.root() / np.sqrt(self._scale)
-        called = self.kernel.diagonal() / self._scale + NUGGET
-        self.variance = called + sum(genome.uncalled.values()) / self._scale
+        called = self.kernel.diagonal() / self._scale + Additive.nugget
+        uncalled = genome.uncalled(genome.terms, np.full(len(called), 1 / len(called)))
+        self.variance = called + sum(uncalled.values()) / self._scale
         self.noise, self.notes = DEFAULT_NOISE, genome.notes
         if heritability is None:
             assumed = called.mean() / (called.mean() + self.noise)
@@ -84,7 +86,7 @@ class Selector:
             candidates = np.pad(candidates, ((0, 0), (0, 1)), constant_values=_FLAT)
             targets = targets / np.sqrt(self.variance[problem.targets])[:, None]
             targets = np.pad(targets, ((0, 0), (0, 1)))
-        return Criterion(candidates, targets, self.noise + NUGGET)
+        return Criterion(candidates, targets, self.noise + Additive.nugget)
 
     def choose(
         self, method: str, problem: Problem, sizes: Sequence[int], rng: np.random.Generator

@@ -17,8 +17,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from bayesgp.model.likelihood import Derivatives
-from bayesgp.model.rows import indicator, reduce_records
+from bayesgp.linalg.matrices import indicator
+from bayesgp.solvers.likelihood import Derivatives
+from bayesgp.solvers.reduced import reduce_records
 
 _ENTRIES_AT_ONCE = 8_000_000
 

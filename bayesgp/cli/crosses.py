@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
+from bayesgp.cli.data_options import LaterOptions
 from bayesgp.cli.options import Fits, NoReport, Out, TraitWeights
 from bayesgp.cli.show import show_notes, show_table
 from bayesgp.folders import check_destination
@@ -23,6 +24,7 @@ def crosses(
     map_unit: str | None = None,
     cm_per_mb: float | None = None,
     all_pairs: bool = False,
+    later: LaterOptions | None = None,
     out: Out = Path("bayesgp-crosses"),
     no_report: NoReport = False,
 ) -> None:
@@ -68,6 +70,7 @@ def crosses(
         map_unit=map_unit,
         cm_per_mb=cm_per_mb,
         all_pairs=all_pairs,
+        **(later.arguments() if later else {}),
     )
     result.save(out, report=not no_report)
     print(f"Searched {result.pairs:,} pairs for the {result.criterion}")

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from cyclopts import Group, Parameter
+
+from bayesgp.cli.model_options import named_files
 
 if TYPE_CHECKING:
     from bayesgp.data.dataset import Dataset
@@ -37,10 +39,20 @@ class CallOptions:
     coding: Literal["0/1/2", "0/1", "-1/0/1", "2/1/0"] | None = None
     """What the table's numbers mean, if they do not show it."""
 
-    def alignment(self) -> dict[str, Any]:
-        """The keyword options of `data.align.align`."""
-        values = _values(self, CallOptions)
-        del values["genotypes"]
+
+@_INPUT
+@dataclass(kw_only=True)
+class LaterOptions(CallOptions):
+    """Lines that were genotyped after a fit."""
+
+    kernels: list[str] = field(default_factory=list)
+    """Each kernel of your own as NAME=FILE, extended to the new lines."""
+    trust_coding: bool = False
+    """Take the calls to be coded as the fit's were, even if they suggest otherwise."""
+
+    def arguments(self) -> dict[str, Any]:
+        """Those of `Fit.predict`."""
+        values = _values(self, LaterOptions) | {"kernels": named_files(self.kernels)}
         return {"new_markers": values.pop("markers"), **values}
 
 

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bayesgp.cli.data_options import CallOptions, DataOptions
+from bayesgp.cli.data_options import DataOptions, LaterOptions
 from bayesgp.cli.model_options import ModelOptions, SamplingOptions, named_files
 from bayesgp.cli.options import NoReport, Out
 from bayesgp.cli.show import show_notes, show_table
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from bayesgp.api import Model
-    from bayesgp.inference.fit import Fit
+    from bayesgp.results.fit import Fit
 
 
 def fit(
@@ -31,7 +31,7 @@ def fit(
     check_destination(out, "fit")
     result = show_model(model.build(data.load())).sample(**asdict(sampling or SamplingOptions()))
     result.save(out, report=not no_report)
-    show_fit(result, result.variances(), result.lines("total"))
+    show_fit(result, result.variances(), result.lines("performance"))
     print(f"\nResults are in {out}")
 
 
@@ -53,9 +53,7 @@ def reml(
 def predict(
     folder: Path,
     *,
-    calls: CallOptions,
-    kernels: list[str] | None = None,
-    trust_coding: bool = False,
+    later: LaterOptions,
     out: Out = Path("bayesgp-predict"),
     no_report: NoReport = False,
 ) -> None:
@@ -65,33 +63,24 @@ def predict(
     ----------
     folder
         What `fit` wrote.
-    kernels
-        Each kernel of your own as NAME=FILE, extended to the new lines.
-    trust_coding
-        Take the calls to be coded as the fit's were, even if they suggest otherwise.
     """
     from bayesgp.api import load
     from bayesgp.data.dataset import checksums
     from bayesgp.io.writing import write_table
 
     check_destination(out, "predict")
-    fitted, files = load(folder), named_files(kernels or [])
-    table = fitted.predict(calls.genotypes, files, trust_coding=trust_coding, **calls.alignment())
+    fitted, files = load(folder), named_files(later.kernels)
+    table = fitted.predict(**later.arguments())
     notes = table.attrs.pop("notes")
     details = {
-        "options": {
-            "folder": folder,
-            **asdict(calls),
-            "kernels": files,
-            "trust_coding": trust_coding,
-        },
+        "options": {"folder": folder, **asdict(later), "kernels": files},
         "seed": fitted.seed,
-        "inputs": checksums(genotypes=calls.genotypes, fit=folder / "run.json", **files),
+        "inputs": checksums(genotypes=later.genotypes, fit=folder / "run.json", **files),
     }
     with result_folder(out, "predict", details, notes, None if no_report else table) as stage:
         write_table(table, stage / "lines.csv")
     show_notes(notes)
-    show_best(table[table["term"] == "total"])
+    show_best(table[table["term"] == "performance"])
     print(f"\nResults are in {out}")
 
 
@@ -119,4 +108,4 @@ def show_fit(result: Fit, variances: pd.DataFrame, lines: pd.DataFrame) -> None:
 
 
 def show_best(lines: pd.DataFrame) -> None:
-    show_table("Highest total values", lines.nlargest(5, "mean").drop(columns="term"))
+    show_table("Highest performance", lines.nlargest(5, "mean").drop(columns="term"))

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
+from bayesgp.cli.data_options import LaterOptions
 from bayesgp.cli.options import Fits, NoReport, Out, TraitWeights
 from bayesgp.cli.show import show_notes, show_table
 from bayesgp.folders import check_destination
@@ -23,6 +24,7 @@ def select(
     lower_is_better: bool = False,
     best: int = 10,
     chromosomes: bool = False,
+    later: LaterOptions | None = None,
     out: Out = Path("bayesgp-select"),
     no_report: NoReport = False,
 ) -> None:
@@ -63,6 +65,7 @@ def select(
         lower_is_better=lower_is_better,
         best=best,
         chromosomes=chromosomes,
+        **(later.arguments() if later else {}),
     )
     result.save(out, report=not no_report)
     print(f"Ranked {len(result.table):,} lines by the {result.criterion}")

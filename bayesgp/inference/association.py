@@ -19,18 +19,18 @@ import pandas as pd
 from scipy.special import stdtr
 
 from bayesgp import cores
+from bayesgp.data.coding import Coding, leading_eigenvectors, marker_moments
 from bayesgp.data.screen import KEEP_ALL, screen
 from bayesgp.errors import InputError, Note
 from bayesgp.inference.estimate import Reml, rough_estimate
 from bayesgp.inference.regions import RegionalScores
 from bayesgp.io.genotypes import Genotypes
 from bayesgp.io.records import Records
-from bayesgp.model.coding import Coding, leading_eigenvectors, marker_moments
+from bayesgp.model.complete_cases import complete_records
 from bayesgp.model.genome import Genome
 from bayesgp.model.inputs import Extras
-from bayesgp.model.mixed import MixedModel
 from bayesgp.model.spec import Spec
-from bayesgp.model.usable import complete_records
+from bayesgp.solvers.mixed import MixedModel
 
 ALPHA, COMPONENTS, RARE = 0.01, 3, 0.05
 
@@ -149,4 +149,6 @@ def _t_tests(fit: Reml, sums: np.ndarray, freedom: int) -> np.ndarray:
     scale = np.maximum(quadratic - effect * score, 1e-12 * quadratic) / (model.dense.df - 1)
     error = np.sqrt(scale / information)
     p = 2 * stdtr(min(freedom - 2, model.dense.df - 1), -np.abs(effect / error))
-    return np.c_[effect * np.sqrt(model.unit), error * np.sqrt(model.unit), p.clip(1e-300)]
+    return np.c_[
+        effect * np.sqrt(model.variance_unit), error * np.sqrt(model.variance_unit), p.clip(1e-300)
+    ]

@@ -12,10 +12,10 @@ from functools import cached_property
 import numpy as np
 
 from bayesgp import cores
-from bayesgp.inference.effects import LineTerms, prior_diagonals, uncalled_variance
-from bayesgp.model.dense import Solution
-from bayesgp.model.mixed import MixedModel, Working
-from bayesgp.model.spectral import SpectralSolution
+from bayesgp.inference.line_values import LineTerms, prior_diagonals, uncalled_variance
+from bayesgp.solvers.dense import Solution
+from bayesgp.solvers.mixed import MixedModel, Working
+from bayesgp.solvers.spectral import SpectralSolution
 
 _LINES_AT_ONCE = 256
 
@@ -26,18 +26,19 @@ class Blups:
 
     def __init__(self, model: MixedModel, likelihood: Working, theta: np.ndarray) -> None:
         self._model, self._theta, self.terms = model, theta, LineTerms(model, performance=True)
-        self.at, size = likelihood.solve(theta), np.sqrt(model.unit)
+        self.at, size = likelihood.solve(theta), np.sqrt(model.variance_unit)
         self.fixed = (model.offsets + self.at.beta * size) / model.design.scales
         self.fixed_sd = np.linalg.norm(self.at.beta_root, axis=0) * size / model.design.scales
         self._random = [
             (theta[place], term.kernel)
             for term, place in zip(self.terms.random, self.terms.places, strict=True)
-            if term.kernel
         ]
 
     @cached_property
     def means(self) -> np.ndarray:
-        dual = np.append(-self.at.beta, 1) @ self.at.solved_means * np.sqrt(self._model.unit)
+        dual = (
+            np.append(-self.at.beta, 1) @ self.at.solved_means * np.sqrt(self._model.variance_unit)
+        )
         return self._targets(dual[None], self.fixed[None])[:, 0]
 
     @cached_property
@@ -47,12 +48,12 @@ class Blups:
             -at.beta_root @ at.solved_means[:-1], at.beta_root / model.design.scales
         )
         explained = self._rotated(at) if isinstance(at, SpectralSolution) else self._whitened(at)
-        variances, uncalled = self._theta * model.unit, model.genome.fixed_columns()[1]
+        variances, uncalled = self._theta * model.variance_unit, model.genome.fixed_columns()[1]
         (prior,) = uncalled_variance(terms, variances[None], self.fixed[None], {}, uncalled)
         prior = prior.astype(float)
         prior[: len(self._random)] = variances[terms.places, None] * prior_diagonals(model, terms)
         gained = explained - np.einsum("tel,tel->tl", through, through)
-        return np.maximum(terms.sums @ prior - gained * model.unit, 0)
+        return np.maximum(terms.sums @ prior - gained * model.variance_unit, 0)
 
     def _targets(self, duals: np.ndarray, effects: np.ndarray) -> np.ndarray:
         """Terms × rows × lines of k'a + c'b, for rows a over the units and b over the effects."""

@@ -93,7 +93,7 @@ def more_draws(thetas: np.ndarray, settings: Settings) -> int:
     return int(np.clip(growth, 0.06, 3) * thetas.shape[1]) + 2
 
 
-def complete_all(
+def draw_conditionals(
     conditional: ConditionalDraws,
     thetas: np.ndarray,
     rng: np.random.Generator,
@@ -136,3 +136,8 @@ def gather(blocks: list[Draws], index: np.ndarray) -> Draws:
             gathered[inside] = block.pop(name)[index[inside] - start]
         start = end
     return draws
+
+
+def end_to_end(blocks: list[Draws]) -> Draws:
+    """The blocks' rows, one after another."""
+    return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}

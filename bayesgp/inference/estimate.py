@@ -1,7 +1,8 @@
 """A model's REML estimates."""
 
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -12,19 +13,20 @@ from bayesgp import cores
 from bayesgp.errors import ConvergenceError, Note, unknown
 from bayesgp.folders import Shown, result_folder
 from bayesgp.inference.blups import Blups
-from bayesgp.inference.effects import prior_diagonals, reliabilities
-from bayesgp.inference.mode import dispersed_offsets
+from bayesgp.inference.line_values import prior_diagonals, reliabilities
+from bayesgp.inference.mode import difference_steps, dispersed_offsets, slope_from
 from bayesgp.inference.reml import Optimum, maximise
 from bayesgp.inference.summary import line_table, named_table, normal_summary
 from bayesgp.io.writing import write_tables
-from bayesgp.model.dense import DenseLikelihood
-from bayesgp.model.kernels import LowRankKernel
-from bayesgp.model.mixed import MixedModel, Working
+from bayesgp.linalg.kernel import LowRankKernel
+from bayesgp.model.parameters import Parameters, flattened
 from bayesgp.model.priors import SplitPrior
-from bayesgp.model.terms import GENETIC
+from bayesgp.solvers.dense import DenseLikelihood
+from bayesgp.solvers.mixed import MixedModel, Working
 
 _ROUGH_FROM = 300  # lines
 _SEARCH_UNDER = 50  # lines
+_FURTHEST = 10  # below its prior's centre, that a kernel's parameter may go on the log scale
 _LEAST_RESIDUAL = 1e-8  # in standard units; reported as zero
 
 
@@ -35,14 +37,16 @@ def may_have_several_modes(model: MixedModel) -> bool:
     way: with a residual for each environment, terms that are not genetic, or kernels of low rank.
     They also arise by chance among few lines.
     """
-    lines, kinds = len(model.layout.phenotyped), [term.kind for term in model.terms]
-    other_terms = any(term.kind not in GENETIC for term in model.layout.kernel_terms)
-    low_rank = len(model.genome.genotypes.markers) < lines or bool(model.extras.kernels)
-    return kinds.count("residual") > 1 or other_terms or low_rank or lines < _SEARCH_UNDER
+    lines, residuals = len(model.layout.phenotyped), sum(term.residual for term in model.terms)
+    other_terms = not all(term.genetic for term in model.layout.kernel_terms)
+    low_rank = len(model.genome.genotypes.markers) < lines or bool(model.extras.terms)
+    return residuals > 1 or other_terms or low_rank or lines < _SEARCH_UNDER
 
 
 def estimate(model: MixedModel) -> "Reml":
     """A model's REML estimates: the highest maximum found, from starts that no seed affects."""
+    if model.parameters:
+        return _estimate_with(model, model.parameters)
     (start, *others), free = _starts(model)
     floor, iterations = _floor(model), 0
     with cores.blas_for(len(model.layout.unit_line)):
@@ -58,19 +62,40 @@ def rough_estimate(model: MixedModel, tolerance: float) -> "Reml":
     """REML in single precision alone, at a third of the cost; a `tolerance` of 0.01 is about 0.02
     standard errors. Small models, thin kernels and those with no residual are solved in full."""
     thin = isinstance(model.terms[0].kernel, LowRankKernel) and len(model.terms) == 2
-    if len(model.layout.unit_line) >= _ROUGH_FROM and not thin:
-        single = DenseLikelihood(model.rows, model.layout.stack(np.float32))
+    if len(model.layout.unit_line) >= _ROUGH_FROM and not thin and not model.parameters:
+        single = DenseLikelihood(model.reduced, model.layout.stack(np.float32))
         with cores.blas_for(len(model.layout.unit_line)):
             if best := _rough_optimum(model, single, tolerance):
                 return _result(model, best, 0, single)
     return estimate(model)
 
 
+def _estimate_with(model: MixedModel, parameters: Parameters) -> "Reml":
+    """The maximum over the variances and the kernels' parameters, from dispersed values of those.
+    Their standard errors come by the delta method."""
+    (variances, *_), free = _starts(model)
+    count, size = len(variances), len(parameters.start)
+    points = parameters.start + np.vstack([np.zeros(size), dispersed_offsets(size) / 2])
+    start, *others = np.hstack([np.tile(variances, (len(points), 1)), points])
+    floor = np.append(_floor(model), parameters.start - _FURTHEST)
+    likelihood, free = model.full_likelihood, np.append(free, [True] * size)
+    with cores.blas_for(len(model.layout.unit_line)):
+        best = maximise(likelihood, start, floor, free, other_starts=others)
+    point, covariance = best.theta[count:], best.covariance[count:, count:]
+    errors = {}
+    for name, nearby in parameters.model.named(point + difference_steps(size)).items():
+        slopes = np.apply_along_axis(slope_from, 0, nearby)
+        errors[name] = np.sqrt(np.einsum("i...,ij,j...->...", slopes, covariance, slopes))
+    held = model.at(parameters.values(point))
+    own = replace(best, theta=best.theta[:count], covariance=best.covariance[:count, :count])
+    return replace(_result(held, own, 0, held.likelihood), parameter_errors=errors)
+
+
 def _result(model: MixedModel, best: Optimum, earlier: int, likelihood: Working) -> "Reml":
     return Reml(
         model,
-        np.where(best.theta > _floor(model), best.theta, 0) * model.unit,
-        best.covariance * model.unit**2,
+        np.where(best.theta > _floor(model), best.theta, 0) * model.variance_unit,
+        best.covariance * model.variance_unit**2,
         best.loglik + model.loglik_shift,
         earlier + best.iterations,
         likelihood,
@@ -91,7 +116,7 @@ def _rough_optimum(model: MixedModel, single: DenseLikelihood, tolerance: float)
 def _starts(model: MixedModel) -> tuple[np.ndarray, np.ndarray]:
     """Rows of θ, and which variances are free. The first is the default prior's centre. Dispersed
     ones follow where there may be several maxima."""
-    guess = SplitPrior(model.terms, model.unit, model.unit)
+    guess = SplitPrior(model.terms, model.variance_unit, model.variance_unit)
     points = guess.start[None]
     if may_have_several_modes(model):
         points = np.vstack([points, guess.start + dispersed_offsets(len(guess.start))])
@@ -99,13 +124,14 @@ def _starts(model: MixedModel) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _floor(model: MixedModel) -> np.ndarray:
-    return np.array([_LEAST_RESIDUAL / t.scale * (t.kind == "residual") for t in model.terms])
+    return np.array([_LEAST_RESIDUAL / t.scale * t.residual for t in model.terms])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Reml(Shown):
     """`estimates` holds each term's σ², and `covariance` the inverse of the average information.
-    `likelihood` is the form that the BLUPs come from, if not the model's usual one."""
+    `likelihood` is the form that the BLUPs come from, if not the model's usual one. Any parameters
+    of the kernels are held at their estimates in `model`, and have `parameter_errors`."""
 
     model: MixedModel
     estimates: np.ndarray
@@ -113,11 +139,13 @@ class Reml(Shown):
     loglik: float
     iterations: int
     likelihood: Working | None = None
+    parameter_errors: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     @property
     def aic(self) -> float:
         """Comparable only between models with the same records and fixed effects."""
-        return 2 * sum(term.held is None for term in self.model.terms) - 2 * self.loglik
+        variances = sum(term.held is None for term in self.model.terms)
+        return 2 * (variances + len(self.parameters()) - self.loglik)
 
     @property
     def notes(self) -> tuple[Note, ...]:
@@ -135,6 +163,13 @@ class Reml(Shown):
             }
         )
 
+    def parameters(self) -> pd.DataFrame:
+        """`name, reml, reml_se`, for the parameters of the terms' covariances."""
+        values, errors = self.model.layout.values, self.parameter_errors
+        pairs = flattened({name: np.stack([values[name], errors[name]]) for name in errors})
+        rows = [(name, *pair) for name, pair in pairs.items()]
+        return pd.DataFrame(rows, columns=["name", "reml", "reml_se"])
+
     def correlations(self) -> pd.DataFrame:
         """The sampling correlations of the estimates."""
         names, se = [term.name for term in self.model.terms], np.sqrt(np.diag(self.covariance))
@@ -144,7 +179,7 @@ class Reml(Shown):
     @property
     def theta(self) -> np.ndarray:
         """The estimates in standard units, with a residual that is never quite zero."""
-        return np.maximum(self.estimates / self.model.unit, _floor(self.model))
+        return np.maximum(self.estimates / self.model.variance_unit, _floor(self.model))
 
     @cached_property
     def solved(self) -> Blups:
@@ -189,6 +224,8 @@ class Reml(Shown):
             "lines": self.lines(),
             "fixed_effects": self.fixed_effects(),
         }
+        if self.parameter_errors:
+            tables["parameters"] = self.parameters()
         with result_folder(folder, "reml", details, self.notes, self if report else None) as out:
             write_tables(tables, out)
 

@@ -17,9 +17,9 @@ from itertools import pairwise
 import numpy as np
 
 from bayesgp.errors import ConvergenceError
-from bayesgp.inference.reml import _secant
-from bayesgp.model.field_likelihood import FieldSeries, SolvedSeries
-from bayesgp.model.frontal import invert
+from bayesgp.inference.reml import secant_update
+from bayesgp.linalg.frontal import invert
+from bayesgp.solvers.field import FieldSeries, SolvedSeries
 
 _GUESS = 2  # the number of trials that the guess of τ counts for
 _TAILS = 4  # degrees of freedom
@@ -85,7 +85,7 @@ def pooled_mode(
             near.append((here.theta, slopes.gradient))
         for (first, before), (second, after) in pairwise(near):
             move = second - first
-            curvature = _secant(curvature, move, before - after + precision @ move)
+            curvature = secant_update(curvature, move, before - after + precision @ move)
         step = np.linalg.solve(curvature, gradient)
         for length in 0.5 ** np.arange(20):
             move = np.clip(length * step, -_LONGEST_STEP, _LONGEST_STEP)

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 
 from bayesgp import cores
-from bayesgp.inference.basis import basis_of
+from bayesgp.linalg.basis import basis_of
 from bayesgp.model.genome import Genome
-from bayesgp.model.recipes import ALL
+from bayesgp.terms.additive import Additive, Ridge
 
 _DRAWS_AT_ONCE = 256
 
@@ -18,8 +18,8 @@ class RidgeMarkers:
     file's order of markers and its choice of counted alleles then leave the lines' draws alone.
     """
 
-    def __init__(self, genome: Genome, dtype: type) -> None:
-        scores = genome.marker_scores(ALL)[1]
+    def __init__(self, genome: Genome, term: Ridge, dtype: type) -> None:
+        scores = term.scores(genome.sets, genome.own)
         mark = np.sin(np.arange(len(scores)) ** 2.0) @ scores
         self._rank, self._sign = np.argsort(np.argsort(abs(mark))), np.where(mark < 0, -1, 1)
         self.scores: np.ndarray = scores.astype(dtype, copy=False)
@@ -34,20 +34,21 @@ class RidgeMarkers:
 
 
 def draw_marker_effects(
-    genome: Genome, term: str, values: np.ndarray, variances: np.ndarray, rng: np.random.Generator
+    genome: Genome,
+    term: Additive,
+    values: np.ndarray,
+    variances: np.ndarray,
+    rng: np.random.Generator,
 ) -> tuple[pd.Index, np.ndarray]:
     """An additive term's markers, and their effects for each draw of its raw values and its σ².
 
     The term is Wu plus the nugget's noise, with u ~ N(0, σ²/c), and Matheron's rule conditions u
     on it. An effect is per copy of the counted allele, on W less any structure removed.
     """
-    key = next(recipe for recipe in genome.recipes if recipe.name == term).products[0][0]
-    names, scores = genome.marker_scores(key)
-    basis, root_scale = basis_of(genome.kernels[term]), genome.scale(key) ** 0.5
-    steady = genome.nugget or len(names) > len(scores)  # else rounding leaves the kernel's range
-    features = np.divide(scores, root_scale, out=scores).astype(
-        np.float32 if steady else float, copy=False
-    )
+    names, basis = genome.sets.names(term.markers), basis_of(genome.kernel(term))
+    root_scale, wide = term.divisor(genome.sets) ** 0.5, len(names) > len(genome.lines)
+    dtype = np.float32 if term.nugget or wide else float  # else rounding leaves the kernel's range
+    features = term.features(genome.sets, genome.own).astype(dtype, copy=False)
     effects = np.empty((len(values), len(names)), np.float32)
 
     def draw(job: tuple[int, np.random.Generator]) -> None:
@@ -55,8 +56,8 @@ def draw_marker_effects(
         size = np.sqrt(variances[some, None], dtype=np.float32)
         prior = size * rng.standard_normal(effects[some].shape, dtype=np.float32)
         gap = values[some] - prior @ features.T
-        if genome.nugget:
-            gap -= size * genome.nugget**0.5 * rng.standard_normal(gap.shape, dtype=np.float32)
+        if term.nugget:
+            gap -= size * term.nugget**0.5 * rng.standard_normal(gap.shape, dtype=np.float32)
         effects[some] = (prior + basis.regress(gap, features)) / root_scale
 
     starts = range(0, len(values), _DRAWS_AT_ONCE)

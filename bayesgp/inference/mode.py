@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from bayesgp.errors import ConvergenceError
-from bayesgp.model.likelihood import Derivatives, Likelihood
+from bayesgp.solvers.likelihood import Derivatives, Likelihood
 
 _STEP = 1e-5
 _NEGLIGIBLE = 12  # log units of mass below the main mode's

@@ -20,8 +20,8 @@ from bayesgp.inference.chains import (
     Chains,
     ConditionalDraws,
     Settings,
-    complete_all,
     count_failures,
+    draw_conditionals,
     gather,
     mixing,
     more_draws,
@@ -29,8 +29,8 @@ from bayesgp.inference.chains import (
 from bayesgp.inference.explore import finite
 from bayesgp.inference.mode import Density, difference_steps, slope_from
 from bayesgp.inference.shape import Mixture, choose
-from bayesgp.model.likelihood import Likelihood
 from bayesgp.progress import Update
+from bayesgp.solvers.likelihood import Likelihood
 
 
 def sample_nuts(
@@ -67,7 +67,7 @@ def sample_nuts(
         wanted = more_draws(_thetas(prior, points), settings)
         wanted = wanted and max(wanted, points.shape[1] // 3)  # each run pays for its own tuning
     thetas = _thetas(prior, points)
-    blocks = complete_all(conditional, np.vstack(list(thetas)), rng, settings.block, update)
+    blocks = draw_conditionals(conditional, np.vstack(list(thetas)), rng, settings.block, update)
     index = np.arange(diverging.size).reshape(diverging.shape)
     draws = gather(blocks, index) | {"point": points, "theta": thetas}
     info = {

@@ -3,40 +3,52 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
-import xarray as xr
 
 from bayesgp import cores
 from bayesgp.errors import ConvergenceError
 from bayesgp.inference.chains import (
     Chains,
     ConditionalDraws,
+    Draws,
     FactorisationError,
     Settings,
-    generator,
+    end_to_end,
 )
 from bayesgp.inference.effects import Conditional
-from bayesgp.inference.estimate import Reml, estimate, may_have_several_modes
+from bayesgp.inference.estimate import may_have_several_modes
+from bayesgp.inference.interpolated import InterpolatedSurrogate
 from bayesgp.inference.markers import RidgeMarkers
 from bayesgp.inference.mode import Density, find_mode
 from bayesgp.inference.precision import TOLERANCE, audit_points, ratio_error
+from bayesgp.inference.proposals import Refit
 from bayesgp.inference.sampler import sample_chains
 from bayesgp.inference.surrogate import Surrogate, WideSurrogate
-from bayesgp.inference.tree import model_tree
-from bayesgp.model.dense import DenseLikelihood
-from bayesgp.model.iterative import IterativeLikelihood
-from bayesgp.model.mixed import MixedModel, Working
-from bayesgp.model.priors import BglrPrior, SplitPrior
+from bayesgp.model.bglr_prior import BglrPrior
+from bayesgp.model.parameters import PriorWithParameters
+from bayesgp.model.priors import SplitPrior
 from bayesgp.progress import Update
+from bayesgp.solvers.dense import DenseLikelihood
+from bayesgp.solvers.iterative import IterativeLikelihood
+from bayesgp.solvers.likelihood import Likelihood
+from bayesgp.solvers.mixed import MixedModel
+from bayesgp.terms.additive import Ridge
+from bayesgp.terms.term import Term
 
+_MOST_NUMBERS = 2**24
 _SINGLE_FROM = 400  # lines; below this the factorisation is not what a draw costs
 _ITERATIVE_FROM = 140  # lines for each kernel, and for the preconditioner
 _ITERATIVE_BLOCK = 80  # draws that share each reading of the kernels
 
 
-def likelihood_only(likelihood: Working | IterativeLikelihood) -> ConditionalDraws:
+type ConditionalOn = Callable[[MixedModel, Any], ConditionalDraws]
+"""What is to be drawn with each θ, given a model with fixed kernels and its likelihood."""
+
+
+def likelihood_only(model: MixedModel, likelihood: Any) -> ConditionalDraws:
     """Gives nothing but `loglik` for rows of θ."""
     return lambda thetas, rng: {"loglik": likelihood.log_likelihoods(thetas, rng)}
 
@@ -57,7 +69,10 @@ class _NoiseFloor:
 
 class Posterior:
     """A model made ready to sample: its `mode`, and the `working` likelihood, which is in single
-    precision where an audit allows. The chains' `theta` and `loglik` are in standard units."""
+    precision where an audit allows.
+
+    The chains' `theta` and `loglik` are in standard units, and their `variances` in the trait's.
+    """
 
     def __init__(self, model: MixedModel, rng: np.random.Generator) -> None:
         self._model, self._rng = model, rng
@@ -66,88 +81,114 @@ class Posterior:
         self._prior: Density = model.prior
         if self._custom_prior:
             self._prior = _NoiseFloor(model.prior, len(model.layout.kernel_terms))
+        if model.parameters:
+            self._prior = PriorWithParameters(self._prior, model.parameters)
         usual_prior = isinstance(model.prior, SplitPrior) and not model.spec.prior_scale
         search = may_have_several_modes(model) or not usual_prior
         with cores.blas_for(len(model.layout.unit_line)):
-            exact = model.likelihood
+            exact = model.full_likelihood
         with cores.one_blas_thread():  # more would round in ways that depend on their number
-            if len(model.layout.unit_line) >= _SINGLE_FROM:
+            if len(model.layout.unit_line) >= _SINGLE_FROM and not model.parameters:
                 with suppress(ConvergenceError):
-                    self.mode = find_mode(self._prior, exact.single, search)
+                    self.mode = find_mode(self._prior, model.likelihood.single, search)
                     self._audited = audit_points(self._prior, self.mode, rng)
                     self._rounding = self._rounding_error(self._audited)
             if self._rounding is None:
                 self.mode = find_mode(self._prior, exact, search)
 
     @property
-    def working(self) -> Working:
-        exact = self._model.likelihood
-        return exact if self._rounding is None else exact.single
+    def working(self) -> Likelihood:
+        model = self._model
+        return model.full_likelihood if self._rounding is None else model.likelihood.single
 
     def variances(self, settings: Settings) -> Chains:
         """Chains of θ alone."""
-        return self.sample_with(likelihood_only, settings, iterative=likelihood_only)
+        return self.sample(likelihood_only, settings, iterative=True)
 
     def everything(
         self, settings: Settings, update: Update = lambda done, total: None, markers: bool = False
     ) -> Chains:
-        """Chains of θ, the fixed effects, the lines' values and, for RRBLUP, perhaps `markers`."""
+        """Chains of θ, the fixed effects, the lines' values and, if asked, a ridge regression's
+        `markers`."""
 
-        def conditional_on(likelihood: Working | IterativeLikelihood) -> ConditionalDraws:
-            dtype = np.float64 if self._rounding is None else np.float32
-            ridge = RidgeMarkers(self._model.genome, dtype) if markers else None
-            return Conditional(self._model, likelihood, dtype=dtype, markers=ridge)
+        def conditional_on(model: MixedModel, likelihood: Any) -> ConditionalDraws:
+            dtype, first = np.float64 if self._rounding is None else np.float32, model.terms[0]
+            return Conditional(model, likelihood, dtype, ridge(first, dtype) if markers else None)
 
-        return self.sample_with(conditional_on, settings, update, conditional_on)
+        @cache
+        def ridge(term: Term, dtype: type) -> RidgeMarkers | None:
+            return (
+                RidgeMarkers(self._model.genome, term, dtype) if isinstance(term, Ridge) else None
+            )
 
-    def sample_with(
-        self,
-        conditional_on: Callable[[Working], ConditionalDraws],
-        settings: Settings,
-        update: Update = lambda done, total: None,
-        iterative: Callable[[IterativeLikelihood], ConditionalDraws] | None = None,
-    ) -> Chains:
-        """As `sample`, for `conditional_on(working)`. If single precision fails on the way, it
-        starts again in double, which `working` then is."""
-        if self._rounding is not None:
-            with suppress(FactorisationError):
-                chains = self.sample(conditional_on(self.working), settings, update, iterative)
-                if not chains.info["failed_factorisations"]:
-                    return chains
-            self._rounding = None
-        return self.sample(conditional_on(self.working), settings, update)
+        return self.sample(conditional_on, settings, update, iterative=True)
 
     def sample(
         self,
-        conditional: ConditionalDraws,
+        conditional_on: ConditionalOn,
         settings: Settings,
         update: Update = lambda done, total: None,
-        iterative: Callable[[IterativeLikelihood], ConditionalDraws] | None = None,
+        iterative: bool = False,
     ) -> Chains:
-        """Chains of θ, and of what `conditional` gives for each. `iterative` makes its counterpart
-        for iterative solves, which is used where they pay and pass their audit."""
+        """Chains of θ, and of what `conditional_on` draws with each.
+
+        If that needs only the likelihood's `condition`, `iterative` solves are used where they pay
+        and pass their audit. Should single precision fail, sampling starts again in double.
+        """
+        if self._rounding is not None:
+            with suppress(FactorisationError):
+                chains = self._sample(conditional_on, settings, update, iterative)
+                if not chains.info["failed_factorisations"]:
+                    return chains
+            self._rounding = None
+        return self._sample(conditional_on, settings, update, False)
+
+    def conditional(self, conditional_on: ConditionalOn) -> ConditionalDraws:
+        """What `conditional_on` draws, for rows of θ. Where the kernels have parameters, each row
+        has a model of its own, and the draws include the terms' `scales` in it."""
+        model = self._model
+        if not model.parameters:
+            return conditional_on(model, self.working)
+
+        def each_alone(thetas: np.ndarray, rng: np.random.Generator) -> Draws:
+            draws = []
+            for own, row in model.by_draw(*model.split(thetas)):
+                scales = np.array([[term.scale for term in own.terms]])
+                draws.append(conditional_on(own, own.likelihood)(row, rng) | {"scales": scales})
+            return end_to_end(draws)
+
+        return each_alone
+
+    def _sample(
+        self, conditional_on: ConditionalOn, settings: Settings, update: Update, iterative: bool
+    ) -> Chains:
         model, solver, weighted, known = self._model, None, None, None
         errors = [] if self._rounding is None else [self._rounding]
         if iterative and settings.sampler != "nuts" and (audited := self._iterative_solver()):
             solver, error = audited
-            weighted, known = iterative(solver), solver.second
+            weighted, known = conditional_on(model, solver), solver.second
             settings = replace(settings, block=_ITERATIVE_BLOCK)
             errors.append(error)
-        surrogate_at = partial(Surrogate, model.likelihood, within=model.within, known=known)
+        effects = len(model.design.names)  # each draw in a block holds effects × (effects + units)
+        most = _MOST_NUMBERS // (effects * (effects + model.reduced.units))
+        settings = replace(settings, block=int(np.clip(most, 1, settings.block)))
         explore = self._custom_prior or bool(self.mode.others)
-        refit = WideSurrogate(model.likelihood, self._rng).fitted if explore else None
+        surrogate_at, refit = self._surrogates(known)
         chains = sample_chains(
             self._prior,
             self.working,
             self.mode,
             surrogate_at,
-            conditional,
+            self.conditional(conditional_on),
             settings,
             self._rng,
             update,
-            features=self._root_shares,
+            features=self._features,
             weighted=weighted,
-            refit=refit,
+            refit=refit if explore else None,
+        )
+        chains.draws["variances"] = (
+            chains.draws["theta"][:, :, : len(model.terms)] * model.variance_unit
         )
         thetas = np.vstack(list(chains.draws["theta"]))
         chains.info["ess"] = settings.ess
@@ -159,10 +200,24 @@ class Posterior:
             chains.info["iterative_share"] = float(solver.is_near(thetas).mean())
         return chains
 
+    def _surrogates(self, known: np.ndarray | None) -> tuple[Refit, Refit]:
+        """What makes a surrogate around one θ, and one for many θ that are far apart."""
+        model = self._model
+        if model.parameters:
+            surrogate = InterpolatedSurrogate(model, self.mode, self._rng)
+            return (lambda theta: surrogate), surrogate.extended
+        local = partial(Surrogate, model.likelihood, within=model.within, known=known)
+        return local, WideSurrogate(model.likelihood, self._rng).fitted
+
+    def _features(self, thetas: np.ndarray) -> np.ndarray:
+        """Functions of θ in which a surrogate's error is smooth."""
+        variances, points = np.hsplit(thetas, [len(self._model.terms)])
+        return np.hstack([self._root_shares(variances), points])
+
     def _iterative_solver(self) -> tuple[IterativeLikelihood, float] | None:
         """The solver and its rounding error, if it pays and that error is small."""
         layout, working = self._model.layout, self.working
-        large = working.rows.units >= _ITERATIVE_FROM * (len(layout.kernel_terms) + 1)
+        large = len(layout.unit_line) >= _ITERATIVE_FROM * (len(layout.kernel_terms) + 1)
         if not (large and isinstance(working, DenseLikelihood) and self._rounding is not None):
             return None
         kernels = [layout.unit_kernel(term, np.float32) for term in layout.kernel_terms]
@@ -193,20 +248,3 @@ class Posterior:
         if error is None:
             raise FactorisationError("Single precision is too coarse for this posterior.")
         return error
-
-
-def sample_tree(model: MixedModel, settings: Settings, seed: int, update: Update) -> xr.DataTree:
-    """The posterior of everything, with REML beside it."""
-    rng = generator(seed)
-    with cores.blas_for(len(model.layout.unit_line)):
-        _ = model.prior, model.likelihood.single  # built once, before threads share them
-
-    def check() -> Reml | None:
-        with suppress(ConvergenceError):
-            return estimate(model)
-        return None
-
-    jobs: list[Callable] = [partial(Posterior, model, rng), check]
-    posterior, reml = cores.spread(lambda job: job(), jobs)
-    chains = posterior.everything(settings, update, markers=model.name == "RRBLUP")
-    return model_tree(model, chains, reml, seed, rng)

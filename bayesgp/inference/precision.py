@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesgp import cores
 from bayesgp.inference.mode import Density, Mode
-from bayesgp.model.likelihood import Likelihood
+from bayesgp.solvers.likelihood import Likelihood
 
 TOLERANCE = 0.01
 

@@ -11,7 +11,7 @@ from bayesgp.inference.inner import InnerChains
 from bayesgp.inference.mode import Density, Mode
 from bayesgp.inference.rejection import RejectionStep
 from bayesgp.inference.shape import Mixture
-from bayesgp.model.likelihood import Likelihood
+from bayesgp.solvers.likelihood import Likelihood
 
 type Approximation = Callable[[np.ndarray], np.ndarray]
 """A cheap log-likelihood for rows of θ, up to a constant."""

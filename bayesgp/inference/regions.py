@@ -15,9 +15,9 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from bayesgp import cores
+from bayesgp.data.coding import Coding, chunks
 from bayesgp.errors import Note
 from bayesgp.inference.estimate import Reml
-from bayesgp.model.coding import Coding, chunks
 
 _CONFOUNDED = 1e-4  # the share of w'V⁻¹w that the fixed effects must leave
 _LARGEST_REGION = 0.5  # of K's markers; without more, K would no longer stand for kinship

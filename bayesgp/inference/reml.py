@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from bayesgp.errors import ConvergenceError
-from bayesgp.model.likelihood import Derivatives, Likelihood
+from bayesgp.solvers.likelihood import Derivatives, Likelihood
 
 _MOST_ITERATIONS = 200
 
@@ -83,7 +83,7 @@ def _climb(
         moved, there = _halve(likelihood, theta, step, floor, here.value - tolerance)
         curvature = there.information
         if gain < 0.5:
-            curvature = _secant(curvature, moved - theta, here.gradient - there.gradient)
+            curvature = secant_update(curvature, moved - theta, here.gradient - there.gradient)
         theta, here = moved, there
     raise ConvergenceError(f"REML did not converge in {_MOST_ITERATIONS} iterations.")
 
@@ -104,7 +104,7 @@ def _halve(
     raise ConvergenceError("REML found no step that raises the likelihood.")
 
 
-def _secant(curvature: np.ndarray, step: np.ndarray, change: np.ndarray) -> np.ndarray:
+def secant_update(curvature: np.ndarray, step: np.ndarray, change: np.ndarray) -> np.ndarray:
     """Correct the curvature along the last step (BFGS): alone, it converges only linearly."""
     expected = curvature @ step
     if step @ change <= 0.1 * (step @ expected) or step @ expected <= 0:

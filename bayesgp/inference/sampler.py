@@ -14,8 +14,8 @@ from bayesgp.inference.proposals import Approximation, Proposals, Refit
 from bayesgp.inference.rejection import Features
 from bayesgp.inference.shape import Mixture
 from bayesgp.inference.tuned import sample_tuned
-from bayesgp.model.likelihood import Likelihood
 from bayesgp.progress import Update
+from bayesgp.solvers.likelihood import Likelihood
 
 
 def sample_chains(

@@ -19,7 +19,7 @@ from functools import partial
 import numpy as np
 
 from bayesgp import cores
-from bayesgp.model.likelihood import Derivatives, Likelihood
+from bayesgp.solvers.likelihood import Derivatives, Likelihood
 
 
 class Surrogate:

@@ -14,8 +14,8 @@ from bayesgp.inference.chains import (
     Draws,
     Proposed,
     Settings,
-    complete_all,
     count_failures,
+    draw_conditionals,
     gather,
     more_draws,
 )
@@ -89,7 +89,7 @@ class _Run:
             raise ProposalError(f"the chains would not converge in {settings.limit:,} draws")
         points, thetas, stand_in = self._proposals.take(count)
         end = max(past + count, 1.3 * settings.ess)
-        blocks = complete_all(
+        blocks = draw_conditionals(
             self._conditional,
             thetas,
             self._rng,

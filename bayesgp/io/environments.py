@@ -9,12 +9,10 @@ from bayesgp.errors import Note
 from bayesgp.io.names import fold, respellings
 from bayesgp.io.numbers import is_missing, numeric_share
 from bayesgp.io.records import OWN_COLUMNS, UNUSED, nested_name
-from bayesgp.io.trial_columns import DATES, DESIGN, ROLES
+from bayesgp.io.trial_columns import BLOCK, DATES, DESIGN, POSITION, ROLES
 
 PARTS = ("trial", "year", "season", "location")
 MUCH = 0.2  # of the variance within environments
-_BLOCK = re.compile(r"(i|inc|incomplete|sub)?(block|blk|bloc)(number|no|id)?")
-_POSITION = re.compile(r"(field)?(row|col|column|range|pass)(number|no|id)?")
 _OF_THE_LINE = re.compile(r"family|pedigree|cross|(entry)?type|check|germplasm.*|accession.*")
 
 
@@ -62,9 +60,9 @@ def with_nested_blocks(table: pd.DataFrame) -> pd.DataFrame:
     for name in table.columns.difference(OWN_COLUMNS):
         is_rep = "rep" in table and table[name].equals(table["rep"])
         within = ["environment"] * several
-        if not is_rep and _BLOCK.fullmatch(fold(name)):
+        if not is_rep and BLOCK.fullmatch(fold(name)):
             within += ["rep"] * ("rep" in table)
-        elif not (is_rep or fold(name) in ROLES["rep"] or _POSITION.fullmatch(fold(name))):
+        elif not (is_rep or fold(name) in ROLES["rep"] or POSITION.fullmatch(fold(name))):
             continue
         if within:
             labels = table[name]

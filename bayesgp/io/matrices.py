@@ -31,3 +31,41 @@ def read_matrix(source: Source) -> pd.DataFrame:
     if (bad := ~np.isfinite(values) | (values <= WORD)).any():
         raise InputError(f"{cells.locate(bad)} is not a number. Fill in the whole matrix.")
     return pd.DataFrame(values[:, columns.index], index=rows, columns=rows.rename(None))
+
+
+def places_in(names: pd.Index, lines: pd.Index, name: str) -> np.ndarray:
+    """Where each of `lines` stands among the `names` of the user's matrix `name`."""
+    matches = match_names(lines, names)
+    if not matches.found.all():
+        raise InputError(
+            f"The matrix {name!r} lacks {(~matches.found).sum():,} lines: "
+            f"{some(matches.unmatched())}. Give it again, extended to them, or leave them out of "
+            "the genotypes."
+        )
+    return matches.index
+
+
+def among(matrix: pd.DataFrame, lines: pd.Index, name: str) -> pd.DataFrame:
+    """The user's matrix `name`, for just these `lines` and in their order."""
+    places = places_in(matrix.index, lines, name)
+    return pd.DataFrame(matrix.to_numpy(float)[np.ix_(places, places)], lines, lines)
+
+
+def checked_covariance(values: np.ndarray, name: str) -> np.ndarray:
+    """The user's matrix `name`, as a valid covariance. Negative eigenvalues no larger than
+    rounding to four figures explains are set to zero; any others are refused."""
+    size = abs(values).max()
+    if not np.isfinite(size) or abs(values - values.T).max() > 1e-4 * size:
+        raise InputError(f"The matrix {name!r} must be symmetric, with no missing values.")
+    values = (values + values.T) / 2
+    try:
+        np.linalg.cholesky(values)
+    except np.linalg.LinAlgError:
+        sizes, axes = np.linalg.eigh(values)
+        if sizes[0] < -1e-4 * size * np.sqrt(len(values)) or sizes[-1] <= 0:
+            raise InputError(
+                f"The matrix {name!r} is not positive semi-definite: its least eigenvalue is "
+                f"{sizes[0]:.3g}. A covariance cannot have a negative one; rebuild the matrix."
+            ) from None
+        values = axes * np.maximum(sizes, 0) @ axes.T
+    return values

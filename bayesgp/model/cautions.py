@@ -10,7 +10,7 @@ from scipy import sparse
 
 from bayesgp.errors import Note
 from bayesgp.model.genome import Genome
-from bayesgp.model.terms import Layout
+from bayesgp.model.layout import Layout
 
 UNLINKED, FEW_LINES, NEAR_COPIES = "unlinked trials", "few lines", "near-identical lines"
 TOPICS = (UNLINKED, FEW_LINES, NEAR_COPIES)

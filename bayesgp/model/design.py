@@ -8,8 +8,8 @@ from scipy import sparse
 
 from bayesgp.errors import InputError, Note
 from bayesgp.io.records import Records
+from bayesgp.linalg.matrices import independent_columns, indicator
 from bayesgp.model.genome import Genome
-from bayesgp.model.rows import independent_columns, indicator
 from bayesgp.model.spec import Spec
 
 

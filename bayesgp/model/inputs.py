@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
@@ -9,21 +10,34 @@ import pandas as pd
 from bayesgp.errors import Note
 from bayesgp.io.genotypes import Genotypes
 from bayesgp.io.records import Records
-from bayesgp.model.kernels import Kernel
+from bayesgp.model.parameters import Parameters
 from bayesgp.model.spec import Spec
+from bayesgp.terms.matrix import Matrix
+from bayesgp.terms.term import Term
 
 type PriorChoice = str | Callable[..., Mapping[str, Any]] | Mapping[str, Any]
+EDITED = "edited"  # in place of a prior: the draws came from a PyMC model that its user changed
 
 
 @dataclass(frozen=True, eq=False)
 class Extras:
-    """What a model holds besides plain options. `kernels` gives each name its kind and matrix."""
+    """What a model holds besides plain options. `terms` are added to those of the preset."""
 
     prior: PriorChoice = "default"
-    kernels: Mapping[str, tuple[str, Kernel]] = field(default_factory=dict)
+    terms: tuple[Term, ...] = ()
     error_covariance: pd.DataFrame | None = None
     provenance: Mapping[str, Any] = field(default_factory=dict)
     notes: tuple[Note, ...] = ()
+
+    @property
+    def has_code(self) -> bool:
+        """Whether the prior or a term may be made of a user's code."""
+        return not isinstance(self.prior, str) or not all(isinstance(t, Matrix) for t in self.terms)
+
+    @cached_property
+    def parameters(self) -> Parameters | None:
+        """Those of the terms' covariances, if they have any."""
+        return Parameters(self.terms) if any(term.priors for term in self.terms) else None
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,32 +1,57 @@
-"""The built-in priors: each as PyMC variables, and as the same density in NumPy.
+"""Priors on the variances.
 
-The NumPy form saves the tuned sampler from importing PyMC and building a graph for each fit; the
-tests hold the two equal. Solvers work in standard units, where least squares leaves a residual
-variance of one. `unit` is the variance, in the trait's units, that this stands for.
+A built-in prior is stated once, as a list of named laws. Its PyMC variables, its draws and its
+density all follow from that list, so a fit need not import PyMC. Solvers work in standard units,
+where least squares leaves a residual variance of one. That is `variance_unit` in the trait's own.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from math import lgamma
 from typing import Any
 
 import numpy as np
 
-from bayesgp.model.terms import Term
+from bayesgp.terms.term import Term
 
-type Register = Callable[[str, Any], Any]
-"""Adds a named PyMC variable to the model, given the distribution that it has by default."""
+
+@dataclass(frozen=True, eq=False)
+class Law:
+    """A variable's `name`, and its distribution: a `family` of PyMC, with its `arguments`."""
+
+    name: str
+    family: str
+    arguments: tuple[Any, ...]
+
+    def dist(self) -> Any:
+        """As a PyMC `.dist()`."""
+        import pymc as pm
+
+        return getattr(pm, self.family).dist(*self.arguments)
+
+    def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        """`count` values, along the last axis."""
+        if self.family == "InverseGamma":
+            return self.arguments[1] / rng.gamma(self.arguments[0], size=count)
+        return getattr(rng, self.family.lower())(*self.arguments, size=count).T
+
+    def __str__(self) -> str:
+        numbers = [f"{number:.4g}" for number in np.hstack(self.arguments)]
+        if self.family == "LogNormal":
+            numbers[0] = f"log {np.exp(self.arguments[0]):.4g}"
+        return f"{self.name} ~ {self.family}({', '.join(numbers)})"
 
 
 class Prior(ABC):
     """A prior on the variances, as a density on an unconstrained space."""
 
-    def __init__(self, terms: Sequence[Term], unit: float) -> None:
-        self.terms, self.unit = terms, unit
+    def __init__(self, terms: Sequence[Term], variance_unit: float) -> None:
+        self.terms, self.variance_unit = terms, variance_unit
         self.free = [term for term in terms if term.held is None]
         self._is_free = np.array([term.held is None for term in terms])
-        self._held = np.array([term.held or 0 for term in terms]) / unit
+        self._held = np.array([term.held or 0 for term in terms]) / variance_unit
 
     @property
     @abstractmethod
@@ -42,6 +67,10 @@ class Prior(ABC):
     @abstractmethod
     def variables(self) -> Mapping[str, Any]:
         """Inside a `pm.Model`: make the prior's variables, and give each free term's variance."""
+
+    @abstractmethod
+    def named(self, points: np.ndarray) -> dict[str, np.ndarray]:
+        """For each row, the value of each of those variables, by its name."""
 
     @abstractmethod
     def describe(self) -> list[str]: ...
@@ -63,137 +92,113 @@ class Prior(ABC):
         return thetas
 
 
-@dataclass(frozen=True)
-class _Split:
-    """The parts' shares of their sum are Dirichlet. A part is a list of terms, by place."""
+class BuiltInPrior(Prior):
+    """Independent variables with known `laws`, which together give the variances."""
 
-    name: str
-    parts: list[list[int]]
-    alpha: np.ndarray
+    laws: list[Law]
+
+    @abstractmethod
+    def variances(self, values: Mapping[str, Any]) -> list[Any]:
+        """Each free term's σ², from the variables' values: numbers, or PyTensor variables."""
+
+    def variables(self) -> dict[str, Any]:
+        from bayesgp.graphs import register
+
+        variances = self.variances({law.name: register(law.name, law.dist()) for law in self.laws})
+        return {term.name: variance for term, variance in zip(self.free, variances, strict=True)}
+
+    def describe(self) -> list[str]:
+        return [str(law) for law in self.laws]
+
+    def _draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        values = {law.name: law.draw(rng, count) for law in self.laws}
+        return np.column_stack(self.variances(values)) / self.variance_unit
 
 
-class SplitPrior(Prior):
-    """The default: a log-normal total, split by Beta and Dirichlet shares.
+class SplitPrior(BuiltInPrior):
+    """The default: a log-normal total with median `scale`, split by Beta and Dirichlet shares.
+    `shapes` gives some of those other parameters, by name.
 
     The point is log v, with v_l = σ²_l s_l. The map from there to the log total and the shares'
     log ratios has unit Jacobian, so a split contributes Σ α log(share) - log B(α).
     """
 
-    def __init__(self, terms: Sequence[Term], unit: float, scale: float) -> None:
-        super().__init__(terms, unit)
-        self._scale, self._centre = scale, np.log(scale / unit)
-        self._scales = np.array([term.scale for term in self.free])
-
-        def of(*kinds: str) -> list[int]:
-            return [place for place, term in enumerate(self.free) if term.kind in kinds]
-
-        additive, epistatic, residual = of("additive"), of("epistatic"), of("residual")
-        other = of("marker_by_environment", "line_effect", "line_by_environment")
-        self._splits = []
-        for name, parts, alpha in (
-            ("genetic_share", [additive + epistatic, other + residual], [1, 1]),
-            ("additive_share", [additive, epistatic], [2, 1]),
-            ("additive_split", [[place] for place in additive], 1),
-            ("epistatic_split", [[place] for place in epistatic], 1),
-            ("noise_split", [*([place] for place in other), residual], 1),
-            ("residual_split", [[place] for place in residual], 2),
+    def __init__(
+        self, terms: Sequence[Term], variance_unit: float, scale: float, **shapes: Sequence[float]
+    ) -> None:
+        super().__init__(terms, variance_unit)
+        self._centre, self._scales = (
+            np.log(scale / variance_unit),
+            np.array([t.scale for t in self.free]),
+        )
+        each = np.eye(len(self.free))  # a part of the total is a row that marks its terms
+        additive = each[[term.additive for term in self.free]]
+        epistatic = each[[term.epistatic for term in self.free]]
+        residual = each[[term.residual for term in self.free]]
+        other = each[[not (term.genetic or term.residual) for term in self.free]]
+        genetic = additive.sum(axis=0) + epistatic.sum(axis=0)
+        self.laws = [Law("total", "LogNormal", (np.log(scale), 1))]
+        self._splits: dict[Law, np.ndarray] = {}
+        for name, family, usual, listed in (
+            ("genetic_share", "Beta", [1, 1], [genetic, 1 - genetic]),
+            ("additive_share", "Beta", [2, 1], [additive.sum(axis=0), epistatic.sum(axis=0)]),
+            ("additive_split", "Dirichlet", 1, additive),
+            ("epistatic_split", "Dirichlet", 1, epistatic),
+            ("noise_split", "Dirichlet", 1, [*other, residual.sum(axis=0)]),
+            ("residual_split", "Dirichlet", 2, residual),
         ):
-            parts = [part for part in parts if part]
-            if len(parts) > 1:
-                self._splits.append(_Split(name, parts, np.ones(len(parts)) * alpha))
-        sums, powers = [list(range(len(self.free)))], [0.0]
+            if len(parts := np.array([part for part in listed if part.any()])) > 1:
+                alpha = np.ones(len(parts)) * shapes.get(name, usual)
+                self.laws.append(Law(name, family, tuple(alpha) if family == "Beta" else (alpha,)))
+                self._splits[self.laws[-1]] = parts
+        self._collect_powers()
+
+    def _collect_powers(self) -> None:
+        """Write the splits' density as a product of powers of sums of v, each sum taken once."""
+        sums, powers = [np.ones(len(self.free))], [0.0]
         self._constant = -0.5 * np.log(2 * np.pi)
-        for split in self._splits:
-            sums += [*split.parts, [place for part in split.parts for place in part]]
-            powers += [*split.alpha, -split.alpha.sum()]
-            self._constant += lgamma(split.alpha.sum()) - sum(map(lgamma, split.alpha))
-        members = np.array([np.isin(sums[0], places) for places in sums], dtype=float)
-        self._members, place = np.unique(members, axis=0, return_inverse=True)
+        for law, parts in self._splits.items():
+            alpha = np.hstack(law.arguments)
+            sums += [*parts, parts.sum(axis=0)]
+            powers += [*alpha, -alpha.sum()]
+            self._constant += lgamma(alpha.sum()) - sum(map(lgamma, alpha))
+        self._sums, place = np.unique(sums, axis=0, return_inverse=True)
         self._powers, self._total = np.bincount(place, powers), place[0]
 
-    @property
+    def variances(self, values: Mapping[str, Any]) -> list[Any]:
+        variances = [values["total"] / scale for scale in self._scales]
+        for law, parts in self._splits.items():
+            value = values[law.name]
+            shares = [value, 1 - value] if law.family == "Beta" else value
+            for part, place in zip(*np.nonzero(parts), strict=True):
+                variances[place] = variances[place] * shares[part]
+        return variances
+
+    def named(self, points: np.ndarray) -> dict[str, np.ndarray]:
+        explained = np.exp(points)
+        values = {"total": explained.sum(axis=1) * self.variance_unit}
+        for law, parts in self._splits.items():
+            sums = explained @ parts.T
+            shares = sums / sums.sum(axis=1, keepdims=True)
+            values[law.name] = shares[:, 0] if law.family == "Beta" else shares
+        return values
+
+    @cached_property
     def start(self) -> np.ndarray:
-        return np.log(self._explained(np.ones(1), lambda s: s.alpha[None] / s.alpha.sum())[0])
+        """A total of one, and each share at its mean."""
+        logs = np.zeros(len(self.free))
+        for law, parts in self._splits.items():
+            alpha = np.hstack(law.arguments)
+            logs += np.log(alpha / alpha.sum()) @ parts
+        return logs
 
     def _density(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         explained = np.exp(points)
-        sums = np.log(explained @ self._members.T)
+        sums = np.log(explained @ self._sums.T)
         log_density = sums @ self._powers - 0.5 * (sums[:, self._total] - self._centre) ** 2
         return log_density + self._constant, explained / self._scales
 
-    def _draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
-        total = rng.lognormal(self._centre, 1, count)
-        return self._explained(total, lambda s: rng.dirichlet(s.alpha, count)) / self._scales
-
-    def _explained(self, total: np.ndarray, shares: Callable[[_Split], np.ndarray]) -> np.ndarray:
-        explained = np.outer(total, np.ones(len(self.free)))
-        for split in self._splits:
-            for part, share in zip(split.parts, shares(split).T, strict=True):
-                explained[:, part] *= share[:, None]
-        return explained
-
-    def variables(self, register: Register | None = None) -> dict[str, Any]:
-        import pymc as pm
-
-        model = pm.modelcontext(None)
-        register = register or (lambda name, usual: model.register_rv(usual, name))
-        total = register("total", pm.LogNormal.dist(np.log(self._scale), 1))
-        variances = [total / term.scale for term in self.free]
-        for split in self._splits:
-            if split.name.endswith("share"):
-                share = register(split.name, pm.Beta.dist(*split.alpha))
-                shares = [share, 1 - share]
-            else:
-                shares = register(split.name, pm.Dirichlet.dist(split.alpha))
-            for position, part in enumerate(split.parts):
-                for place in part:
-                    variances[place] = variances[place] * shares[position]
-        return {term.name: variance for term, variance in zip(self.free, variances, strict=True)}
-
-    def describe(self) -> list[str]:
-        lines = [f"total ~ LogNormal(log {self._scale:.4g}, 1)"]
-        for split in self._splits:
-            law = "Beta" if split.name.endswith("share") else "Dirichlet"
-            lines.append(f"{split.name} ~ {law}({', '.join(f'{a:g}' for a in split.alpha)})")
-        return lines
-
-
-class BglrPrior(Prior):
-    """BGLR's: independent inverse gammas with five degrees of freedom, and the given `modes`. The
-    point is log θ."""
-
-    _SHAPE = 2.5
-
-    def __init__(self, terms: Sequence[Term], unit: float, modes: Mapping[str, float]) -> None:
-        super().__init__(terms, unit)
-        self._rates = np.array([modes[term.name] for term in self.free]) / unit * (self._SHAPE + 1)
-
-    @property
-    def start(self) -> np.ndarray:
-        return np.log(self._rates / (self._SHAPE + 1))
-
-    def _density(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        thetas = np.exp(points)
-        each = self._SHAPE * (np.log(self._rates) - points) - self._rates / thetas
-        return (each - lgamma(self._SHAPE)).sum(axis=1), thetas
-
-    def _draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
-        return self._rates / rng.gamma(self._SHAPE, size=(count, len(self._rates)))
-
-    def variables(self) -> dict[str, Any]:
-        import pymc as pm
-
-        return {
-            term.name: pm.InverseGamma(variable_name(term), self._SHAPE, rate * self.unit)
-            for term, rate in zip(self.free, self._rates, strict=True)
-        }
-
-    def describe(self) -> list[str]:
-        return [
-            f"{variable_name(term)} ~ InverseGamma({self._SHAPE}, {rate * self.unit:.4g})"
-            for term, rate in zip(self.free, self._rates, strict=True)
-        ]
-
 
 def variable_name(term: Term) -> str:
+    """The name of the PyMC variable that is a term's σ²."""
     return "variance_" + term.name.replace("/", "_")

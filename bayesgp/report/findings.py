@@ -15,7 +15,7 @@ from bayesgp.report.page import chance, estimate, interval, listed
 from bayesgp.report.splits import Split, splits
 
 if TYPE_CHECKING:
-    from bayesgp.inference.fit import Fit
+    from bayesgp.results.fit import Fit
 
 SMALL = 0.1  # a share of the genetic variance below this is called negligible
 _MIMICS = "Markers that miss additive genes can mimic epistasis."
@@ -137,12 +137,12 @@ def unidentified(table: pd.DataFrame) -> str:
 
 def _best(fit: Fit) -> str:
     draws = fit.line_draws()
-    table = fit.lines("total")
+    table = fit.lines("performance")
     place = int(table["mean"].argmax())
     row = table.iloc[place]
     first = chance(np.mean(draws.argmax(axis=1) == place))
     return (
-        f"{row['line']} has the highest total value, {estimate(row)} above the mean of the "
+        f"{row['line']} has the highest performance, {estimate(row)} above the mean of the "
         f"phenotyped lines. The probability that it truly ranks first is {first}."
     )
 

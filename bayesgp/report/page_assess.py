@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesgp.model.terms import GENETIC
 from bayesgp.report import plot_markers, plot_models
 from bayesgp.report.findings import cautions, strength
 from bayesgp.report.page import Block, Page, Plot, Sections, Table, count, figure, listed
+from bayesgp.terms.kind import GENETIC
 
 if TYPE_CHECKING:
     from bayesgp.assess.compare import Comparison

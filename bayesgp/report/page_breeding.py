@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from bayesgp.breeding.crosses import Crosses
     from bayesgp.breeding.selection import Selection
     from bayesgp.inference.traits.estimate import MultiTraitReml
-    from bayesgp.inference.traits.fit import MultiTraitFit
+    from bayesgp.results.joint_fit import MultiTraitFit
 
 
 def selection_page(result: Selection) -> Page:

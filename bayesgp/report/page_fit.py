@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from bayesgp.model.terms import GENETIC
 from bayesgp.report import plot_lines, plot_variances
 from bayesgp.report.findings import cautions, fit_findings
 from bayesgp.report.page import Block, Code, Page, Plot, Sections, Table, estimate, listed
 from bayesgp.report.repeat import python_calls
 from bayesgp.report.splits import splits, terms_of
+from bayesgp.terms.kind import GENETIC, Kind
 
 if TYPE_CHECKING:
     from bayesgp.inference.estimate import Reml
-    from bayesgp.inference.fit import Fit
-    from bayesgp.model.mixed import MixedModel
+    from bayesgp.results.fit import Fit
+    from bayesgp.solvers.mixed import MixedModel
 
 _SAMPLING = {
     "sampler": "Sampler",
@@ -30,7 +30,7 @@ _SAMPLING = {
 
 
 def fit_page(fit: Fit) -> Page:
-    table, additive = fit.variances(), terms_of(fit, "additive")
+    table, additive = fit.variances(), terms_of(fit, Kind.ADDITIVE)
     variances = Table(
         table.drop(columns=["ess", "r_hat", "disagrees"]),
         "Each term's σ² with its central 95% interval, its share of one record's variance, "
@@ -38,11 +38,11 @@ def fit_page(fit: Fit) -> Page:
         "variances.csv",
         most=70,
     )
-    best = fit.lines("total").drop(columns="term")
+    best = fit.lines("performance").drop(columns="term")
     lines: list[Block] = [
         Plot(
             partial(plot_lines.lines, fit),
-            "Total genetic values, as deviations from the mean of the phenotyped lines. Lines "
+            "Performance, as a deviation from the mean of the phenotyped lines. Lines "
             "whose intervals overlap widely could well change places.",
         )
     ]
@@ -85,7 +85,9 @@ def fit_page(fit: Fit) -> Page:
     call = {"seed": fit.seed, "ess": fit.sampling["ess"]}
     if fit.sampling["sampler"] == "nuts" and "moved_to_nuts" not in fit.sampling:
         call["sampler"] = "nuts"
-    python = python_calls(fit.model, "sample", call)
+    python = "" if fit.sampling["sampler"] == "pymc" else python_calls(fit.model, "sample", call)
+    if len(parameters := fit.parameters()):
+        sections["Variances"].append(Table(parameters, "The other parameters.", "parameters.csv"))
     return Page(title, fit_findings(fit), model_facts(fit.model), sections, [variances], python)
 
 
@@ -128,9 +130,9 @@ def reml_page(reml: Reml) -> Page:
             "Top lines": [
                 Plot(
                     partial(plot_lines.lines, reml),
-                    "BLUPs of total value. The intervals take the variances as known.",
+                    "BLUPs of performance. The intervals take the variances as known.",
                 ),
-                _top_lines(lines[lines["term"] == "total"].drop(columns="term")),
+                _top_lines(lines[lines["term"] == "performance"].drop(columns="term")),
             ],
             "Fixed effects": [_fixed_effects(reml.fixed_effects())],
             "Model": [Code(str(model).partition("\nPriors:")[0])],
@@ -144,14 +146,14 @@ def reml_page(reml: Reml) -> Page:
 
 def predictions_page(table: pd.DataFrame) -> Page:
     """For the table of `Fit.predict`."""
-    total = table[table["term"] == "total"].drop(columns="term")
+    total = table[table["term"] == "performance"].drop(columns="term")
     best = total.loc[total["mean"].idxmax()]
     found = {
-        "Highest line": f"{best['line']}, with a total value of {estimate(best)}.",
+        "Highest line": f"{best['line']}, with a performance of {estimate(best)}.",
         "Reliability": f"It averages {total['reliability'].mean():.2f} over the lines.",
     }
-    caption = "Total genetic values, as deviations from the mean of the fit's phenotyped lines."
-    plot = Plot(partial(plot_lines.ranked, total, "Total value, in the trait's units"), caption)
+    caption = "Performance, as a deviation from the mean of the fit's phenotyped lines."
+    plot = Plot(partial(plot_lines.ranked, total, "Performance, in the trait's units"), caption)
     facts = {"Lines predicted": f"{len(total):,}"}
     return Page("Predictions", found, facts, {"Top lines": [plot, _top_lines(total)]})
 
@@ -179,7 +181,8 @@ def model_facts(model: MixedModel) -> dict[str, str]:
 
 def _top_lines(table: pd.DataFrame) -> Table:
     caption = (
-        "Lines by total value. Reliability is the squared correlation expected between a line's "
+        "Lines by performance: the total genetic value, plus any part of a line's own that the "
+        "model holds. Reliability is the squared correlation expected between a line's "
         "estimate and its true value."
     )
     return Table(table.sort_values("mean", ascending=False), caption, "lines.csv", most=15)

@@ -12,7 +12,7 @@ from bayesgp.report import canvas as c
 
 if TYPE_CHECKING:
     from bayesgp.assess.compare import Comparison
-    from bayesgp.inference.fit import Fit
+    from bayesgp.results.fit import Fit
 
 _MOST_PANELS = 144
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from bayesgp.breeding.selection import Selection
     from bayesgp.breeding.training_set import TrainingSet
     from bayesgp.inference.traits.estimate import MultiTraitReml
-    from bayesgp.inference.traits.fit import MultiTraitFit
+    from bayesgp.results.joint_fit import MultiTraitFit
 
 
 def blues(result: Blues, top: int = 20) -> c.Figure:

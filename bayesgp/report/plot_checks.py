@@ -42,7 +42,7 @@ def calibration(result: Calibration) -> c.Figure:
 def calibration_ranks(result: Calibration) -> c.Figure:
     """The truth's rank among the draws, which is uniform if the sampler is right. A bar falls in
     the band 99% of the time. Of many quantities, the sixteen least uniform are shown."""
-    from bayesgp.assess.calibrate import RANKS
+    from bayesgp.assess.recovery import RANKS
 
     tests = result.uniformity.nsmallest(_MOST_PANELS, "p").sort_index()
     figure, axes = c.panels(len(tests), 0.85, left=0.3, gap=0.35, below=0.3)

@@ -10,20 +10,21 @@ import pandas as pd
 from bayesgp.errors import InputError, unknown
 from bayesgp.report import canvas as c
 from bayesgp.report.splits import terms_of
+from bayesgp.terms.kind import Kind
 
 if TYPE_CHECKING:
     from bayesgp.inference.estimate import Reml
-    from bayesgp.inference.fit import Fit
+    from bayesgp.results.fit import Fit
 
 MOST_SUBGENOMES = 4
 
 
-def lines(result: Fit | Reml, term: str = "total", top: int = 20) -> c.Figure:
+def lines(result: Fit | Reml, term: str = "performance", top: int = 20) -> c.Figure:
     """The `top` lines by name, and all lines in order of rank, each with its 95% interval."""
     table = result.lines()
     if term not in (terms := table["term"].unique()):
         raise unknown("term", term, terms)
-    unit = f"{term[0].upper()}{term[1:]} value ({result.model.trait})"
+    unit = f"{term[0].upper()}{term[1:]}{' value' * (term != 'performance')} ({result.model.trait})"
     return ranked(table[table["term"] == term], unit, c.colour(term), top)
 
 
@@ -57,7 +58,7 @@ def ranked(table: pd.DataFrame, unit: str, tint: str = c.WHOLE, top: int = 20) -
 def subgenome_values(fit: Fit) -> c.Figure:
     """Paper 1's Figure 2: each line's additive value against that of each subgenome. Dotted lines
     are the 95% quantiles, and the best line of each subgenome is marked in every panel."""
-    terms = terms_of(fit, "additive")
+    terms = terms_of(fit, Kind.ADDITIVE)
     if len(terms) < 2:
         raise InputError("This plot needs two or more additive terms. Fit ABD or ABDxABD.")
     whole = fit.lines("additive")["mean"].to_numpy()

@@ -9,8 +9,8 @@ import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
 from bayesgp.errors import InputError
-from bayesgp.model.terms import GENETIC
 from bayesgp.report import canvas as c
+from bayesgp.terms.kind import GENETIC
 
 if TYPE_CHECKING:
     from bayesgp.assess.compare import Comparison

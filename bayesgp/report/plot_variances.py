@@ -9,12 +9,12 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Polygon
 
 from bayesgp.inference.estimate import Reml
-from bayesgp.model.terms import GENETIC
 from bayesgp.report import canvas as c
 from bayesgp.report.splits import Split, splits
+from bayesgp.terms.kind import GENETIC
 
 if TYPE_CHECKING:
-    from bayesgp.inference.fit import Fit
+    from bayesgp.results.fit import Fit
 
 _ENDS = (0.025, 0.975)
 _CORNERS = np.array([[0.5, np.sqrt(0.75)], [0, 0], [1, 0]])
@@ -36,7 +36,7 @@ def variances(result: Fit | Reml) -> c.Figure:
         c.name(ax, x=unit)
         c.key(figure, {"REML ± SE": c.stroke(marker="o")})
         return figure
-    kinds = [term.kind if term.kind in GENETIC else "non-genetic" for term in model.terms]
+    kinds = [term.kind if term.genetic else "non-genetic" for term in model.terms]
     groups = {}
     for kind, part in table.groupby(np.array(kinds), sort=False):
         title = f"{kind.capitalize()} term{'s' * (len(part) > 1)}"
@@ -77,7 +77,7 @@ def variances(result: Fit | Reml) -> c.Figure:
 def shares(fit: Fit) -> c.Figure:
     """Each term's share of the total variance, over the interval that the prior allowed. The
     residuals of separate environments are summed."""
-    names = ["residual" if term.kind == "residual" else term.name for term in fit.model.terms]
+    names = ["residual" if term.residual else term.name for term in fit.terms]
     terms = list(dict.fromkeys(names))
     sums = np.equal.outer(names, terms)
     draws, prior = fit.draws("share") @ sums, _prior(fit, "share")

@@ -6,9 +6,10 @@ import shlex
 from typing import TYPE_CHECKING, Any
 
 from bayesgp.model.spec import Spec
+from bayesgp.terms.matrix import Matrix
 
 if TYPE_CHECKING:
-    from bayesgp.model.mixed import MixedModel
+    from bayesgp.solvers.mixed import MixedModel
 
 
 def command_line(argv: list[str] | None) -> str:
@@ -43,8 +44,11 @@ def python_calls(model: MixedModel, method: str, arguments: dict[str, Any]) -> s
     code = {"prior": "prior"} if options.get("prior") == "custom" else {}
     if options.get("partition") == "partition":
         code["partition"] = repr(files["partition"]) if "partition" in files else "partition"
-    for option, kind in (("kernels", "additive"), ("epistatic_kernels", "epistatic")):
-        if names := [name for name, own in model.extras.kernels.items() if own[0] == kind]:
+    if options.get("terms"):
+        code["terms"] = "terms"
+    matrices = [term for term in model.extras.terms if isinstance(term, Matrix)]
+    for option, additive in (("kernels", True), ("epistatic_kernels", False)):
+        if names := [term.name for term in matrices if term.additive == additive]:
             given = all(name in files for name in names)
             code[option] = repr({name: files[name] for name in names}) if given else option
     if "error_covariance" in files:

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from bayesgp.terms.kind import GENETIC, Kind
+
 if TYPE_CHECKING:
-    from bayesgp.inference.fit import Fit
+    from bayesgp.results.fit import Fit
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,15 +27,15 @@ class Split:
         return f"{self.kind.capitalize()} variance"
 
 
-def terms_of(fit: Fit, kind: str) -> list[str]:
+def terms_of(fit: Fit, kind: Kind) -> list[str]:
     """The names of a fit's additive or epistatic terms."""
-    return [term for term, own in zip(fit.labels("term"), fit.kinds, strict=True) if own == kind]
+    return [term.name for term in fit.terms if term.kind is kind]
 
 
 def splits(fit: Fit) -> list[Split]:
     """The split of the total, then those of the additive and epistatic parts that have one."""
     terms = fit.labels("term")
-    genetic = {kind: terms_of(fit, kind) for kind in ("additive", "epistatic")}
+    genetic: dict[str, list[str]] = {kind: terms_of(fit, kind) for kind in GENETIC}
     noise = [term for term in terms if not any(term in names for names in genetic.values())]
     groups = {"total": {k: v for k, v in genetic.items() if v} | {"non-genetic": noise}}
     groups |= {k: {term: [term] for term in v} for k, v in genetic.items() if len(v) > 1}

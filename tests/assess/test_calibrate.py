@@ -44,11 +44,11 @@ def test_intervals_cover_within_monte_carlo_error(name):
 
 def too_narrow(model, rng):
     logs = np.log(pooled(Posterior(model, rng).variances(Settings(ess=100)))["theta"])
-    return np.exp((logs + logs.mean(axis=0)) / 2) * model.unit
+    return np.exp((logs + logs.mean(axis=0)) / 2) * model.variance_unit
 
 
 def ignores_the_data(model, rng):
-    return model.prior.draw(rng, 100) * model.unit
+    return model.prior.draw(rng, 100) * model.variance_unit
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,10 @@ def test_failed_simulations_fail_the_calibration():
     def gives_up(model, rng):
         if rng.random() < 0.3:
             raise bgp.ConvergenceError("stuck")
-        return pooled(Posterior(model, rng).variances(Settings(ess=100)))["theta"] * model.unit
+        return (
+            pooled(Posterior(model, rng).variances(Settings(ess=100)))["theta"]
+            * model.variance_unit
+        )
 
     result = bgp.calibrate(small("G"), simulations=20, sampler=gives_up)
     assert result.failures == 20 - result.ranks["simulation"].nunique() > 0
@@ -76,7 +79,7 @@ def test_failed_simulations_fail_the_calibration():
 
 def test_full_coverage_has_the_error_of_one_miss():
     def vague(model, rng):
-        return model.unit * 10 ** rng.uniform(-4, 4, (200, 2))
+        return model.variance_unit * 10 ** rng.uniform(-4, 4, (200, 2))
 
     table = bgp.calibrate(small("G"), simulations=20, sampler=vague).coverage
     row = table.set_index(["quantity", "level"]).loc["residual", 0.95]

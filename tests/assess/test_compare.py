@@ -7,10 +7,10 @@ from scipy.special import expit, logsumexp
 from scipy.stats import chi2, norm
 
 import bayesgp as bgp
-from bayesgp.assess.loo import LeaveOneOut, without_line
 from bayesgp.assess.ratio_tests import boundary_weights, ratio_test
 from bayesgp.assess.result import pooled
 from bayesgp.inference.chains import Settings
+from bayesgp.inference.loo import LeaveOneOut, without_line
 from bayesgp.inference.posterior import Posterior
 from bayesgp.model import genome
 from tests.assess.cases import CASES, model_of
@@ -28,7 +28,7 @@ def flat_beta_loglik(S, X, y):
 
 def check_densities(model, dense):
     theta = np.random.default_rng(1).uniform(0.2, 1, len(model.terms))
-    found = LeaveOneOut(model, model.likelihood)(theta[None] / model.unit)["pointwise"][0]
+    found = LeaveOneOut(model, model.likelihood)(theta[None] / model.variance_unit)["pointwise"][0]
     S, X, y = dense.covariance(theta), dense.X, dense.y
     rest = [
         flat_beta_loglik(S[keep][:, keep], X[keep], y[keep])

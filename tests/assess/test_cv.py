@@ -22,8 +22,8 @@ def check_holdout(sim, name, options, held):
     model = whole.with_records(whole.source.take(~held))
     sizes = dict(zip(dense.parts, np.random.default_rng(1).uniform(0.2, 1, 9), strict=False))
     theta = np.array([sizes[term.name] for term in model.terms])
-    holdout = Holdout(model, model.likelihood, whole.source.take(held), whole)
-    found, count = holdout(theta[None] / model.unit), len(holdout.lines)
+    holdout = Holdout(model, whole.source.take(held), whole).on(model, model.likelihood)
+    found, count = holdout(theta[None] / model.variance_unit), len(holdout.lines)
     S, X = dense.covariance(list(sizes.values())), dense.X
     inverse = np.linalg.inv(S[~held][:, ~held])
     gain, spread = (

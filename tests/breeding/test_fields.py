@@ -14,9 +14,9 @@ from bayesgp.cli.app import run
 from bayesgp.io.phenotypes import read_phenotypes
 from bayesgp.io.stage_one import read_stage_one
 from bayesgp.model.field_covariance import FieldCovariance
-from bayesgp.model.field_likelihood import FIXED, FieldSeries, FieldTrial, SolvedSeries
 from bayesgp.report.pages import page_of
 from bayesgp.report.plot_fields import fields
+from bayesgp.solvers.field import FIXED, FieldSeries, FieldTrial, SolvedSeries
 
 TRAIT = "grain_yield"
 FIELDS = Path(__file__).parents[3] / "shared" / "fields"

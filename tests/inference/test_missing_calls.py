@@ -61,7 +61,7 @@ def test_only_the_phenotyped_lines_set_the_usual_call_rate():
     model = bgp.Model(bgp.Dataset(seen, records), "y", "RRBLUP")
     variances = seen.var(ddof=0)
     lacking = seen.sort_index().isna().astype(float) @ variances / variances.sum()
-    added = model.genome.uncalled_given(model.layout.centre)["marker"]
+    added = model.layout.uncalled["marker"]
     np.testing.assert_allclose(added, lacking**2 * variances.sum(), atol=1e-6)
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import bayesgp as bgp
 from bayesgp.inference import posterior
-from bayesgp.model.dense import DenseLikelihood
+from bayesgp.solvers.dense import DenseLikelihood
 from tests.inference.awkward import (
     along,
     gamma,

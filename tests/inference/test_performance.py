@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 import bayesgp as bgp
-from bayesgp.inference.effects import Conditional, performance_draws
+from bayesgp.inference.effects import Conditional
+from bayesgp.inference.line_values import LineTerms, performance_draws
 from bayesgp.model.generate import draw_records
 
 TRAIT, LINES, TESTED = "grain_yield", 40, 32
@@ -61,7 +62,7 @@ def test_blups_and_draws_match_the_dense_model(design):
     np.testing.assert_allclose(table["pev"], variance, atol=1e-6)
     complete = Conditional(model, model.likelihood, np.float64)
     values = complete(np.tile(reml.theta, (count, 1)), np.random.default_rng(0))["values"]
-    z = (performance_draws(values, complete.terms.sums) - mean) / np.sqrt(variance)
+    z = (performance_draws(values, LineTerms(model).sums) - mean) / np.sqrt(variance)
     assert abs(z.mean(axis=0)).max() < 4.5 / count**0.5
     assert abs(z.std(axis=0) - 1).max() < 4.5 / (2 * count) ** 0.5
 
@@ -100,7 +101,7 @@ def test_a_well_tested_variety_is_judged_by_its_records(tmp_path):
 def test_without_an_own_part_performance_is_the_total_and_select_says_what_that_costs():
     notes = {}
     for own_sd in (0, 1):
-        data, _ = trial("line_effect", own_sd, lines=80, tested=80)
+        data, _ = trial("line_effect", own_sd, lines=200, tested=80)
         fit = bgp.Model(data, TRAIT, "G").sample(ess=100)
         notes[own_sd] = [note for note in bgp.select(fit).notes if "--line-effect" in str(note)]
     assert [len(found) for found in notes.values()] == [0, 1]

@@ -85,7 +85,7 @@ def test_replicates_and_blocks_nest_within_the_trial():
         model = bgp.Model(bgp.Dataset(GENOTYPES, table), "y", factors=factors)
         fitted = model.records.table
         means = fitted.groupby(["environment", *keys])["value"].transform("mean")
-        assert model.residuals * np.sqrt(model.unit) == pytest.approx(
+        assert model.residuals * np.sqrt(model.variance_unit) == pytest.approx(
             (fitted["value"] - means).to_numpy(), abs=1e-8
         )
 

@@ -65,7 +65,9 @@ def test_log_density_equals_the_plain_model(name):
 def test_the_numpy_density_is_the_pymc_prior(prior):
     options = {"prior": prior, "residual_by_environment": True, "line_effect": True}
     model = bgp.Model(population("replicates").dataset(), TRAIT, "ABDxABD", **options)
-    through_pymc = UserPrior(model.terms, model.unit, 1, lambda *_: model.prior.variables())
+    through_pymc = UserPrior(
+        model.terms, model.variance_unit, 1, lambda *_: model.prior.variables()
+    )
     at = through_pymc.start + np.random.default_rng(0).normal(size=(5, len(model.terms)))
     expected, thetas = through_pymc(at)
     scales = [term.scale if prior == "default" else 1 for term in model.terms]
@@ -107,7 +109,7 @@ def test_bglr_scales(name, design, options):
     share = 0.5 / (len(sizes) + (design != "means"))
     scales = [y.var(ddof=1) * share / size * 7 for size in sizes]
     scales.append(np.var(w * (y - np.average(y, weights=w)), ddof=1) * 0.5 * 7)
-    draws = model.prior.draw(np.random.default_rng(0), 200_000) * model.unit
+    draws = model.prior.draw(np.random.default_rng(0), 200_000) * model.variance_unit
     np.testing.assert_allclose((1 / draws).mean(axis=0), 5 / np.array(scales), rtol=0.01)
 
 

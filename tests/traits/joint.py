@@ -57,7 +57,7 @@ class DenseJoint:
             group = table.groupby(list(columns)).ngroup().to_numpy()
             return group == group[:, None]
 
-        kernels = [t.kernel.matrix[np.ix_(self.line, self.line)] for t in model.terms if t.kernel]
+        kernels = [t.kernel.matrix[np.ix_(self.line, self.line)] for t in model.layout.kernel_terms]
         cell = [same("line", "environment")] * model.layout.cell_term
         self.relations = [*kernels, *cell, same("line", "environment", PLOT)]
 

@@ -37,7 +37,9 @@ def test_the_sampler_matches_prior_draws_weighted_by_the_exact_likelihood():
     model, rng = bgp.MultiTraitModel(data_of("gaps", 14), "a,b"), np.random.default_rng(0)
     thetas, dense = model.prior.draw(rng, 60_000), DenseJoint(model)
     contrasts = np.linalg.svd(dense.x)[0][:, dense.x.shape[1] :]
-    parts = [contrasts.T @ dense.covariance(step) @ contrasts for step in np.diag(model.unit)]
+    parts = [
+        contrasts.T @ dense.covariance(step) @ contrasts for step in np.diag(model.variance_unit)
+    ]
     logs, z = [], contrasts.T @ dense.y
     for v in (np.tensordot(some, parts, 1) for some in np.split(thetas, 20)):
         logs.append(-0.5 * (np.linalg.slogdet(v)[1] + np.linalg.solve(v, z) @ z))

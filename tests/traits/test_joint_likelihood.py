@@ -3,9 +3,9 @@ import pytest
 from scipy import optimize
 
 from bayesgp.inference.traits.effects import JointConditional
-from bayesgp.model.traits.between import Dense
-from bayesgp.model.traits.likelihood import JointLikelihood
-from bayesgp.model.traits.spectral import Spectral
+from bayesgp.solvers.traits.between import Dense
+from bayesgp.solvers.traits.likelihood import JointLikelihood
+from bayesgp.solvers.traits.spectral import Spectral
 from tests.traits.joint import CASES, DenseJoint, model_of
 
 
@@ -29,10 +29,10 @@ def some_theta(model, seed=0):
 def test_every_form_has_the_dense_value_and_derivatives(case):
     model = model_of(case)
     dense, theta = DenseJoint(model), some_theta(model)
-    projection = dense.projection(theta * model.unit)
-    parts = [dense.covariance(step) for step in np.diag(model.unit)]
+    projection = dense.projection(theta * model.variance_unit)
+    parts = [dense.covariance(step) for step in np.diag(model.variance_unit)]
     moves = np.array(parts) @ (projection @ dense.y)
-    expected = dense.loglik(theta * model.unit) - model.loglik_shift
+    expected = dense.loglik(theta * model.variance_unit) - model.loglik_shift
     for likelihood in every_form(model):
         here = likelihood.derivatives(theta)
         assert here.value == pytest.approx(expected, abs=1e-6)
@@ -47,7 +47,7 @@ def test_reml_is_the_maximum_among_valid_covariances(case):
     model = model_of(case)
     shape, reml = model.covariances, model.reml()
     assert reml.loglik == pytest.approx(DenseJoint(model).loglik(reml.estimates), abs=1e-2)
-    assert np.linalg.eigvalsh(shape.matrices(reml.estimates / model.unit)).min() > -1e-9
+    assert np.linalg.eigvalsh(shape.matrices(reml.estimates / model.variance_unit)).min() > -1e-9
 
     floor = 1e-4 * (shape.row == shape.column) * (shape.term == shape.term[-1])
 
@@ -71,14 +71,14 @@ def test_line_values_have_the_dense_conditional_distribution(case):
     values = draws["values"][:, :, 0] - draws.get("uncalled", 0 * draws["values"])[:, :, 0]
     values = values - (values @ centre)[..., None]
     genetic, kernel = (
-        model.covariances.matrices(theta * model.unit)[0],
+        model.covariances.matrices(theta * model.variance_unit)[0],
         model.terms[0].kernel.matrix,
     )
     centring = np.eye(len(centre)) - centre
     for trait in range(len(model.traits)):
         cross = genetic[trait, dense.trait] * (centring @ kernel)[:, dense.line]
         own = genetic[trait, trait] * np.diag(centring @ kernel @ centring.T)
-        mean, variance = dense.predict(theta * model.unit, cross, own, 0)
+        mean, variance = dense.predict(theta * model.variance_unit, cross, own, 0)
         assert_drawn_from(values[:, trait], mean, variance)
 
 
@@ -90,7 +90,7 @@ def test_performance_in_one_environment_has_the_dense_conditional_distribution()
     )
     values = draws["values"][:, :, :2] - draws.get("uncalled", 0 * draws["values"])[:, :, :2]
     values = values.sum(axis=2) - (values.sum(axis=2) @ centre)[..., None]
-    matrices, eye = model.covariances.matrices(theta * model.unit), np.eye(len(centre))
+    matrices, eye = model.covariances.matrices(theta * model.variance_unit), np.eye(len(centre))
     terms, centring = (
         [(matrices[0], model.terms[0].kernel.matrix), (matrices[1], eye)],
         eye - centre,
@@ -98,7 +98,9 @@ def test_performance_in_one_environment_has_the_dense_conditional_distribution()
     for trait in range(len(model.traits)):
         cross = sum(G[trait, dense.trait] * (centring @ K)[:, dense.line] for G, K in terms)
         own = sum(G[trait, trait] * np.diag(centring @ K @ centring.T) for G, K in terms)
-        assert_drawn_from(values[:, trait], *dense.predict(theta * model.unit, cross, own, 0))
+        assert_drawn_from(
+            values[:, trait], *dense.predict(theta * model.variance_unit, cross, own, 0)
+        )
 
 
 @pytest.mark.parametrize("case", ["environments", "replicated environments", "whole environments"])
@@ -108,7 +110,10 @@ def test_untested_records_have_the_dense_predictive_distribution(case):
     draws = JointConditional(model, model.likelihood)(
         np.tile(theta, (600, 1)), np.random.default_rng(1)
     )
-    matrices, kernel = model.covariances.matrices(theta * model.unit), model.terms[0].kernel.matrix
+    matrices, kernel = (
+        model.covariances.matrices(theta * model.variance_unit),
+        model.terms[0].kernel.matrix,
+    )
     columns = model.genome.fixed_columns()[0]
     for trait, part in enumerate(model.parts):
         lines, mine = np.flatnonzero(part.layout.centre == 0), dense.trait == trait
@@ -117,7 +122,7 @@ def test_untested_records_have_the_dense_predictive_distribution(case):
         own = matrices[0, trait, trait] * kernel[lines, lines] + matrices[1:, trait, trait].sum()
         plain = np.column_stack([np.ones(len(columns)), columns])
         direct = plain[lines] @ np.linalg.lstsq(plain[dense.line[mine]], dense.x[mine])[0]
-        mean, variance = dense.predict(theta * model.unit, cross, own, direct)
+        mean, variance = dense.predict(theta * model.variance_unit, cross, own, direct)
         assert_drawn_from(draws["record"][:, trait, lines], mean, variance)
 
 

@@ -9,12 +9,13 @@ from contextlib import suppress
 import numpy as np
 
 from bayesgp.inference.chains import Draws
-from bayesgp.inference.effects import LineTerms
-from bayesgp.model.generate import OWN_PART, draw_term, prepare_roots
+from bayesgp.inference.line_values import LineTerms
+from bayesgp.model.generate import draw_term, prepare_roots
+from bayesgp.model.layout import OWN_PART
 from bayesgp.model.traits.covariances import matrix_power
-from bayesgp.model.traits.joint import JointModel
-from bayesgp.model.traits.likelihood import JointLikelihood, JointSolution
-from bayesgp.model.traits.noise import by_line
+from bayesgp.solvers.traits.joint import JointModel
+from bayesgp.solvers.traits.likelihood import JointLikelihood, JointSolution
+from bayesgp.solvers.traits.noise import by_line
 
 
 class JointConditional:
@@ -23,16 +24,16 @@ class JointConditional:
 
     def __init__(self, model: JointModel, likelihood: JointLikelihood) -> None:
         self._model, self._likelihood = model, likelihood
-        self._carriers = [model.carrier(place) for place in range(len(model.traits))]
-        self._terms = [LineTerms(carrier) for carrier in self._carriers]
+        self._trait_models = [model.trait_model(place) for place in range(len(model.traits))]
+        self._terms = [LineTerms(trait_model) for trait_model in self._trait_models]
         self._columns, self._fixed_uncalled = model.genome.fixed_columns()
-        self._uncalled = model.genome.uncalled_given(model.layout.centre)
+        self._uncalled = model.layout.uncalled
         self._sizes = np.sqrt(model.units)[:, None].astype(np.float32)
         self._untested = model.by_environment and not all(
             p.layout.centre.all() for p in model.parts
         )
         self._ends = np.cumsum([len(part.offsets) for part in model.parts])
-        prepare_roots(model.terms, np.float32)
+        prepare_roots(model.layout, np.float32)
 
     def __call__(self, thetas: np.ndarray, rng: np.random.Generator) -> Draws:
         model, layout, count = self._model, self._model.layout, len(thetas)
@@ -75,7 +76,6 @@ class JointConditional:
                 with suppress(np.linalg.LinAlgError):  # its likelihood stays zero
                     condition(one)
         for term, values, matrix in zip(layout.kernel_terms, drawn, matrices, strict=False):
-            assert term.kernel is not None
             moved = (matrix.astype(np.float32) @ duals).reshape(-1, duals.shape[2])
             values += term.kernel.times(moved).reshape(shape)
         draws = self._line_values([*drawn, cells], roots, betas, rng)
@@ -147,7 +147,9 @@ class JointConditional:
                 draws["uncalled"][:, :, position] = noise * spread
         calls = rng.standard_normal((count, *self._columns.shape)) * np.sqrt(self._fixed_uncalled)
         for place, part in enumerate(model.parts):
-            fixed[place] = (part.offsets + fixed[place] * np.sqrt(part.unit)) / part.design.scales
+            fixed[place] = (
+                part.offsets + fixed[place] * np.sqrt(part.variance_unit)
+            ) / part.design.scales
             for position, loadings in enumerate(self._terms[place].loadings, len(terms.random)):
                 parts[:, place, position] = fixed[place] @ loadings @ self._columns.T
                 if draws:

@@ -20,11 +20,11 @@ from bayesgp.inference.mode import Mode, find_mode
 from bayesgp.inference.reml import maximise
 from bayesgp.inference.summary import stacked
 from bayesgp.io.writing import write_tables
-from bayesgp.model.likelihood import Derivatives
-from bayesgp.model.terms import GENETIC, Term
 from bayesgp.model.traits.covariances import correlations_of, matrix_power
-from bayesgp.model.traits.joint import JointModel
-from bayesgp.model.traits.likelihood import JointLikelihood
+from bayesgp.solvers.likelihood import Derivatives
+from bayesgp.solvers.traits.joint import JointModel
+from bayesgp.solvers.traits.likelihood import JointLikelihood
+from bayesgp.terms.term import Term
 
 _LEAST_RESIDUAL = 1e-4  # of its eigenvalues, in standard units
 
@@ -77,8 +77,8 @@ def estimate(model: JointModel, mode: Mode | None = None) -> "MultiTraitReml":
     theta *= present[shape.term, shape.row] & present[shape.term, shape.column]
     return MultiTraitReml(
         model,
-        theta * model.unit,
-        covariance * np.outer(model.unit / size, model.unit / size),
+        theta * model.variance_unit,
+        covariance * np.outer(model.variance_unit / size, model.variance_unit / size),
         best.loglik + model.loglik_shift,
         best.iterations,
     )
@@ -87,7 +87,7 @@ def estimate(model: JointModel, mode: Mode | None = None) -> "MultiTraitReml":
 def term_weights(terms: Sequence[Term], kind: str) -> np.ndarray:
     """What each term's matrix counts for in the covariance of a kind: a term, or a sum of them."""
     kinds = {
-        "genetic": [term.kind in GENETIC for term in terms],
+        "genetic": [term.genetic for term in terms],
         "phenotypic": [True] * len(terms),
         **{name.name: [term is name for term in terms] for name in terms},
     }
@@ -99,7 +99,7 @@ def term_weights(terms: Sequence[Term], kind: str) -> np.ndarray:
 def correlation_kinds(model: JointModel) -> list[str]:
     """Those that say something of their own."""
     names = [t.name for t, full in zip(model.terms, model.covariances.full, strict=True) if full]
-    alone = sum(term.kind in GENETIC for term in model.terms) == 1
+    alone = sum(term.genetic for term in model.terms) == 1
     return ["genetic", *names[alone:], "phenotypic"]
 
 

@@ -19,7 +19,7 @@ from bayesgp import cores
 from bayesgp.inference.mode import Density, Mode
 from bayesgp.inference.surrogate import non_negative_fit
 from bayesgp.model.traits.covariances import matrix_power
-from bayesgp.model.traits.likelihood import JointLikelihood
+from bayesgp.solvers.traits.likelihood import JointLikelihood
 
 _MOST_CHANGE = 4.0  # of an entry of Δ, whose sampling SD is about one; more would grow false modes
 

@@ -13,8 +13,8 @@ import numpy as np
 from scipy.special import betaln
 
 from bayesgp.model.priors import SplitPrior
-from bayesgp.model.terms import Term
 from bayesgp.model.traits.covariances import Covariances
+from bayesgp.terms.term import Term
 
 
 class JointPrior:
@@ -65,13 +65,16 @@ class JointPrior:
         import pymc as pm
         import pytensor.tensor as pt
 
-        model, variances = pm.modelcontext(None), []
+        from bayesgp.graphs import register
+
+        variances = []
         for trait, unit in zip(traits, units, strict=True):
-
-            def register(name: str, usual: Any, trait: str = trait) -> Any:
-                return model.register_rv(usual, f"{name}[{trait}]".replace("/", "_"))
-
-            variances.append(SplitPrior(self._terms, unit, unit).variables(register))
+            own = SplitPrior(self._terms, unit, unit)
+            names = {law: f"{law.name}[{trait}]".replace("/", "_") for law in own.laws}
+            values = {law.name: register(name, law.dist()) for law, name in names.items()}
+            variances.append(
+                dict(zip((t.name for t in own.free), own.variances(values), strict=True))
+            )
         matrices = []
         for term, full in zip(self._terms, self._covariances.full, strict=True):
             root = np.eye(len(traits))

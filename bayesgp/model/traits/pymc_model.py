@@ -1,28 +1,23 @@
 """The model of several traits as a `pm.Model`. As for one trait, it observes y less its
 least-squares fit on X, whose multivariate normal density is the restricted likelihood."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
 from bayesgp.model.generate import draw_term
-from bayesgp.model.pymc_model import observe
+from bayesgp.model.pymc_marginal import observe
 from bayesgp.model.traits.covariances import matrix_power
 
-if TYPE_CHECKING:
-    from bayesgp.model.traits.joint import JointModel
 
-
-def draw_records(model: JointModel, theta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def draw_records(model: Any, theta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """The random part of every record, for one θ in the traits' own units."""
-    roots = matrix_power(model.covariances.matrices(theta / model.unit), 0.5)
+    roots = matrix_power(model.covariances.matrices(theta / model.variance_unit), 0.5)
     trait, values = model.stacked.trait, np.zeros(len(model.table))
     for term, root, (group, *_) in zip(model.terms, roots, model.likelihood.groupings, strict=True):
-        if term.kernel is None:
+        if term not in model.layout.kernel_terms:
             drawn = rng.standard_normal((len(root), group.max() + 1))
         else:
             drawn = draw_term(model.layout, term, np.ones(len(root)), rng)
@@ -31,7 +26,7 @@ def draw_records(model: JointModel, theta: np.ndarray, rng: np.random.Generator)
     return values * model.record_units
 
 
-def build_pymc(model: JointModel) -> pm.Model:
+def build_pymc(model: Any) -> pm.Model:
     observed, shape = model.residuals * model.record_units, model.covariances
     design = model.stacked.data[:, :-1]
     gram = (design.T @ design).toarray()

@@ -1,0 +1,87 @@
+"""Covariance matrices, held as a matrix or as FF' + νI."""
+
+from functools import cached_property
+
+import numpy as np
+
+from bayesgp.limits import require_memory
+from bayesgp.linalg.packed import square_root
+
+
+class Kernel:
+    """A positive semi-definite matrix. It also equals FF' + nugget·I, with F its `root`."""
+
+    nugget = 0.0
+
+    def __init__(self, matrix: np.ndarray) -> None:
+        self._matrix = matrix
+
+    @property
+    def matrix(self) -> np.ndarray:
+        return self._matrix
+
+    def block(self, places: np.ndarray, dtype: type = np.float64) -> np.ndarray:
+        matrix = self._single if dtype is np.float32 else self.matrix
+        if np.array_equal(places, np.arange(len(matrix))):
+            return matrix
+        return matrix.take(places, axis=0).take(places, axis=1)
+
+    def across(self, rows: np.ndarray, columns: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """The block between two sets of lines that share none, times a matrix."""
+        return self.matrix[rows].take(columns, axis=1) @ right
+
+    def diagonal(self) -> np.ndarray:
+        return np.diag(self.matrix)
+
+    def times(self, right: np.ndarray) -> np.ndarray:
+        """Kb for a vector, or for each row b."""
+        return right @ (self._single if right.dtype == np.float32 else self.matrix)
+
+    @cached_property
+    def _single(self) -> np.ndarray:
+        return self.matrix.astype(np.float32)
+
+    def root(self, dtype: type = np.float64) -> np.ndarray:
+        roots = self._roots
+        if dtype not in roots:
+            roots[dtype] = self._factor().astype(dtype, copy=False)
+        return roots[dtype]
+
+    @cached_property
+    def _roots(self) -> dict[type, np.ndarray]:
+        return {}
+
+    def _factor(self) -> np.ndarray:
+        return square_root(self.matrix)[0]
+
+
+class LowRankKernel(Kernel):
+    """For fewer markers than lines. The matrix is formed only if something asks for it."""
+
+    def __init__(self, features: np.ndarray, nugget: float) -> None:
+        self.features, self.nugget = features, nugget
+
+    @cached_property
+    def matrix(self) -> np.ndarray:
+        lines = len(self.features)
+        require_memory(24 * lines**2, f"a kernel of {lines:,} lines")
+        matrix = self.features @ self.features.T
+        matrix[np.diag_indices(len(matrix))] += self.nugget
+        return matrix
+
+    @classmethod
+    def identity(cls, lines: int) -> "LowRankKernel":
+        return cls(np.empty((lines, 0)), 1.0)
+
+    def across(self, rows: np.ndarray, columns: np.ndarray, right: np.ndarray) -> np.ndarray:
+        return np.linalg.multi_dot([self.features[rows], self.features[columns].T, right])
+
+    def diagonal(self) -> np.ndarray:
+        return np.einsum("ij,ij->i", self.features, self.features) + self.nugget
+
+    def times(self, right: np.ndarray) -> np.ndarray:
+        features = self.root(right.dtype.type)
+        return right @ features @ features.T + self.nugget * right
+
+    def _factor(self) -> np.ndarray:
+        return self.features

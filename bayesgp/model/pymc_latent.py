@@ -1,0 +1,74 @@
+"""The model as a `pm.Model` whose effects are variables, so that it takes any likelihood.
+
+A term is σ F z, with FF' = K and z standard normal. For a fixed kernel F holds its eigenvectors,
+along which the posterior is nearly independent, as NUTS likes it.
+"""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from bayesgp.model.definition import Definition
+from bayesgp.model.pymc_marginal import add_priors
+from bayesgp.terms.term import Term
+
+_JITTER = 1e-8  # of the mean variance; lets a singular kernel with parameters be factorised
+
+
+def latent_model(model: Definition, observed: bool = True) -> pm.Model:
+    """Beside the priors it has `fixed_effect`, `NAME_value` for each term, and each record's
+    `predictor` and `sigma`. With `observed`, the records `y` are normal."""
+    layout, design = model.layout, model.design
+    coords = {
+        "term": [term.name for term in model.terms],
+        "effect": design.names,
+        "line": model.genome.lines.tolist(),
+        "record": range(len(model.records)),
+    }
+    with pm.Model(coords=coords, model=None) as built:
+        variance, values = add_priors(model)
+        beta = model.offsets + np.sqrt(model.variance_unit) * pm.Flat(
+            "fixed_standard", dims="effect"
+        )
+        pm.Deterministic("fixed_effect", beta / design.scales, dims="effect")
+        predictor = pt.dot(design.matrix.toarray(), beta)
+        pairs = model.genome.pairs.given(values)
+        for place, term in enumerate(layout.kernel_terms):
+            level = layout.unit_level(term)[layout.unit]
+            kernel = pairs.covariance(term) if term.priors and values else term.kernel.matrix
+            root, rank = _root(kernel, len(layout.centre))
+            z = pm.Normal(latent_name(term, "standard"), shape=(level.max() + 1, rank))
+            effects = pt.sqrt(variance[place]) * z @ root.T
+            shown = (effects, None) if term.within else (effects[0], "line")
+            pm.Deterministic(latent_name(term), shown[0], dims=shown[1])
+            predictor += effects[level, layout.line]
+        noise = len(layout.kernel_terms)
+        if layout.cell_term:
+            term = model.terms[noise]
+            z = pm.Normal(latent_name(term, "standard"), shape=(layout.cell.max() + 1,))
+            cells = pm.Deterministic(latent_name(term), pt.sqrt(variance[noise]) * z)
+            predictor += cells[layout.cell]
+        residual = variance[noise + layout.cell_term + layout.group] / layout.weight
+        mean = pm.Deterministic("predictor", predictor, dims="record")
+        sigma = pm.Deterministic("sigma", pt.sqrt(residual), dims="record")
+        if observed:
+            pm.Normal("y", mean, sigma, observed=model.y.to_numpy(float), dims="record")
+    return built
+
+
+def latent_name(term: Term, part: str = "value") -> str:
+    """What the latent model calls a term's values, or their standard normals."""
+    return f"{term.name}_{part}".replace("/", "_")
+
+
+def _root(kernel: Any, lines: int) -> tuple[Any, int]:
+    """F and its number of columns."""
+    if not isinstance(kernel, np.ndarray):
+        return pt.linalg.cholesky(
+            kernel + _JITTER * kernel.diagonal().mean() * pt.eye(lines)
+        ), lines
+    sizes, axes = np.linalg.eigh(kernel)
+    keep = sizes > 1e-10 * sizes[-1]
+    return axes[:, keep] * np.sqrt(sizes[keep]), int(keep.sum())

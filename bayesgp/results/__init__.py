@@ -1,0 +1,1 @@
+"""Fits, their predictions, and their files."""

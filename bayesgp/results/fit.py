@@ -1,0 +1,343 @@
+"""A converged posterior, and the tables that users read from it."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesgp.errors import InputError, Note, unknown
+from bayesgp.inference.diagnostics import ess_bulk, r_hat
+from bayesgp.inference.estimate import Reml
+from bayesgp.inference.line_values import (
+    performance_draws,
+    reliabilities,
+    summarise_lines,
+    with_performance,
+)
+from bayesgp.inference.markers import draw_marker_effects
+from bayesgp.inference.shares import heritabilities
+from bayesgp.inference.summary import line_table, named_table, summarise
+from bayesgp.io.genotypes import Genotypes
+from bayesgp.io.matrices import read_matrix
+from bayesgp.io.tables import Source
+from bayesgp.model.genome import Genome
+from bayesgp.model.inputs import Inputs
+from bayesgp.model.layout import PERFORMANCE
+from bayesgp.results.for_arviz import arviz_tree, replicated_records
+from bayesgp.results.imported import imported
+from bayesgp.results.predict import Predictor, TrainingDraws
+from bayesgp.results.sampled import Sampled
+from bayesgp.solvers.mixed import MixedModel
+from bayesgp.terms.additive import Additive
+
+_WITH_MARKERS = "heritability_with_fixed_markers"
+
+
+class Fit(Sampled):
+    """The posterior of one model, as `Model.sample` and `bayesgp.load` give it.
+
+    Attributes
+    ----------
+    idata
+        The ArviZ DataTree, from which every table is read. Its posterior holds each free variable
+        of `model.pymc` under its own name.
+    notes
+        All that was set aside or assumed.
+
+    Examples
+    --------
+    >>> import bayesgp as bgp
+    >>> fit = bgp.Model(bgp.simulate(60, 210).dataset(), "grain_yield", "G").sample(ess=100)
+    >>> fit.variances()["term"].tolist()
+    ['G', 'residual']
+    """
+
+    def __init__(
+        self,
+        idata: xr.DataTree,
+        inputs: Inputs,
+        notes: tuple[Note, ...],
+        model: MixedModel | type[MixedModel],
+    ) -> None:
+        super().__init__(idata, inputs, notes)
+        self.trait, self._model = inputs.records.trait, model
+        self._edited_pymc: Any = None
+
+    @classmethod
+    def from_idata(cls, model: MixedModel, idata: xr.DataTree, pymc: Any = None) -> "Fit":
+        """The fit of draws that PyMC made, with all the tables and decisions of any other.
+
+        Parameters
+        ----------
+        model
+            The model whose `to_pymc` was sampled, in either form.
+        idata
+            What `pm.sample` returned.
+        pymc
+            The PyMC model as it was sampled. Unless it is `model.pymc` unchanged, whatever would
+            refit the model, such as `cv`, is refused.
+        """
+        model, tree, notes = imported(model, idata, pymc)
+        fit = cls(tree, model.inputs, (*model.notes, *notes), model)
+        fit._edited_pymc = pymc
+        return fit
+
+    @cached_property
+    def model(self) -> MixedModel:
+        """The fitted model. A reopened fit rebuilds its kernels on first use."""
+        if isinstance(self._model, MixedModel):
+            return self._model
+        return self._model.on(
+            self.genome, self.inputs.records, self.inputs.spec, self.inputs.extras
+        )
+
+    @cached_property
+    def genome(self) -> Genome:
+        if isinstance(self._model, MixedModel):
+            return self._model.genome
+        return Genome(self.inputs.genotypes, self.inputs.spec)
+
+    @cached_property
+    def reml(self) -> Reml | None:
+        """The REML check; None if REML did not converge."""
+        if not (found := self._reml_values()):
+            return None
+        saved, names = self.idata["reml"], self.parameter_draws
+        model = self.model.at({name: saved[name].values for name in names})
+        return Reml(model, *found, parameter_errors={n: saved[f"{n}_se"].values for n in names})
+
+    @property
+    def line_names(self) -> pd.Index:
+        """The genotyped lines, in the order of the draws."""
+        return self.inputs.genotypes.lines
+
+    @property
+    def line_terms(self) -> list[str]:
+        """The terms of `lines` and `line_draws`: those in `idata`, and `performance`."""
+        return [*self.labels("line_term"), PERFORMANCE]
+
+    @property
+    def marker_terms(self) -> dict[str, Additive]:
+        """The additive terms that are built from markers, by name."""
+        terms = (*self.genome.terms, *self.inputs.extras.terms)
+        return {term.name: term for term in terms if isinstance(term, Additive)}
+
+    @property
+    def parameter_draws(self) -> dict[str, np.ndarray]:
+        """The draws of the terms' own parameters, by name."""
+        return {name: self.draws(name) for name in self._info.get("term_parameters", ())}
+
+    def labels(self, dimension: str) -> list[str]:
+        """The names along `term`, `line_term`, `effect`, `environment` or `marker`."""
+        return self.idata["posterior"][dimension].values.tolist()
+
+    def line_draws(self, term: str = "total", values: np.ndarray | None = None) -> np.ndarray:
+        """Draws × lines of one `term` among `line_terms`: for the fit's lines, or among the
+        `values` that `predict_draws` gave."""
+        values = self.draws("line_value") if values is None else values
+        if term == PERFORMANCE:
+            return performance_draws(values, self.idata["constant_data"]["sums"].values)
+        return values[:, self._place(term)]
+
+    def variances(self) -> pd.DataFrame:
+        """Each σ² with its share, diagnostics and REML estimate. `disagrees` marks an estimate
+        more than two posterior standard deviations from the posterior mean."""
+        return self._variances.copy()
+
+    @cached_property
+    def _variances(self) -> pd.DataFrame:
+        chains = self.idata["posterior"]["variance"].values
+        table = named_table("term", self.labels("term"), summarise(self.draws("variance")))
+        table["share"] = self.draws("share").mean(axis=0)
+        free = np.ptp(chains, axis=(0, 1)) > 0
+        table.loc[free, "ess"] = ess_bulk(chains[:, :, free])
+        table.loc[free, "r_hat"] = r_hat(chains[:, :, free])
+        table["reml"] = table["reml_se"] = np.nan
+        if "reml" in self.idata:
+            table["reml"] = self.idata["reml"]["estimate"].values
+            table["reml_se"] = np.sqrt(np.diag(self.idata["reml"]["covariance"].values))
+        return table.assign(disagrees=free & (abs(table["reml"] - table["mean"]) > 2 * table["sd"]))
+
+    def shares(self) -> pd.DataFrame:
+        """Each term's share of the total variance."""
+        return named_table("term", self.labels("term"), summarise(self.draws("share")))
+
+    def heritability(self) -> pd.DataFrame:
+        """The genetic share of one record's variance and, where they apply, the same with the
+        fixed markers counted, its additive part, and the epistatic share of the genetic part."""
+        found = heritabilities(self.terms, self.draws("share"))
+        if _WITH_MARKERS in self.idata["posterior"]:
+            first = {
+                "heritability": found["heritability"],
+                _WITH_MARKERS: self.draws(_WITH_MARKERS),
+            }
+            found = first | found
+        return named_table("quantity", list(found), summarise(np.column_stack([*found.values()])))
+
+    def fixed_effects(self) -> pd.DataFrame:
+        """A marker's effect is per copy of its counted allele."""
+        return named_table("effect", self.labels("effect"), summarise(self.draws("fixed_effect")))
+
+    def lines(self, term: str | None = None) -> pd.DataFrame:
+        """`line, term, mean, sd, lower, upper, reliability, phenotyped`, for one `term` or all.
+
+        `performance` is `total` plus the line's own part, which markers miss, if the model has one.
+        """
+        if term is None:
+            return self._lines.copy()
+        return self._lines[self._place(term) :: len(self.line_terms)].reset_index(drop=True)
+
+    def environment_values(self) -> pd.DataFrame:
+        """Each line's total value in each environment, for a fit with `marker_by_environment`."""
+        if "environment_deviation" not in self.idata["posterior"]:
+            raise InputError("Values by environment need a fit with marker_by_environment.")
+        values = self.draws("environment_deviation") + self.line_draws()[:, None]
+        summary = summarise(values.reshape(len(values), -1))
+        table = line_table(self.line_names, self.labels("environment"), summary)
+        return table.rename(columns={"term": "environment"})
+
+    def marker_draws(self, term: str, most: int | None = None) -> tuple[pd.Index, np.ndarray]:
+        """An additive term's markers, and draws × markers of their effects. With `most`, they
+        belong to the draws `[::ceil(draws / most)]`."""
+        step = -(-len(self.draws("variance")) // most) if most else 1
+        if term == "marker" and "marker_effect" in self.idata["posterior"]:
+            return pd.Index(self.labels("marker")), self.draws("marker_effect")[::step]
+        if term not in self.marker_terms:
+            raise unknown("additive marker term", term, self.marker_terms)
+        variances = self.draws("variance")[::step, self.labels("term").index(term)]
+        rng = np.random.default_rng([self.seed, 1, self._place(term)])
+        values = self._raw(term)[::step]
+        return draw_marker_effects(self.genome, self.marker_terms[term], values, variances, rng)
+
+    def marker_effects(self) -> pd.DataFrame:
+        """Each marker's additive effect, per copy of its counted allele."""
+        stored = "marker_effect" in self.idata["posterior"]
+        tables = []
+        for term in ["marker"] if stored else self.marker_terms:
+            names, effects = self.marker_draws(term)
+            alleles = self.inputs.genotypes.markers.loc[names, "counted_allele"].to_numpy()
+            table = named_table("marker", names, summarise(effects))
+            tables.append(table.assign(term=term, counted_allele=alleles))
+        if not tables:
+            raise InputError("This model has no marker term, so it has no marker effects.")
+        return pd.concat(tables, ignore_index=True)
+
+    def predict(
+        self,
+        genotypes: Source | Genotypes,
+        kernels: Mapping[str, Source] | None = None,
+        **reading: Any,
+    ) -> pd.DataFrame:
+        """The table of `lines` for other lines, with its notes in `.attrs["notes"]`.
+
+        Markers are matched by name. `kernels` extends each kernel of your own to the new lines,
+        and `reading` holds the options of `Dataset` for genotypes.
+        """
+        from bayesgp.data.align import aligned_blocks
+
+        blocks = aligned_blocks(genotypes, self.inputs.genotypes, self._fixed_markers, **reading)
+        table, notes = self._predictor(kernels).table(blocks)
+        table.attrs["notes"] = notes
+        return table
+
+    def predict_draws(
+        self,
+        genotypes: Source | Genotypes,
+        kernels: Mapping[str, Source] | None = None,
+        **reading: Any,
+    ) -> tuple[Genotypes, np.ndarray]:
+        """Other lines' genotypes in the fit's markers, and draws × `line_term` × lines of their
+        values. These are joint with each other and with the fit's own draws, as a ranking needs.
+        The arguments are those of `predict`."""
+        from bayesgp.data.align import align
+
+        aligned = align(genotypes, self.inputs.genotypes, self._fixed_markers, **reading)
+        return aligned, self._predictor(kernels).jointly(aligned)
+
+    def posterior_predictive(self, seed: int | None = None) -> xr.DataArray:
+        """Chains × draws × records, on the trait's scale: the records of `model.y` as they might
+        be on new plots of the same lines in the same trials. `seed` defaults to the fit's."""
+        rng = np.random.default_rng([self.seed if seed is None else seed, 5])
+        return replicated_records(self.model, self.idata, self._edited_pymc, rng)
+
+    def for_arviz(self, joint: bool = False) -> xr.DataTree:
+        """A copy of `idata` with the groups that cost time, for ArviZ's tools.
+
+        By default each observation is a line, with its density and a replicate given all the other
+        lines, as `az.loo`, `az.compare` and `az.plot_loo_pit` need. Those densities do not multiply
+        to the likelihood. So for `az.psense` of the likelihood ask for the `joint` one, which comes
+        with replicates of all the records at once.
+        """
+        rng = np.random.default_rng([self.seed, 6])
+        return arviz_tree(self.model, self.idata, self._edited_pymc, joint, rng)
+
+    def save(
+        self,
+        folder: str | Path,
+        report: bool = True,
+        tables: Mapping[str, pd.DataFrame] | None = None,
+    ) -> None:
+        """Write the fit, for `bayesgp.load`, with its tables and any further `tables` as CSV."""
+        every = {
+            "variances": self.variances(),
+            "heritability": self.heritability(),
+            "lines": self._lines,
+            "fixed_effects": self.fixed_effects(),
+            **(tables or {}),
+        }
+        if "marker_effect" in self.idata["posterior"]:
+            every["marker_effects"] = self.marker_effects()
+        if "environment_deviation" in self.idata["posterior"]:
+            every["environment_values"] = self.environment_values()
+        self._write(folder, "fit", every, report)
+
+    def __repr__(self) -> str:
+        table = self.variances().to_string(index=False, float_format="{:.4g}".format)
+        return f"Posterior, {self.options['model']} model of {self.trait}\n{table}"
+
+    @cached_property
+    def _lines(self) -> pd.DataFrame:
+        known = self.idata["constant_data"]
+        summary = summarise_lines(self.draws("line_value"), known["sums"].values)
+        sums, prior = with_performance(known["sums"].values), known["prior_variance"].values
+        return line_table(
+            self.line_names,
+            self.line_terms,
+            summary,
+            reliability=reliabilities(sums, prior, summary[0], summary[1] ** 2),
+            phenotyped=known["phenotyped"].values,
+        )
+
+    @property
+    def _fixed_markers(self) -> list[str]:
+        return self.inputs.genotypes.markers.index[self.genome.fixed.columns].tolist()
+
+    def _predictor(self, kernels: Mapping[str, Source] | None) -> Predictor:
+        random = self.idata["constant_data"]["random_term"].values
+        draws = TrainingDraws(
+            variances=self.draws("variance"),
+            fixed=self.draws("fixed_effect"),
+            values=self.draws("line_value"),
+            offset=self.draws("offset", "latent"),
+            raw={term: self._raw(term) for term in random},
+            parameters=self.parameter_draws,
+        )
+        given = {name: read_matrix(source) for name, source in (kernels or {}).items()}
+        return Predictor(self.model, draws, given, np.random.default_rng([self.seed, 2]))
+
+    def _place(self, term: str) -> int:
+        if term not in (terms := self.line_terms):
+            raise unknown("term", term, terms)
+        return terms.index(term)
+
+    def _raw(self, term: str) -> np.ndarray:
+        """A random term as it was drawn: not centred, and without the noise for missing calls."""
+        place = self._place(term)
+        raw = self.line_draws(term) + self.draws("offset", "latent")[:, [place]]
+        if "uncalled" in self.idata["latent"]:
+            raw -= self.draws("uncalled", "latent")[:, place]
+        return raw

@@ -1,0 +1,145 @@
+"""What ArviZ's checks need beyond the draws: densities and replicates, computed when asked for."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesgp import cores
+from bayesgp.errors import InputError
+from bayesgp.inference.chains import Draws, end_to_end
+from bayesgp.inference.effects import Conditional
+from bayesgp.inference.loo import LeaveOneOut
+from bayesgp.model.generate import draw_records
+from bayesgp.model.inputs import EDITED
+from bayesgp.solvers.mixed import MixedModel
+
+_DRAWS_AT_ONCE = 32
+
+
+def arviz_tree(
+    model: MixedModel, idata: xr.DataTree, pymc: Any, joint: bool, rng: np.random.Generator
+) -> xr.DataTree:
+    """`idata` with `log_prior`, `log_likelihood` and `posterior_predictive`. See `Fit.for_arviz`.
+    `pymc` is the model that was sampled, if PyMC drew from one."""
+    import pymc as pm
+
+    from bayesgp.graphs import interpreted
+
+    tree, quietly = idata.copy(), {"progressbar": False, "model": _sampled(model, pymc)}
+    if quietly["model"] is not None:
+        with interpreted():
+            pm.stats.compute_log_prior(tree, **quietly)
+    if _is_latent(idata, pymc):  # its observations are the records, given the effects
+        with interpreted():
+            pm.stats.compute_log_likelihood(tree, **quietly)
+        return _with_pymc_replicates(tree, pymc, rng)
+    each = ("chain", "draw")
+    if joint:
+        drawn = for_each_draw(model, idata, _joint, rng)
+        tree["observed_data"] = xr.Dataset(
+            {"y": ("record", model.residuals * np.sqrt(model.variance_unit))}
+        )
+        tree["log_likelihood"] = xr.Dataset({"y": (each, drawn["loglik"] + model.loglik_shift)})
+        tree["posterior_predictive"] = xr.Dataset({"y": ((*each, "record"), drawn["records"])})
+    else:
+        drawn = for_each_draw(model, idata, _line_by_line, rng)
+        varies = np.ptp(drawn["pointwise"], axis=(0, 1)) > 1e-9  # else fixed effects absorb it
+        lines = {"line": model.genome.lines[model.layout.phenotyped][varies].to_numpy(object)}
+        means = np.bincount(model.layout.line, model.residuals)[model.layout.phenotyped]
+        means *= (
+            np.sqrt(model.variance_unit) / np.bincount(model.layout.line)[model.layout.phenotyped]
+        )
+        for group, axes, values in (
+            ("observed_data", (), means),
+            ("log_likelihood", each, drawn["pointwise"]),
+            ("posterior_predictive", each, means + drawn["change"]),
+        ):
+            tree[group] = xr.Dataset({"y": ((*axes, "line"), values[..., varies])}, lines)
+    for group in ("log_likelihood", "posterior_predictive"):
+        tree[group] = (
+            tree[group].to_dataset().assign_coords({k: idata["posterior"][k] for k in each})
+        )
+    return tree
+
+
+def replicated_records(
+    model: MixedModel, idata: xr.DataTree, pymc: Any, rng: np.random.Generator
+) -> xr.DataArray:
+    """See `Fit.posterior_predictive`."""
+    if _is_latent(idata, pymc):
+        (records, *_) = _with_pymc_replicates(idata.copy(), pymc, rng)[
+            "posterior_predictive"
+        ].data_vars.values()
+        return records
+
+    def replicate(own: MixedModel, thetas: np.ndarray, rng: np.random.Generator) -> Draws:
+        return {"records": Conditional(own, own.likelihood).records(thetas, rng)}
+
+    records, table = for_each_draw(model, idata, replicate, rng)["records"], model.records.table
+    labels = {name: ("record", table[name].to_numpy(object)) for name in ("line", "environment")}
+    return xr.DataArray(records, labels, ("chain", "draw", "record"), name=model.trait)
+
+
+def for_each_draw(
+    model: MixedModel,
+    idata: xr.DataTree,
+    work: Callable[[MixedModel, np.ndarray, np.random.Generator], Draws],
+    rng: np.random.Generator,
+) -> Draws:
+    """Chains × draws of what `work` gives for a model with fixed kernels, and rows of its θ."""
+    posterior = idata["posterior"]
+    shape = posterior["variance"].shape[:2]
+    variances, *values = (
+        posterior[name].values.reshape(-1, *posterior[name].shape[2:])
+        for name in ("variance", *model.layout.values)
+    )
+    with cores.blas_for(len(model.layout.unit_line)):
+        _ = model.likelihood  # built once, before threads share it
+
+    def block(job: tuple[np.ndarray, np.random.Generator]) -> list[Draws]:
+        some, rng = job
+        named = {name: rows[some] for name, rows in zip(model.layout.values, values, strict=True)}
+        models = model.by_draw(variances[some] / model.variance_unit, named)
+        return [work(own, thetas, rng) for own, thetas in models]
+
+    blocks = np.array_split(np.arange(len(variances)), -(-len(variances) // _DRAWS_AT_ONCE))
+    done = cores.spread(block, zip(blocks, rng.spawn(len(blocks)), strict=True))
+    draws = end_to_end([piece for pieces in done for piece in pieces])
+    return {name: rows.reshape(*shape, *rows.shape[1:]) for name, rows in draws.items()}
+
+
+def _joint(model: MixedModel, thetas: np.ndarray, rng: np.random.Generator) -> Draws:
+    records = draw_records(model.layout, thetas * model.variance_unit, rng)[0]
+    loglik = model.likelihood.log_likelihoods(thetas, rng)
+    return {"loglik": loglik, "records": model.design.least_squares(records.T)[1].T}
+
+
+def _line_by_line(model: MixedModel, thetas: np.ndarray, rng: np.random.Generator) -> Draws:
+    return LeaveOneOut(model, model.likelihood, replicates=True)(thetas, rng)
+
+
+def _sampled(model: MixedModel, pymc: Any) -> Any:
+    """The PyMC model of the draws; None if a saved fit has lost its code."""
+    lost = model.extras.prior in ("custom", EDITED)
+    return pymc if pymc is not None or lost else model.to_pymc()
+
+
+def _is_latent(idata: xr.DataTree, pymc: Any) -> bool:
+    """Whether PyMC drew the effects, perhaps under a likelihood that only `pymc` knows."""
+    latent = "fixed_standard" in idata["posterior"]
+    if latent and pymc is None:
+        raise InputError(
+            "This needs the PyMC model that was sampled, which a saved fit does not keep. Give it "
+            "again: Fit.from_idata(model, fit.idata, pymc=edited)."
+        )
+    return latent
+
+
+def _with_pymc_replicates(tree: xr.DataTree, pymc: Any, rng: np.random.Generator) -> xr.DataTree:
+    import pymc as pm
+
+    return pm.sample_posterior_predictive(
+        tree, pymc, extend_inferencedata=True, random_seed=rng, progressbar=False
+    )

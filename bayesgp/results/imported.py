@@ -1,0 +1,100 @@
+"""Draws that PyMC made, from a model that its user may have edited, as the tree of a `Fit`."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesgp.errors import InputError, Note
+from bayesgp.inference.chains import Chains, Draws, mixing
+from bayesgp.inference.effects import Conditional, with_cells
+from bayesgp.inference.line_values import Effects, LineValues
+from bayesgp.inference.shares import Labelled
+from bayesgp.model.inputs import EDITED
+from bayesgp.results.for_arviz import for_each_draw
+from bayesgp.results.tree import model_tree, scales_by_draw
+from bayesgp.solvers.mixed import MixedModel
+
+_LEAST_ESS, _MOST_R_HAT = 100, 1.01
+
+
+def imported(
+    model: MixedModel, idata: xr.DataTree, pymc: Any
+) -> tuple[MixedModel, xr.DataTree, tuple[Note, ...]]:
+    """The model, marked if it was edited; the tree; and a note if the chains have not converged.
+    See `Fit.from_idata`."""
+    if not isinstance(model, MixedModel):
+        raise InputError(f"from_idata takes a model of one trait, not a {type(model).__name__}.")
+    posterior = idata["posterior"].to_dataset()
+    variances = _take(posterior, "variance", len(model.terms))
+    if not model.is_unedited(pymc):
+        model = model.with_prior(EDITED)
+    rng, shape = np.random.default_rng(1), posterior["variance"].shape[:2]
+    if "fixed_standard" in posterior:
+        draws = LineValues(model)(_latent_effects(model, posterior, variances, rng), rng)
+        draws = {name: rows.reshape(*shape, *rows.shape[1:]) for name, rows in draws.items()}
+    else:
+        _require_same_records(model, idata)
+        draws = for_each_draw(model, idata, _conditional, rng)
+    draws["variances"] = posterior["variance"].values
+    if model.parameters:
+        values = {name: _take(posterior, name) for name in model.layout.values}
+        draws["scales"] = scales_by_draw(model, values).reshape(*shape, -1)
+    ess, r_hat = mixing(draws["variances"])
+    stats = idata.get("sample_stats", {})
+    diverging = {"diverging": stats["diverging"].values} if "diverging" in stats else {}
+    divergences = int(sum(map(np.sum, diverging.values())))
+    info = {"sampler": "pymc", "ess": int(ess), "divergences": divergences}
+    free: Labelled = {str(name): (own.dims, own.values) for name, own in posterior.items()}
+    tree = model_tree(model, Chains(draws, info, diverging), free, None, 1, rng)
+    if "observed_data" in idata:
+        tree["observed_data"] = idata["observed_data"].to_dataset()
+    if ess >= _LEAST_ESS and r_hat <= _MOST_R_HAT and not divergences:
+        return model, tree, ()
+    message = (
+        f"PyMC's chains may not have converged: the variances have an ESS of {ess:.0f} and an "
+        f"R-hat of {r_hat:.3f}, and {divergences:,} transitions diverged. Sample for longer"
+    )
+    return model, tree, (Note("convergence", message),)
+
+
+def _take(posterior: xr.Dataset, name: str, size: int | None = None) -> np.ndarray:
+    """A variable with its chains end to end. Its last axis must have any `size` given."""
+    if name not in posterior or size not in (None, posterior[name].shape[-1]):
+        raise InputError(
+            f"These draws have no {name!r} that fits the model. Sample a model from its own "
+            "to_pymc, and keep that model's deterministic variables."
+        )
+    return posterior[name].values.reshape(-1, *posterior[name].shape[2:])
+
+
+def _latent_effects(
+    model: MixedModel, posterior: xr.Dataset, variances: np.ndarray, rng: np.random.Generator
+) -> Effects:
+    from bayesgp.model.pymc_latent import latent_name
+
+    layout, lines = model.layout, len(model.genome.lines)
+    terms = [
+        _take(posterior, latent_name(term), lines).reshape(len(variances), -1, lines)
+        for term in layout.kernel_terms
+    ]
+    effects = Effects(variances, _take(posterior, "fixed_effect", len(model.design.names)), terms)
+    if layout.cell_term:
+        return replace(effects, cells=_take(posterior, latent_name(model.terms[len(terms)])))
+    return effects if layout.own_place is None else with_cells(model, effects, rng)
+
+
+def _require_same_records(model: MixedModel, idata: xr.DataTree) -> None:
+    """The lines' values are drawn here, given the model's records, so those must be PyMC's too."""
+    observed = idata["observed_data"].get("y") if "observed_data" in idata else None
+    own = model.residuals * np.sqrt(model.variance_unit)
+    if observed is None or observed.shape != own.shape or not np.allclose(observed, own):
+        raise InputError(
+            "These draws were not made from this model's records. To change the records' "
+            "likelihood, edit to_pymc(latent=True)."
+        )
+
+
+def _conditional(model: MixedModel, thetas: np.ndarray, rng: np.random.Generator) -> Draws:
+    return Conditional(model, model.likelihood)(thetas, rng)

@@ -1,0 +1,66 @@
+"""A weighted sum of traits, as the `Fit` of one trait.
+
+Under G ⊗ K the sum Σ w_t g_t has covariance (w'Gw) K. So its marker effects and the values of new
+lines follow from its own draws just as a single trait's do, with the traits' correlations in them.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesgp.errors import InputError
+from bayesgp.inference.line_values import LineTerms, prior_diagonals
+from bayesgp.inference.shares import derived
+from bayesgp.io.records import Records
+from bayesgp.io.weights import formula
+from bayesgp.model.inputs import Inputs
+from bayesgp.model.layout import OWN_PART
+from bayesgp.results.fit import Fit
+from bayesgp.solvers.traits.joint import JointModel
+
+
+class IndexFit(Fit):
+    """Part of a joint posterior: it has all the tables of a `Fit`, but no life of its own."""
+
+    def save(self, folder: str | Path, report: bool = True, tables: Any = None) -> None:
+        raise InputError(f"{self.trait} is part of a joint fit. Save that, and it reopens whole.")
+
+    def _repr_html_(self) -> str:
+        return self.variances().to_html(index=False)
+
+
+def index_fit(idata: xr.DataTree, model: JointModel, weights: np.ndarray) -> Fit:
+    used = np.flatnonzero(weights).tolist()
+    trait_model = model.trait_model(
+        max(used, key=lambda k: (model.parts[k].design.line_column >= 0).sum())
+    )
+    known = idata["constant_data"].to_dataset()
+    terms = LineTerms(trait_model, own=OWN_PART in known["part"].values)
+
+    def summed(draws: xr.DataArray) -> xr.DataArray:
+        parts = [float(weights[k]) * draws.isel(trait=k, drop=True) for k in used]
+        return sum(parts[1:], parts[0])
+
+    joint = idata["posterior"].to_dataset()
+    variances = joint["covariance"].values @ weights @ weights
+    posterior = xr.Dataset(derived(model.terms, variances), {"term": joint["term"]}).assign(
+        fixed_effect=summed(joint["fixed_effect"].sel(effect=trait_model.design.names).fillna(0)),
+        line_value=summed(joint["line_value"]),
+    )
+    prior = variances.mean(axis=(0, 1))[terms.places, None] * prior_diagonals(trait_model, terms)
+    known = known.assign(
+        phenotyped=known["phenotyped"].isel(trait=used).any("trait"),
+        prior_variance=(("random_term", "line"), prior),
+    ).assign_coords(random_term=[term.name for term in terms.random])
+    groups = {
+        "/": xr.Dataset(attrs=idata.attrs),
+        "posterior": posterior,
+        "latent": idata["latent"].to_dataset().map(summed),
+        "constant_data": known.drop_vars("trait"),
+    }
+    name = formula(dict(zip(model.traits, weights, strict=True)))
+    records = Records(name, trait_model.records.table)
+    inputs = Inputs(model.genome.genotypes, records, model.spec, model.inputs.extras)
+    return IndexFit(xr.DataTree.from_dict(groups), inputs, model.notes, trait_model)

@@ -1,0 +1,44 @@
+"""Whether a ranking of varieties suffers from a model that gives lines no part of their own."""
+
+from contextlib import suppress
+
+import numpy as np
+
+from bayesgp.errors import ConvergenceError, InputError, Note
+from bayesgp.inference.estimate import rough_estimate
+from bayesgp.model.layout import OWN_PART, PERFORMANCE
+from bayesgp.results.fit import Fit
+
+_CLEAR_RATIO = 2.71  # the likelihood ratio's 5% point, for a variance that may be zero
+
+
+def own_part_notes(fit: Fit, places: np.ndarray, size: int, sign: float = 1) -> list[Note]:
+    """A note if `fit` omits an own part that matters to its best `size` lines, else none.
+
+    `places` holds the candidates' places among the fit's lines, and `sign` is negative if less
+    is better. Where lines span environments, this takes one rough REML fit with `line_effect`.
+    """
+    if fit.inputs.extras.error_covariance is not None and OWN_PART not in fit.line_terms:
+        message = (
+            f"The fit of {fit.trait} holds no draws of the lines' own parts, so performance omits "
+            "what markers miss. Fit the BLUEs again, without weights"
+        )
+        return [Note("own part", message)]
+    spans = fit.inputs.records.table.groupby("line")["environment"].nunique().max() > 1
+    if fit.inputs.spec.line_effect or not spans or "reml" not in fit.idata:
+        return []
+    with suppress(InputError, ConvergenceError):  # the wider model cannot be fitted
+        wider = rough_estimate(fit.model.with_options(line_effect=True), 0.01)
+        ratio = 2 * (wider.loglik - float(fit.idata["reml"]["loglik"]))
+        if ratio < _CLEAR_RATIO:
+            return []
+        values = fit.line_draws().mean(axis=0), wider.blups(PERFORMANCE).to_numpy()
+        now, then = (places[np.argsort(-sign * own[places])[:size]] for own in values)
+        if entering := tuple(fit.line_names[then[~np.isin(then, now)]]):
+            message = (
+                f"Lines differ in {fit.trait} beyond their markers (likelihood ratio {ratio:.1f}). "
+                f"To choose varieties, fit with --line-effect: {len(entering):,} of the best "
+                f"{size:,} would then be others"
+            )
+            return [Note("own part", message, entering)]
+    return []

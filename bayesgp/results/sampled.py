@@ -1,0 +1,82 @@
+"""What the fits of one trait and of several share: a tree of draws, and how it is saved."""
+
+import json
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesgp.errors import Note, unknown
+from bayesgp.folders import Shown, result_folder
+from bayesgp.inference.diagnostics import ess_bulk, r_hat
+from bayesgp.inference.summary import COLUMNS, named_table, summarise
+from bayesgp.io.writing import write_tables
+from bayesgp.model.inputs import Inputs
+from bayesgp.model.parameters import flattened
+from bayesgp.results.storage import write_fit
+from bayesgp.terms.term import Term
+
+
+class Sampled(Shown):
+    """`idata` is an ArviZ DataTree, and every table is read from it. `notes` lists all that was set
+    aside or assumed, and `sampling` how the draws were made."""
+
+    def __init__(self, idata: xr.DataTree, inputs: Inputs, notes: tuple[Note, ...]) -> None:
+        self.idata, self.inputs, self.notes = idata, inputs, notes
+        info = json.loads(idata.attrs["info"])
+        self.options: dict[str, Any] = info["options"]
+        self.sampling: dict[str, Any] = info["sampling"]
+        self.seed: int = info["seed"]
+        self.description: str = info["description"]
+        self._info = info
+
+    @cached_property
+    def terms(self) -> list[Term]:
+        """The model's terms, each with its name, kind and scale."""
+        known = self.idata["constant_data"]
+        listed = zip(*(known[name].values for name in ("term", "kind", "scale")), strict=True)
+        return [Term(name, kind).replace(scale=float(scale)) for name, kind, scale in listed]
+
+    def draws(self, name: str, group: str = "posterior") -> np.ndarray:
+        """The variable `name` of a `group` of `idata`, with its chains end to end."""
+        if name not in self.idata[group].data_vars:
+            raise unknown("variable", name, self.idata[group].data_vars)
+        values = self.idata[group][name].values
+        return values.reshape(-1, *values.shape[2:])
+
+    def parameters(self) -> pd.DataFrame:
+        """`name, mean, sd, lower, upper, ess, r_hat` for all that is not a variance: the terms'
+        parameters, and the variables of a prior or a likelihood of your own."""
+        columns = flattened({name: self.draws(name) for name in self._info.get("parameters", ())})
+        if not columns:
+            return pd.DataFrame(columns=["name", *COLUMNS, "ess", "r_hat"])
+        draws = np.column_stack([*columns.values()]).astype(float)
+        chains = draws.reshape(self.idata["posterior"].sizes["chain"], -1, len(columns))
+        with np.errstate(all="ignore"):  # a constant has no diagnostics
+            diagnostics = {"ess": ess_bulk(chains), "r_hat": r_hat(chains)}
+        return named_table("name", list(columns), summarise(draws)).assign(**diagnostics)
+
+    def _reml_values(self) -> tuple[Any, Any, float, int] | None:
+        """The estimates, their covariance, the log-likelihood and the iterations, if any."""
+        if "reml" not in self.idata:
+            return None
+        saved = {name: array.values for name, array in self.idata["reml"].data_vars.items()}
+        loglik, iterations = float(saved["loglik"]), int(saved["iterations"])
+        return saved["estimate"], saved["covariance"], loglik, iterations
+
+    def _write(
+        self, folder: str | Path, kind: str, tables: Mapping[str, pd.DataFrame], report: bool
+    ) -> None:
+        details = {"options": self.options, "seed": self.seed, "sampling": self.sampling}
+        if len(parameters := self.parameters()):
+            tables = {**tables, "parameters": parameters}
+        details |= self.inputs.extras.provenance
+        if "reml" in self.idata:
+            details["loglik"] = float(self.idata["reml"]["loglik"])
+        with result_folder(folder, kind, details, self.notes, self if report else None) as out:
+            write_fit(out, self.idata, self.inputs)
+            write_tables(tables, out)

@@ -1,0 +1,1 @@
+"""Restricted likelihoods: one solver for each structure of covariance."""

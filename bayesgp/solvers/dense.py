@@ -1,0 +1,220 @@
+"""The likelihood of any sum of kernels, at one Cholesky factorisation of lines × lines.
+
+Let R be the diagonal covariance of the rows' noise, Z map rows to units (lines, as a rule),
+D = Z'R⁻¹Z, and B = D⁻¹Z'R⁻¹[X y] hold the units' means. With V = Σ θ_l K_l + D⁻¹,
+
+    log|Σ| = log|R| + log|D| + log|V|
+    [X y]'Σ⁻¹[X y] = (cross-products within units) + B'V⁻¹B.
+
+θ lists the kernels' variances, then the noise parameters.
+"""
+
+from contextlib import suppress
+from functools import cached_property
+
+import numpy as np
+
+from bayesgp.linalg.packed import Packed
+from bayesgp.solvers.bordered import Bordered
+from bayesgp.solvers.likelihood import Derivatives
+from bayesgp.solvers.reduced import ReducedRecords
+
+_LOG_2PI = np.log(2 * np.pi)
+
+
+class DenseLikelihood:
+    """`stack` holds the packed kernels, and its precision is that of the factorisations.
+
+    With `fixed_units`, V is infinite: what is left is the likelihood of the contrasts within units.
+    """
+
+    def __init__(self, rows: ReducedRecords, stack: np.ndarray, fixed_units: bool = False) -> None:
+        self.rows, self.stack, self.fixed_units = rows, stack, fixed_units
+        self.packed = Packed(rows.units)
+        self.df = round(rows.count.sum()) - (rows.data.shape[1] - 1) - fixed_units * rows.units
+
+    @cached_property
+    def single(self) -> "DenseLikelihood":
+        """The same likelihood with its factorisations in single precision."""
+        return DenseLikelihood(self.rows, self.stack.astype(np.float32))
+
+    def value(self, theta: np.ndarray) -> float:
+        try:
+            return self.solve(theta).value
+        except np.linalg.LinAlgError:
+            return -np.inf
+
+    def derivatives(self, theta: np.ndarray) -> Derivatives:
+        return self.solve(theta).derivatives()
+
+    def solve(self, theta: np.ndarray) -> "Solution":
+        return Solution(self, np.asarray(theta, dtype=float))
+
+    def prepare(self, rows: np.ndarray) -> np.ndarray:
+        """Vectors over units in the form that every `Solution.whiten` takes quickest."""
+        return rows.astype(self.stack.dtype)
+
+    def log_likelihoods(self, thetas: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return self.condition(thetas, None, rng)[0]
+
+    def condition(
+        self, thetas: np.ndarray, simulated: np.ndarray | None, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each θ: the log-likelihood, a draw of β, and V⁻¹(data - simulated data).
+
+        `simulated` holds a prior draw of the sum of the kernel terms for each θ. Without it the
+        last result is of no use.
+        """
+        if simulated is None:
+            simulated = np.zeros((len(thetas), self.rows.units))
+        if len(thetas) == 1:
+            with suppress(np.linalg.LinAlgError):  # not worth setting up a batch for
+                return self.solve(thetas[0]).condition(simulated, rng)
+        deviances, betas, duals = self.bordered.condition(thetas, simulated, rng)
+        return -0.5 * (deviances + self.df * _LOG_2PI), betas, duals
+
+    @cached_property
+    def bordered(self) -> Bordered:
+        return Bordered(self.rows, self.stack)
+
+
+def within_units(rows: ReducedRecords, kernels: int) -> DenseLikelihood | None:
+    """The part of the likelihood that no kernel touches, if there is one."""
+    if rows.data.shape[0] == rows.units:
+        return None
+    within = DenseLikelihood(rows.within_units(), np.empty((kernels, 0)), fixed_units=True)
+    return within if within.df > 0 else None
+
+
+class Solution:
+    """The mixed model solved at one θ. Vectors over units are the rows of arrays."""
+
+    def __init__(self, likelihood: DenseLikelihood, theta: np.ndarray) -> None:
+        self._likelihood, self._packed = likelihood, likelihood.packed
+        rows, stack = likelihood.rows, likelihood.stack
+        variance = rows.loadings @ theta[len(stack) :]
+        if not (np.isfinite(theta).all() and variance.min() > 0):
+            raise np.linalg.LinAlgError("a noise variance is not positive")
+        self.precision = 1 / variance  # of each kind of row
+        self.unit_precision, self.means, products = rows.collapse(self.precision)
+        determinant = rows.log_determinant(self.precision) + np.log(self.unit_precision).sum()
+        if not likelihood.fixed_units:
+            self._factor = theta[: len(stack)].astype(stack.dtype) @ stack
+            self._factor[self._packed.diagonal] += 1 / self.unit_precision
+            self.unit_determinant = self._packed.factorise(self._factor)  # log|V|
+            determinant += self.unit_determinant
+            self.white_means = self.whiten(self.means)
+            products += self.white_means @ self.white_means.T
+        root = np.linalg.cholesky(products)
+        self.beta_root = np.linalg.inv(root[:-1, :-1])  # Cov(β) is its transpose times itself
+        self.beta = root[-1, :-1] @ self.beta_root
+        self.quadratic = float(root[-1, -1] ** 2)
+        self._determinant = float(
+            determinant + 2 * np.log(np.diag(root)[:-1]).sum() + likelihood.df * _LOG_2PI
+        )
+        self.value = -0.5 * (self._determinant + self.quadratic)
+        if not np.isfinite(self.value):
+            raise np.linalg.LinAlgError("the covariance overflows")
+
+    def whiten(self, right: np.ndarray) -> np.ndarray:
+        """L⁻¹b for each row b, where V = LL'."""
+        return self._packed.whiten(self._factor, right)
+
+    def solve(self, right: np.ndarray) -> np.ndarray:
+        """V⁻¹b for each row b."""
+        if self._likelihood.fixed_units:
+            return np.zeros_like(right)
+        return self._packed.solve(self._factor, right)
+
+    def condition(
+        self, simulated: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """`DenseLikelihood.condition` for this θ alone."""
+        beta = self.beta + rng.standard_normal(len(self.beta)) @ self.beta_root
+        noise = rng.standard_normal(simulated.shape) / np.sqrt(self.unit_precision)
+        gap = np.append(-beta, 1) @ self.means - simulated - noise
+        return np.array([self.value]), beta[None], self.solve(gap)
+
+    @cached_property
+    def dual(self) -> np.ndarray:
+        """Z'Py: the conditional mean of term l is θ_l K_l times this."""
+        return np.append(-self.beta, 1) @ self.solved_means
+
+    @cached_property
+    def gain(self) -> np.ndarray:
+        """H such that Z'PZ = V⁻¹ - H'H."""
+        return self.beta_root @ self.solved_means[:-1]
+
+    @cached_property
+    def solved_means(self) -> np.ndarray:
+        if self._likelihood.fixed_units:
+            return np.zeros_like(self.means)
+        return self._packed.whiten(self._factor, self.white_means, back=True)
+
+    def whitener(self) -> np.ndarray:
+        """L⁻ᵀ, as a full matrix."""
+        return self._packed.inverse_root(self._factor)
+
+    def inverse(self) -> np.ndarray:
+        """V⁻¹, packed."""
+        return self._packed.inverse(self._factor)
+
+    def inverse_at(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Entries of V⁻¹, with no more of it than they need."""
+        wanted, place = np.unique(first, return_inverse=True)
+        if 8 * len(wanted) < self._packed.n:
+            return self.solve(wanted[:, None] == np.arange(self._packed.n))[place, second]
+        if np.array_equal(first, second):
+            root = self.whitener()
+            return np.vecdot(root, root)[first]
+        lower = np.maximum(first, second), np.minimum(first, second)
+        return self.inverse()[self._packed.place(*lower)]
+
+    def _leverages(self) -> np.ndarray:
+        """The diagonal of RΣ⁻¹X Cov(β) X'Σ⁻¹R, in slabs, so that no array is rows × effects."""
+        rows = self._likelihood.rows
+        of_unit = (self.gain / self.unit_precision - self.beta_root @ self.means[:-1]).T
+        found, slab = np.empty(len(rows.kind)), 2**22 // max(len(self.beta), 1)
+        for start in range(0, len(found), slab):
+            some = slice(start, start + slab)
+            whitened = rows.design[some] @ self.beta_root.T + rows.spread[some] @ of_unit
+            found[some] = np.vecdot(whitened, whitened)
+        return found
+
+    def derivatives(self) -> Derivatives:
+        """Everything follows from Σ⁻¹f = R⁻¹(f - Z f̄) + R⁻¹Z D⁻¹V⁻¹f̄, with f̄ the unit means."""
+        rows, stack, packed = self._likelihood.rows, self._likelihood.stack, self._packed
+        spread, design = rows.spread, rows.design
+        precision, loadings = self.precision[rows.kind], rows.loadings[rows.kind]
+
+        def apply_inverse(columns: np.ndarray, solved: np.ndarray | None = None) -> np.ndarray:
+            means = (rows.members @ (precision[:, None] * columns)).T / self.unit_precision
+            solved = self.solve(means) if solved is None else solved
+            between = spread @ (solved / self.unit_precision).T
+            return precision[:, None] * (columns - spread @ means.T + between)
+
+        projected = apply_inverse((rows.response - design @ self.beta)[:, None], self.dual[None])
+        kernel_traces, inverse_diagonal = np.zeros(len(stack)), np.zeros(rows.units)
+        kernel_moves = np.zeros((rows.units, len(stack)))
+        if not self._likelihood.fixed_units:
+            inverse = self.inverse()
+            inverse_diagonal = inverse[packed.diagonal].astype(float)
+            packed.subtract_outer(inverse, self.gain)
+            kernel_traces = packed.traces(stack, inverse)
+            for place, kernel in enumerate(stack):
+                kernel_moves[:, place] = packed.times(kernel, self.dual)
+        moves = np.hstack([spread @ kernel_moves, loadings * projected])  # Σ_l P y
+        solved = apply_inverse(moves)
+        explained = self.beta_root @ (design.T @ solved)
+        average = moves.T @ solved - explained.T @ explained
+        share = np.zeros_like(precision)  # of its unit's precision
+        share[: len(rows.unit)] = precision[: len(rows.unit)] / self.unit_precision[rows.unit]
+        diagonal = precision * (rows.count - share) + share**2 * (spread @ inverse_diagonal)
+        diagonal -= precision**2 * self._leverages()  # now that of P
+        return Derivatives(
+            self._determinant,
+            self.quadratic,
+            np.concatenate([kernel_traces, diagonal @ loadings]),
+            projected[:, 0] @ moves,
+            (average + average.T) / 2,
+        )

@@ -1,0 +1,205 @@
+"""Draws that need no factorisation of their own: iterative solves, preconditioned at the mode.
+
+Let V⁰ = LL' be the V of `dense` at the mode. Any other is τL(I + E)L', with τ such that tr E = 0.
+Over the posterior E is small, so conjugate gradients solve with I + E in a few steps. Their
+products with the kernels batch across draws, and cost n² a draw where a factorisation costs n³/3.
+
+The determinant is replaced by an unbiased estimate. With f(e) = (1 + e) exp(e²/2 - e),
+
+    log|I + E| = -tr(E²)/2 + log|f(E)|      and      |f(E)|^-½ = mean of exp(-z'(f(E) - I)z/2)
+
+over standard normal z. The trace is an exact quadratic in θ and D⁻¹. And f(e) - 1 is about e³/3,
+so a single z leaves little noise. β is drawn from a normal approximation to its conditional, and
+weighted by the true density over that one, which is unbiased too. Metropolis-Hastings with an
+unbiased likelihood that stays with its draw has the exact posterior (Andrieu and Roberts 2009).
+
+A θ whose E may be large is factorised. That choice depends on θ alone, so it adds no bias.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from bayesgp import cores
+from bayesgp.linalg.krylov import Krylov, conjugate_gradients
+from bayesgp.linalg.lapack import call
+from bayesgp.solvers.dense import DenseLikelihood
+from bayesgp.solvers.reduced import draw_fixed
+
+_LEAST, _MOST = -0.8, 1.5  # of E's eigenvalues; beyond them the estimate grows noisy
+_TOLERANCE = 3e-3  # which leaves an error under 0.01 in a log-likelihood, at the worst E
+_SLAB = 256
+
+
+class IterativeLikelihood:
+    """Stands in for `dense` around `theta`. `kernels` are among the units, in its precision.
+
+    `second` holds tr(P K_l P K_m) at `theta`, which the products here give for nothing.
+    """
+
+    def __init__(
+        self, dense: DenseLikelihood, kernels: Sequence[np.ndarray], theta: np.ndarray
+    ) -> None:
+        self._dense, self._kernels, self._centre = dense, kernels, theta[: len(kernels)]
+        self._theta, at = theta, dense.solve(theta)
+        self._noise, self._determinant = 1 / at.unit_precision, at.unit_determinant
+        self._whitener = at.whitener()
+        inverse = dense.packed.unpack(at.inverse())
+        self._traces, self._products, self._diagonals = _moments(inverse, kernels)
+        self._diagonal, self._squares = np.diag(inverse).astype(float), inverse**2
+
+        moved = np.array([self._times(at.gain, kernel) for kernel in kernels])
+        inside = moved @ at.gain.T
+        across = np.einsum("lin,min->lm", moved, [self._times(own, inverse) for own in moved])
+        self.second = self._products - 2 * across + np.einsum("lij,mij->lm", inside, inside)
+
+        _, sizes, axes = np.linalg.svd(at.white_means, full_matrices=False)
+        self._basis = self._whiten(axes[sizes > 1e-4 * sizes[0]], back=True).astype(float)
+        self._among = np.array([self._times(self._basis, own) @ self._basis.T for own in kernels])
+
+        start = np.random.default_rng(0).standard_normal((len(kernels), len(inverse)))
+        alone = self._solve(np.diag(self._centre), 0 * start, start, 1e-6)
+        self._largest_shares = alone.nodes.max(axis=1)
+
+    def log_likelihoods(self, thetas: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """For each θ, the log of an unbiased estimate of the likelihood."""
+        return self.condition(thetas, None, rng)[0]
+
+    def condition(
+        self, thetas: np.ndarray, simulated: np.ndarray | None, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """As `DenseLikelihood.condition`, with that estimate for the log-likelihood."""
+        rows, near = self._dense.rows, self.is_near(thetas)
+        loglik, betas = np.empty(len(thetas)), np.empty((len(thetas), rows.data.shape[1] - 1))
+        duals = np.empty((len(thetas), rows.units))
+        for some, method in ((near, self._estimate), (~near, self._dense.condition)):
+            if some.any():
+                own = None if simulated is None else simulated[some]
+                loglik[some], betas[some], duals[some] = method(thetas[some], own, rng)
+        return loglik, betas, duals
+
+    def is_near(self, thetas: np.ndarray) -> np.ndarray:
+        """Whether E's eigenvalues are within the limits.
+
+        In any direction, E is the terms' relative changes, weighted by their shares of V⁰ there.
+        The extremes give the most changed terms the largest shares that they have anywhere.
+        """
+        with np.errstate(all="ignore"):
+            _, steps, shifts = self._departures(thetas)
+            caps, ends = np.append(self._largest_shares, 1), []
+            for sign in (-1, 1):
+                changes = np.c_[sign * steps / self._centre, (sign * shifts / self._noise).max(1)]
+                order = np.argsort(-changes, axis=1)
+                shares = np.diff(np.minimum(caps[order].cumsum(axis=1), 1), prepend=0)
+                ends.append(sign * np.vecdot(shares, np.take_along_axis(changes, order, 1)))
+        return (ends[0] > _LEAST) & (ends[1] < _MOST)
+
+    def rounding_error(self, exact: DenseLikelihood, thetas: np.ndarray) -> float:
+        """The worst error that rounding gives a log-likelihood, over those `thetas` that are near
+        and the centre. `exact` is the same likelihood in double precision.
+
+        For any x near V⁻¹r, 2r'x - x'Vx gives the quadratic form to second order, and needs only
+        products. The traces must obey tr(SK) = tr(SKSV⁰), which holds as far as S inverts V⁰.
+        """
+        thetas = np.vstack([self._theta, thetas[self.is_near(thetas)]])
+        *_, residuals, noise = self._draw_fixed(thetas, np.random.default_rng(0))
+        scale, steps, shifts = self._departures(thetas)
+        white = self._whiten(residuals / np.sqrt(scale)).astype(float)
+        solved = self._solve(steps, shifts, white, 1e-5)
+        duals = self._whiten(solved.solutions, back=True) / np.sqrt(scale)
+        products = noise * duals
+        for kernel, variances in zip(exact.stack, thetas.T, strict=False):
+            products += variances[:, None] * [exact.packed.times(kernel, dual) for dual in duals]
+        errors = solved.forms(lambda e: 1 / (1 + e)) - np.vecdot(2 * residuals - products, duals)
+        trace_errors = self._products @ self._centre + self._diagonals @ self._noise - self._traces
+        return float(np.ptp(errors) + abs(steps @ trace_errors).max()) / 2
+
+    def _departures(self, thetas: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """τ, and the changes from the mode of the kernels' variances and of D⁻¹, once over τ."""
+        rows, count = self._dense.rows, len(self._kernels)
+        noise = 1 / rows.unit_precision(1 / (thetas[:, count:] @ rows.loadings.T))
+        scale = (thetas[:, :count] @ self._traces + noise @ self._diagonal)[:, None] / rows.units
+        return scale, thetas[:, :count] / scale - self._centre, noise / scale - self._noise
+
+    def _estimate(
+        self, thetas: np.ndarray, simulated: np.ndarray | None, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        rows, count = self._dense.rows, len(thetas)
+        batches = np.array_split(thetas, min(count, 1 + count * rows.data.shape[1] // 128))
+        drawn = [self._draw_fixed(batch, rng) for batch in batches]
+        deviances, betas, residuals, noise = map(np.concatenate, zip(*drawn, strict=True))
+        scale, steps, shifts = self._departures(thetas)
+
+        sides = [residuals]
+        if simulated is not None:
+            sides.append(residuals - simulated - np.sqrt(noise) * rng.standard_normal(noise.shape))
+        white = self._whiten(np.vstack(sides / np.sqrt(scale)))
+        right = np.vstack([rng.standard_normal(noise.shape), white])
+        copies = len(sides) + 1, 1
+        solved = self._solve(np.tile(steps, copies), np.tile(shifts, copies), right, _TOLERANCE)
+
+        squared = np.vecdot(steps @ self._products + 2 * shifts @ self._diagonals.T, steps)
+        squared += np.vecdot(self._times(shifts, self._squares), shifts)
+        deviances += self._determinant + rows.units * np.log(scale[:, 0]) - squared / 2
+        deviances += solved.forms(lambda e: np.expm1(np.log1p(e) - e + e * e / 2))[:count]
+        deviances += solved.forms(lambda e: 1 / (1 + e))[count : 2 * count]
+        duals = self._whiten(solved.solutions[-count:], back=True) / np.sqrt(scale)
+        return -0.5 * (deviances + self._dense.df * np.log(2 * np.pi)), betas, duals
+
+    def _draw_fixed(self, thetas: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+        """β, with V⁻¹ projected on the span U of the mode's V⁻¹B, as U(U'VU)⁻¹U'. Before it comes
+        the deviance less log|V| + r'V⁻¹r, and after it the units' residuals r, and D⁻¹."""
+        rows, basis, count = self._dense.rows, self._basis, len(self._kernels)
+        precision = 1 / (thetas[:, count:] @ rows.loadings.T)
+        weight, means, within = rows.collapse(precision)
+        among = np.tensordot(thetas[:, :count], self._among, 1) + basis / weight[:, None] @ basis.T
+        white = np.linalg.solve(np.linalg.cholesky(among), basis @ means.mT)
+        deviances, betas = draw_fixed(np.linalg.cholesky(within + white.mT @ white), rng)
+        mixing = np.c_[-betas, np.ones(len(betas))]
+        deviances += rows.log_determinant(precision) + np.log(weight).sum(axis=1)
+        deviances -= (np.matvec(white, mixing) ** 2).sum(axis=1)
+        return deviances, betas, np.vecmat(mixing, means), 1 / weight
+
+    def _solve(
+        self, steps: np.ndarray, shifts: np.ndarray, right: np.ndarray, tolerance: float
+    ) -> Krylov:
+        steps, shifts = steps.astype(self._squares.dtype), shifts.astype(self._squares.dtype)
+
+        def times(live: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+            vectors = self._whiten(vectors, back=True)
+            total = shifts[live] * vectors
+            for step, kernel in zip(steps[live].T, self._kernels, strict=True):
+                total += step[:, None] * vectors @ kernel
+            return self._whiten(total)
+
+        return conjugate_gradients(times, right, tolerance)
+
+    def _whiten(self, right: np.ndarray, back: bool = False) -> np.ndarray:
+        """L⁻¹b for each row b, or L⁻ᵀb going `back`."""
+        out, n = np.array(right, self._whitener.dtype, order="C"), len(self._whitener)
+        form = b"L", b"L", b"T" if back else b"N", b"N"
+        call("trmm", out, *form, n, len(out), 1.0, self._whitener, n, out, n)
+        return out
+
+    @staticmethod
+    def _times(right: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+        return (right.astype(matrix.dtype) @ matrix).astype(float)
+
+
+def _moments(inverse: np.ndarray, kernels: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """For S = V⁻¹: tr(SK_l), tr(SK_l SK_m), and the diagonal of SK_l S."""
+    solved = np.empty((len(kernels), *inverse.shape), inverse.dtype)
+    slabs = [slice(start, start + _SLAB) for start in range(0, len(inverse), _SLAB)]
+
+    def multiply(rows: slice) -> np.ndarray:
+        for kernel, own in zip(kernels, solved, strict=True):
+            np.matmul(inverse[rows], kernel, own[rows])
+        return np.vecdot(solved[:, rows], inverse[rows])
+
+    def pair(rows: slice) -> np.ndarray:
+        tiles = ((solved[:, rows, other], solved[:, other, rows].mT) for other in slabs)
+        return np.sum([np.tensordot(a.astype(float), b, ([1, 2], [1, 2])) for a, b in tiles], 0)
+
+    diagonals = np.hstack(cores.spread(multiply, slabs), dtype=float)
+    traces = np.einsum("lii->l", solved, dtype=float)
+    return [traces, np.sum(cores.spread(pair, slabs), axis=0), diagonals]

@@ -1,0 +1,139 @@
+"""A model of one trait, with the solver that suits the structure of its terms."""
+
+import copy
+from collections.abc import Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from bayesgp.errors import InputError, some
+from bayesgp.io.records import Records
+from bayesgp.model.definition import Definition
+from bayesgp.model.edits import DefinedInPymc
+from bayesgp.model.parameters import PriorWithParameters
+from bayesgp.model.priors import Prior
+from bayesgp.solvers.dense import DenseLikelihood, Solution, within_units
+from bayesgp.solvers.likelihood import Likelihood
+from bayesgp.solvers.parametric import ParametricLikelihood
+from bayesgp.solvers.reduced import ReducedRecords, reduce_records
+from bayesgp.solvers.spectral import SpectralLikelihood, SpectralSolution, Spectrum, unit_weights
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+type Working = DenseLikelihood | SpectralLikelihood
+type Solved = Solution | SpectralSolution
+
+
+class MixedModel(Definition, DefinedInPymc):
+    """A `Definition` and its restricted likelihood, in standard units.
+
+    | The terms | `likelihood` | Costs for each θ |
+    |---|---|---|
+    | one fixed kernel and one residual | spectral | lines |
+    | any fixed kernels | dense | a Cholesky factorisation |
+
+    Where kernels have parameters, these hold at their central values, or at those given to `at`.
+    `full_likelihood` and `full_prior` are then functions of the parameters too.
+    """
+
+    def _bind(self, source: Records) -> None:
+        self._spectra: list[Spectrum] = []  # shared with models of other responses
+        super()._bind(source)
+
+    def _respond(self, values: np.ndarray) -> None:
+        self._forget("reduced", "within", "dense", "likelihood")
+        super()._respond(values)
+
+    def at(self, values: Mapping[str, Any]) -> Self:
+        if (other := super().at(values)) is not self:
+            stack = other.layout.stack(known=self.dense.stack)
+            other.reduced, other.dense = self.reduced, DenseLikelihood(self.reduced, stack)
+            other._forget("likelihood")
+        return other
+
+    @cached_property
+    def reduced(self) -> ReducedRecords:
+        layout = self.layout
+        return reduce_records(
+            sparse.hstack(
+                [self.design.matrix, sparse.csr_array(self.residuals[:, None])], format="csr"
+            ),
+            unit=layout.unit,
+            cell=layout.cell,
+            group=layout.group,
+            weight=layout.weight,
+            cell_term=layout.cell_term,
+        )
+
+    @cached_property
+    def dense(self) -> DenseLikelihood:
+        """The likelihood by Cholesky factorisation; `dense.solve(θ)` gives the solved model."""
+        return DenseLikelihood(self.reduced, self.layout.stack())
+
+    @cached_property
+    def likelihood(self) -> Working:
+        """The quickest form of the likelihood for many evaluations."""
+        first = self.terms[0]
+        if len(self.terms) > 2 or first.priors:
+            return self.dense
+        if not self._spectra:
+            lines, weight = self.layout.unit_line, unit_weights(self.reduced)
+            self._spectra.append(Spectrum.of_kernel(first.kernel, lines, weight))
+        return SpectralLikelihood(self.reduced, self._spectra[0])
+
+    @cached_property
+    def within(self) -> DenseLikelihood | None:
+        """The part of the likelihood that no kernel touches, if there is one."""
+        return within_units(self.reduced, len(self.layout.kernel_terms))
+
+    @property
+    def full_likelihood(self) -> Likelihood:
+        """The likelihood of θ: the variances, then the point φ of any parameters."""
+        if not (parameters := self.parameters):
+            return self.likelihood
+        return ParametricLikelihood(
+            lambda point: self.at(parameters.values(point)).dense, self.dense
+        )
+
+    @property
+    def full_prior(self) -> Prior | PriorWithParameters:
+        """The prior of that θ."""
+        return PriorWithParameters(self.prior, self.parameters) if self.parameters else self.prior
+
+    @property
+    def theta_units(self) -> np.ndarray:
+        """What takes each entry of that θ from standard units to the trait's."""
+        points = len(self.parameters.start) if self.parameters else 0
+        return np.append(np.full(len(self.terms), self.variance_unit), np.ones(points))
+
+    def log_likelihood(self, variances: np.ndarray, **values: Any) -> float:
+        """The restricted log-likelihood at each term's σ², in the trait's units and the order of
+        `terms`, and at the `values` of any parameters, by name."""
+        if values.keys() != (self.layout.values.keys() if self.parameters else set()):
+            raise InputError(f"Give a value for each of: {some(self.layout.values) or 'none'}.")
+        value = self.at(values).likelihood.value(np.asarray(variances) / self.variance_unit)
+        return value + self.loglik_shift
+
+    def to_pymc(self, latent: bool = False, observed: bool = True) -> "pm.Model":
+        """A new `pm.Model` of this model, to edit and sample. `Fit.from_idata` takes its draws.
+
+        Parameters
+        ----------
+        latent
+            Make the fixed effects and the terms' values variables, in place of integrating them
+            out. The records are then normal, with means `predictor` and SDs `sigma`.
+        observed
+            If false, the latent form stops short of the records, so that you can give them a
+            likelihood of your own.
+        """
+        from bayesgp.model.pymc_latent import latent_model
+        from bayesgp.model.pymc_marginal import marginal_model
+
+        return latent_model(self, observed) if latent else marginal_model(copy.copy(self))
+
+    def _forget(self, *names: str) -> None:
+        for name in names:
+            vars(self).pop(name, None)

@@ -1,0 +1,155 @@
+"""The restricted likelihood of several traits, behind the interface of `solvers.likelihood`.
+
+As for one trait, the records reduce to the lines' means B, with covariance V, and a part within
+lines: log|Σ| = log|N| + log|D| + log|V|, and Σ⁻¹ = N⁻¹ - N⁻¹Z(D⁻¹ - D⁻¹V⁻¹D⁻¹)Z'N⁻¹.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property, partial
+
+import numpy as np
+from scipy import sparse
+
+from bayesgp.linalg.matrices import indicator
+from bayesgp.model.traits.covariances import Covariances
+from bayesgp.solvers.likelihood import Derivatives
+from bayesgp.solvers.reduced import fixed_mixing
+from bayesgp.solvers.traits.between import Between, Dense, Independent
+from bayesgp.solvers.traits.noise import Patterns
+from bayesgp.solvers.traits.spectral import Spectral
+
+
+class JointLikelihood:
+    """The terms are the `kernels` (None for unrelated lines), any cell term, and the residual."""
+
+    def __init__(
+        self,
+        patterns: Patterns,
+        kernels: Sequence[np.ndarray | None],
+        covariances: Covariances,
+        between: Between | None = None,
+    ) -> None:
+        self.patterns, self.kernels, self.covariances = patterns, kernels, covariances
+        self.between = between or _quickest(patterns, kernels)
+        design = patterns.records.data[:, :-1]
+        self.df = design.shape[0] - design.shape[1]
+        gram = (design.T @ design).toarray()
+        self.constant = self.df * np.log(2 * np.pi) - np.linalg.slogdet(gram)[1]
+
+    @property
+    def at_once(self) -> int:
+        """How many θ to solve together. With no large factor, the costs are Python's overhead
+        and the reading of a large rotation, and both are shared."""
+        way = self.between
+        if isinstance(way, Dense) or (isinstance(way, Spectral) and len(way.short)):
+            return 1
+        size = self.patterns.observed.size * self.patterns.records.data.shape[1]
+        return max(1, 2**18 // size, min(self.patterns.lines // 100, 2**22 // size))
+
+    @property
+    def single(self) -> "JointLikelihood":
+        """With its factorisations in single precision, where they are what a θ costs."""
+        if not isinstance(self.between, Dense) or len(self.between.line) < 400:
+            return self
+        return JointLikelihood(self.patterns, self.kernels, self.covariances, self.between.single())
+
+    def value(self, theta: np.ndarray) -> float:
+        try:
+            return float(self.solve(theta).value)
+        except np.linalg.LinAlgError:
+            return -np.inf
+
+    def derivatives(self, theta: np.ndarray) -> Derivatives:
+        return self.solve(theta).derivatives()
+
+    def solve(self, theta: np.ndarray) -> "JointSolution":
+        return JointSolution(self, np.asarray(theta, dtype=float))
+
+    @cached_property
+    def groupings(self) -> list[tuple[np.ndarray, sparse.csr_array, np.ndarray | None]]:
+        """For each term: every record's line, cell or plot; the sums by that and trait; and the
+        kernel among them."""
+        records, traits = self.patterns.records, self.patterns.traits
+        groups = [records.line] * len(self.kernels) + [records.cell] * self.patterns.cell_term
+        kernels, ones = [*self.kernels, None, None], np.ones(len(records.line))
+        return [
+            (g, indicator(g * traits + records.trait, ones, ((g.max() + 1) * traits, len(g))), k)
+            for g, k in zip([*groups, records.plot], kernels, strict=False)
+        ]
+
+
+def _quickest(patterns: Patterns, kernels: Sequence[np.ndarray | None]) -> Between:
+    """By the cost of one θ, in floating-point operations or their worth in moving numbers."""
+    if len(kernels) == 1:
+        if kernels[0] is None:
+            return partial(Independent, patterns)
+        short, rank = float(np.count_nonzero(patterns.rank)), float(patterns.rank.sum())
+        size = float(patterns.observed.sum())
+        if rank**3 / 3 + 100 * patterns.traits * rank**2 + 600 * short**2 < size**3 / 4:
+            return Spectral(patterns, kernels[0])
+    matrices = [np.eye(patterns.lines) if kernel is None else kernel for kernel in kernels]
+    return Dense(patterns, matrices)
+
+
+class JointSolution:
+    """The model solved at one θ or, but for `derivatives`, at `at_once` of them."""
+
+    def __init__(self, likelihood: JointLikelihood, theta: np.ndarray) -> None:
+        if not np.isfinite(theta).all():
+            raise np.linalg.LinAlgError("a covariance is not finite")
+        self._likelihood, patterns = likelihood, likelihood.patterns
+        self.matrices = matrices = likelihood.covariances.matrices(theta)
+        self.noise = noise = patterns.solve(
+            matrices[..., -2, :, :] * patterns.cell_term, matrices[..., -1, :, :]
+        )
+        self.factor = likelihood.between(matrices[..., : len(likelihood.kernels), :, :], noise)
+        root = np.linalg.cholesky(noise.within + self.factor.products)
+        self.beta_root = np.linalg.inv(root[..., :-1, :-1])  # Cov(β) is its transpose times itself
+        self.beta = np.vecmat(root[..., -1, :-1], self.beta_root)
+        pivots = np.diagonal(root, axis1=-2, axis2=-1)
+        self._quadratic = pivots[..., -1] ** 2
+        self._determinant = noise.determinant + self.factor.determinant + likelihood.constant
+        self._determinant += 2 * np.log(pivots[..., :-1]).sum(axis=-1)
+        self.value = -0.5 * (self._determinant + self._quadratic)
+
+    def derivatives(self) -> Derivatives:
+        patterns, shape = self._likelihood.patterns, self._likelihood.covariances
+        records, traits, variance = patterns.records, patterns.traits, self.noise.variance
+        first, second = patterns.first, patterns.second
+        entries = self.noise.entries[patterns.entry]
+        precision = sparse.csr_array((entries, (first, second)))
+
+        def apply_inverse(columns: np.ndarray) -> np.ndarray:
+            totals = patterns.members @ (precision @ columns)
+            means = variance @ totals.reshape(patterns.lines, traits, -1)
+            means -= variance @ self.factor.solve(means)
+            return precision @ (columns - means[records.line, records.trait])
+
+        solved = apply_inverse(records.data @ fixed_mixing(self.beta, self.beta_root))
+        kernel_sums, blocks = self.factor.inverse_sums()
+        reach = precision @ np.eye(traits)[records.trait]
+        inner = np.vecmat(reach, (variance - variance @ blocks @ variance)[records.line])
+        inverse = entries - np.vecdot(inner[first], reach[second])  # Σ⁻¹ within the cells
+        pair = records.trait[first] * traits + records.trait[second]
+        sums, moves = np.zeros(self.matrices.shape), np.empty((len(solved), shape.size))
+        for term, (group, members, kernel) in enumerate(self._likelihood.groupings):
+            if term < len(kernel_sums):
+                sums[term] = kernel_sums[term]
+            else:
+                shared = inverse * (group[first] == group[second])
+                sums[term].flat = np.bincount(pair, shared, traits**2)
+            totals = (members @ solved).reshape(-1, traits, solved.shape[1])
+            related = totals if kernel is None else np.tensordot(kernel, totals, 1)
+            sums[term] -= np.tensordot(totals[..., :-1], related[..., :-1], ([0, 2], [0, 2]))
+            own = shape.term == term
+            each = np.tensordot(related[..., -1], shape.basis[own, term].T, 1)
+            moves[:, own] = each[group, records.trait]  # Σ_p P y
+        explained = solved[:, :-1].T @ moves
+        average = moves.T @ apply_inverse(moves) - explained.T @ explained
+        return Derivatives(
+            float(self._determinant),
+            float(self._quadratic),
+            shape.gradient(sums),
+            solved[:, -1] @ moves,
+            (average + average.T) / 2,
+        )

@@ -1,0 +1,167 @@
+"""The records of several traits, and the part of their covariance that no kernel touches.
+
+Records of one plot share the residual covariance R, and those of one cell the covariance C, so
+this noise N is block diagonal, with a block for each cell. Cells with the same traits on the same
+number of plots have one pattern, and so one block to invert. Lines with the same patterns are of
+one kind, and have the same t × t precision D = Z'N⁻¹Z.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from bayesgp.limits import require_memory
+from bayesgp.linalg.matrices import indicator
+
+
+@dataclass(frozen=True, eq=False)
+class Stacked:
+    """Every record's trait, line, cell and plot, as numbers from 0, sorted by cell, plot and trait.
+    `data` is [X y]."""
+
+    trait: np.ndarray
+    line: np.ndarray
+    cell: np.ndarray
+    plot: np.ndarray
+    data: sparse.csr_array
+
+
+class Patterns:
+    """`first`, `second` and `entry` list the pairs of records in a cell, with each pair's place in
+    the patterns' inverses laid end to end. All sums over records are linear in those inverses."""
+
+    def __init__(self, records: Stacked, cell_term: bool) -> None:
+        self.records, self.cell_term = records, cell_term
+        self.traits, self.lines = records.trait.max() + 1, records.line.max() + 1
+        cell = records.cell if cell_term else records.plot
+        _, starts, sizes = np.unique(cell, return_index=True, return_counts=True)
+        require_memory(
+            150 * float(sizes @ sizes),
+            f"pairing up to {sizes.max():,} records of one line in one environment",
+            "Average the replicates first, or use pool_replicates.",
+        )
+        self._groups: list[tuple[np.ndarray, ...]] = []  # the patterns of each size
+        pairs, pattern, entries = [], np.zeros(len(sizes), int), 0
+        for size in np.unique(sizes):
+            members = starts[sizes == size, None] + np.arange(size)
+            plots = records.plot[members] - records.plot[members[:, :1]]
+            codes = plots * self.traits + records.trait[members]
+            codes, which = np.unique(codes, axis=0, return_inverse=True)
+            pattern[sizes == size] = which + sum(len(group[0]) for group in self._groups)
+            plots, traits = np.divmod(codes, self.traits)
+            self._groups.append((traits, plots[:, :, None] == plots[:, None], np.bincount(which)))
+            entry = entries + which[:, None, None] * size**2 + np.arange(size**2).reshape(size, -1)
+            grid = np.broadcast_arrays(members[:, :, None], members[:, None], entry)
+            pairs.append(np.reshape(grid, (3, -1)))
+            entries += len(codes) * size**2
+        self.first, self.second, self.entry = np.hstack(pairs)
+        self._entries = entries
+        counts = np.zeros((self.lines, pattern.max() + 1))
+        np.add.at(counts, (records.line[starts], pattern), 1)
+        self._counts, self.kind = np.unique(counts, axis=0, return_inverse=True)
+        self.slot = records.line * self.traits + records.trait
+        self.members = indicator(
+            self.slot, np.ones(len(cell)), (self.lines * self.traits, len(cell))
+        )
+        self.observed = self.members.sum(axis=1).reshape(self.lines, -1) > 0
+        self._seen = self.observed[np.unique(self.kind, return_index=True)[1]]
+        self._line_kinds = np.bincount(self.kind)
+        self._totals, self._products = self._linear_maps()
+        self._reference(records.line[starts], sizes, starts)
+
+    def _linear_maps(self) -> tuple[sparse.csc_array, sparse.csc_array]:
+        """From the inverses' entries to Z'N⁻¹[X y] and to [X y]'N⁻¹[X y]."""
+        data, width = self.records.data, self.records.data.shape[1]
+        left, right = data[self.first].tocoo(), data[self.second]
+        entry, columns = self.entry[left.row], left.col.astype(np.int64)
+        totals = sparse.csc_array(
+            (left.data, (self.slot[self.second[left.row]] * width + columns, entry)),
+            (self.members.shape[0] * width, self._entries),
+        )
+        spread = sparse.csr_array(
+            (left.data, (entry * width + columns, left.row)),
+            (self._entries * width, len(self.entry)),
+        )
+        return totals, (spread @ right).reshape((self._entries, width**2)).T.tocsc()
+
+    def _reference(self, line: np.ndarray, sizes: np.ndarray, starts: np.ndarray) -> None:
+        """The commonest number r of plots in a cell, and for each line a `weight` w and a `rank`
+        such that w(C + R/r)⁻¹ - D is positive semi-definite, of at most that rank. A line `mixes`
+        records if it has two of one trait."""
+        plots = self.records.plot[starts + sizes - 1] - self.records.plot[starts] + 1
+        self.replicates = int(np.bincount(plots).argmax())
+        self.weight = np.bincount(line, np.maximum(plots / self.replicates, 1))
+        short = np.where(plots == self.replicates, plots * self.traits - sizes, self.traits)
+        self.rank = np.minimum(np.bincount(line, short), self.traits).astype(int)
+        self.mixes = np.bincount(self.records.line) > self.observed.sum(axis=1)
+
+    def solve(self, cell: np.ndarray, residual: np.ndarray) -> "Noise":
+        """At the covariances C and R, or at a stack of each."""
+        stack, inverses, precisions, determinant = cell.shape[:-2], [], [], np.zeros(())
+        for traits, same_plot, count in self._groups:
+            places = ..., traits[:, :, None], traits[:, None]
+            blocks = cell[places] + residual[places] * same_plot
+            determinant = determinant + log_determinants(blocks) @ count
+            inverses.append(np.linalg.inv(blocks))
+            marks = np.eye(self.traits)[traits]
+            precisions.append(marks.mT @ inverses[-1] @ marks)
+        entries = np.concatenate([inverse.reshape(*stack, -1) for inverse in inverses], axis=-1)
+        precision = over_lines(self._counts, np.concatenate(precisions, axis=-3))
+        padding = ~self._seen[:, :, None] * np.eye(self.traits)
+        variance = (np.linalg.inv(precision + padding) - padding).take(self.kind, axis=-3)
+        totals = np.ascontiguousarray((self._totals @ entries.T).T)
+        totals = totals.reshape(*stack, self.lines, self.traits, -1)
+        means, width = by_line(variance, totals), totals.shape[-1]
+        within = (self._products @ entries.T).T.reshape(*stack, width, width) - inner(totals, means)
+        line_determinant = log_determinants(precision + padding) @ self._line_kinds
+        typical = cell + residual / self.replicates
+        return Noise(
+            entries, determinant, precision, line_determinant, variance, means, within, typical
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Noise:
+    """The noise at one θ. Vectors over lines are arrays of lines × traits × columns, with zeros
+    where a line has no record of a trait. A stack of θ adds a first axis to everything."""
+
+    entries: np.ndarray  # of the patterns' inverses
+    determinant: np.ndarray  # log|N|
+    precision: np.ndarray  # D, for each kind of line
+    line_determinant: np.ndarray  # Σ log|D|
+    variance: np.ndarray  # D⁻¹, for each line
+    means: np.ndarray  # D⁻¹Z'N⁻¹[X y]
+    within: np.ndarray  # the cross-products of [X y] within lines
+    typical: np.ndarray  # C + R/r
+
+
+def over_lines(matrix: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """A matrix times the axis of lines, in one product however many θ are stacked."""
+    return np.moveaxis(np.tensordot(matrix, right, (1, -3)), 0, -3)
+
+
+def over_traits(matrix: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """A matrix times the axis of traits, in one product for each θ."""
+    lines, traits, columns = right.shape[-3:]
+    product = right.mT.reshape(*right.shape[:-3], -1, traits) @ matrix.mT
+    return product.reshape(*product.shape[:-2], lines, columns, traits).mT
+
+
+def by_line(matrices: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Each line's matrix times its columns. BLAS takes a lock for each product, so with few
+    columns its calls would keep threads waiting on each other."""
+    if right.shape[-1] > 8:
+        return matrices @ right
+    return np.einsum("...ij,...kj->...ik", matrices, np.ascontiguousarray(right.mT))
+
+
+def inner(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """The columns' inner products, over lines and traits."""
+    shape = *left.shape[:-3], -1, left.shape[-1]
+    return left.reshape(shape).mT @ right.reshape(shape)
+
+
+def log_determinants(matrices: np.ndarray) -> np.ndarray:
+    """Raises `LinAlgError` unless all are positive definite."""
+    return 2 * np.log(np.diagonal(np.linalg.cholesky(matrices), axis1=-2, axis2=-1)).sum(axis=-1)

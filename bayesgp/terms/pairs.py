@@ -1,0 +1,132 @@
+"""Pairs of lines, and what a term may ask about them.
+
+A term writes its covariance once, elementwise. The same method then gives its kernel among the
+fitted lines, its covariance between new lines and those, and the variance of each new line.
+"""
+
+import copy
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from functools import reduce
+from operator import iadd
+from typing import Any, Protocol, Self
+
+import numpy as np
+import pandas as pd
+
+from bayesgp import cores
+from bayesgp.data.coding import chunks
+from bayesgp.data.marker_sets import MarkerSet, MarkerSets
+from bayesgp.io.matrices import places_in
+
+
+@dataclass(frozen=True, eq=False)
+class Lines:
+    """Some lines: their `names`, their `dosage`, and their `scores` on any removed components.
+    `sums` keeps what has been summed over their markers."""
+
+    names: pd.Index
+    dosage: np.ndarray
+    scores: np.ndarray
+    sums: dict[Hashable, np.ndarray] = field(default_factory=dict)
+
+    def call_rates(self, sets: MarkerSets, markers: MarkerSet) -> np.ndarray:
+        """For each line, the share of a set's variance that it has calls of."""
+        if markers not in self.sums:
+            self.sums[markers] = sets.coding.call_rates(self.dosage, sets[markers])
+        return self.sums[markers]
+
+
+class HasCovariance(Protocol):
+    """A term, as `Pairs` sees it."""
+
+    identity: Hashable
+    priors: dict[str, Any]
+
+    def covariance(self, pairs: "Pairs") -> Any: ...
+
+
+class Pairs:
+    """Each of `rows` with each of `columns` or, without those, with itself.
+
+    For lines paired with themselves, `unknown` gives the share of a set's variance that each one's
+    missing calls add. `parameters` holds the terms' own parameters by name.
+    """
+
+    def __init__(
+        self,
+        sets: MarkerSets,
+        rows: Lines,
+        columns: Lines | None = None,
+        unknown: Callable[[MarkerSet], np.ndarray] | None = None,
+    ) -> None:
+        self.sets, self.rows, self.columns, self._unknown = sets, rows, columns, unknown
+        self.shape = tuple(len(lines.names) for lines in (rows, columns) if lines)
+        self.parameters: Mapping[str, Any] = {}
+        self.known: dict[Hashable, Any] = {}
+
+    def given(self, parameters: Mapping[str, Any]) -> Self:
+        """The same pairs, with these values of the terms' parameters."""
+        other = copy.copy(self)
+        other.parameters, other.known = parameters, dict(self.known)
+        return other
+
+    def covariance(self, term: HasCovariance) -> Any:
+        """A term's covariance, computed once however many products use it."""
+        if term.identity not in self.known:
+            self.known[term.identity] = term.covariance(self)
+        return self.known[term.identity]
+
+    def covariance_at(self, term: HasCovariance, values: Mapping[str, Any]) -> np.ndarray:
+        """A term's covariance in numbers, at `values` of any parameters that it has."""
+        if not term.priors:
+            return np.broadcast_to(self.covariance(term), self.shape)
+        if (key := ("function", term.identity)) not in self.known:
+            from bayesgp.graphs import compiled, placeholder
+
+            symbols = {name: placeholder(values[name]) for name in term.priors}
+            self.known[key] = compiled([*symbols.values()], term.covariance(self.given(symbols)))
+        return self.known[key](*(values[name] for name in term.priors))
+
+    def products(self, markers: MarkerSet, power: int = 1, corrected: bool = True) -> np.ndarray:
+        """Σ (w_i w_j)^power over a set of markers, where w is a line's centred dosage, less any
+        structure if `corrected`."""
+        coding, places = self.sets.coding, self.sets[markers]
+
+        def scores(lines: Lines, some: np.ndarray) -> np.ndarray:
+            w = coding.centred(lines.dosage, some, lines.scores if corrected else None)
+            return w if power == 1 else np.power(w, power, out=w)
+
+        def product(some: np.ndarray) -> np.ndarray:
+            w = scores(self.rows, some)
+            if self.columns is None:
+                return np.vecdot(w, w)
+            return w @ (w if self.columns is self.rows else scores(self.columns, some)).T
+
+        def summed() -> np.ndarray:
+            return reduce(iadd, cores.stream(product, chunks(places)))
+
+        if self.columns is not None:
+            return summed()
+        if (key := (markers, power, corrected)) not in self.rows.sums:
+            self.rows.sums[key] = summed()
+        share = self._unknown(markers) if self._unknown else 0
+        return self.rows.sums[key] + share * (coding.variance[places] ** power).sum()
+
+    def with_nugget(self, covariance: np.ndarray, nugget: float) -> np.ndarray:
+        """The array, once `nugget` is added in place for each line paired with itself."""
+        if self.columns is None:
+            covariance += nugget
+        elif self.columns is self.rows:
+            covariance[np.diag_indices(len(covariance))] += nugget
+        return covariance
+
+    def entries(self, matrix: Any, names: pd.Index, label: str) -> Any:
+        """The pairs' entries in a matrix of the lines `names`. Errors call it `label`."""
+        rows = places_in(names, self.rows.names, label)
+        if self.columns is None:
+            return matrix[rows, rows]
+        columns, every = places_in(names, self.columns.names, label), np.arange(len(names))
+        if np.array_equal(rows, every) and np.array_equal(columns, every):
+            return matrix
+        return matrix[rows][:, columns]

@@ -1,0 +1,57 @@
+"""What a released version saved must open whole for ever. Never regenerate these folders.
+
+`saved/format1` came from version 0.1.0:
+
+    sim = bgp.simulate(12, 42, replicates=2, missing=0.05, major_genes={"Rht": 0.2})
+    model = bgp.Model(sim.dataset(), "grain_yield", "GxG", pcs=1, fixed_markers="Rht")
+    model.sample(ess=50).save("format1", False, {"predicted": ...})  # of `twin`, below
+"""
+
+from pathlib import Path
+
+import pandas as pd
+
+import bayesgp as bgp
+from bayesgp.terms.pairs import Pairs
+
+FOLDER = Path(__file__).parent / "saved/format1"
+
+
+def twin(fit):
+    genotypes = fit.inputs.genotypes
+    return pd.DataFrame(genotypes.dosage[:1], ["twin"], genotypes.markers.index)
+
+
+def assert_saved(table, name):
+    saved = pd.read_csv(FOLDER / f"{name}.csv")
+    pd.testing.assert_frame_equal(table, saved, check_dtype=False, rtol=1e-4, atol=1e-4)
+
+
+def saved_terms(table):
+    return table[table["term"] != "performance"].reset_index(drop=True)
+
+
+def test_format_1_opens():
+    fit = bgp.load(FOLDER)
+    for name, table in {"variances": fit.variances(), "lines": saved_terms(fit.lines())}.items():
+        assert_saved(table, name)
+    assert abs(fit.model.log_likelihood(fit.reml.estimates) - fit.reml.loglik) < 1e-5
+
+
+def test_format_1_can_be_selected_from():
+    chosen = bgp.select(FOLDER).table.set_index("line")["mean"]
+    saved = pd.read_csv(FOLDER / "lines.csv").query("term == 'total'").set_index("line")["mean"]
+    pd.testing.assert_series_equal(chosen[saved.index], saved, atol=1e-4)
+
+
+def test_format_1_predicts(monkeypatch):
+    """The saved prediction counted each missing call's whole variance, so this one does too."""
+    fit = bgp.load(FOLDER)
+    genome, missing = fit.genome, twin(fit).isna().to_numpy()
+    variances = genome.coding.variance / genome.coding.scale(genome.coding.places)
+    first, second = (missing[:, genome.coding.columns] @ variances**power for power in (1, 2))
+    alone = Pairs(genome.sets, genome.coded(twin(fit).index, twin(fit).to_numpy()))
+    called = {term.name: alone.covariance(term) for term in genome.terms}
+    added = {"G": first, "GxG": 2 * called["G"] * first + first**2 - second}
+    monkeypatch.setattr(genome, "uncalled", lambda *_: added)
+    assert_saved(saved_terms(fit.predict(twin(fit))), "predicted")
