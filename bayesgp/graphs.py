@@ -15,12 +15,16 @@ from pymc.printing import str_for_dist
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.mode import Mode
 from pytensor.compile.rewriting import inline_ofg_node
-from pytensor.graph import Apply, FunctionGraph, node_rewriter, vectorize_graph
+from pytensor.graph import Apply, FunctionGraph, ancestors, node_rewriter, vectorize_graph
 from pytensor.graph.rewriting.basic import MergeOptimizer, dfs_rewriter
 
 from bayesgp.errors import InputError
 
 _INTERPRETED = Mode(linker="py", optimizer=None)
+_ONE_PEAK = {
+    *("normal", "halfnormal", "lognormal", "exponential", "gamma", "invgamma", "halfcauchy"),
+    *("uniform", "beta", "dirichlet"),
+}  # on PyMC's unconstrained scale
 _lock = threading.RLock()  # PyTensor's flags and compiled functions are not thread-safe
 
 
@@ -94,6 +98,19 @@ class BatchedModel:
             drawn = pm.draw(self._vector, count, random_seed=rng, mode=_INTERPRETED)
         return drawn.reshape(count, -1)
 
+    @cached_property
+    def has_one_peak(self) -> bool:
+        """Whether it is known to have all its mass around one peak: its variables are independent,
+        of families that have one, and none trails off slowly."""
+        model, variables = self._model, self._model.free_RVs
+        above = ancestors(entry for variable in variables for entry in variable.owner.inputs)
+        families = {getattr(variable.owner.op, "name", None) for variable in variables}
+        if model.potentials or model.observed_RVs or set(above) & set(variables):
+            return False
+        steps = 8 * np.eye(len(self.start))
+        centre, *far = self(self.start + np.vstack([0 * self.start, steps, -steps]))[0]
+        return families <= _ONE_PEAK and max(far) < centre - 4
+
     def describe(self) -> list[str]:
         """Each free variable's distribution, in words."""
         with interpreted():
@@ -126,6 +143,6 @@ class BatchedModel:
 
 
 @node_rewriter([OpFromGraph])
-def _inline(_: FunctionGraph, node: Apply) -> list[Any]:
+def _inline(_: FunctionGraph, ancestors, node: Apply) -> list[Any]:
     """An inner graph, such as log-sum-exp, would be looped over the batch in Python."""
     return inline_ofg_node(node)

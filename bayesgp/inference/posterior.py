@@ -172,7 +172,8 @@ class Posterior:
         effects = len(model.design.names)  # each draw in a block holds effects × (effects + units)
         most = _MOST_NUMBERS // (effects * (effects + model.reduced.units))
         settings = replace(settings, block=int(np.clip(most, 1, settings.block)))
-        explore = self._custom_prior or bool(self.mode.others)
+        priors: list[Any] = [model.prior, *([model.parameters.model] if model.parameters else [])]
+        explore = bool(self.mode.others) or not all(prior.has_one_peak for prior in priors)
         surrogate_at, refit = self._surrogates(known)
         chains = sample_chains(
             self._prior,

@@ -47,6 +47,8 @@ class Law:
 class Prior(ABC):
     """A prior on the variances, as a density on an unconstrained space."""
 
+    has_one_peak = True  # else the samplers must search for its mass
+
     def __init__(self, terms: Sequence[Term], variance_unit: float) -> None:
         self.terms, self.variance_unit = terms, variance_unit
         self.free = [term for term in terms if term.held is None]

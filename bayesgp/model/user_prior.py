@@ -31,6 +31,7 @@ class UserPrior(Prior):
             return pt.stack([variances[term.name] for term in self.free]) / variance_unit
 
         self._model = BatchedModel(standard_variances)
+        self.has_one_peak = self._model.has_one_peak
 
     @property
     def start(self) -> np.ndarray:
