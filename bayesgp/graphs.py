@@ -143,6 +143,6 @@ class BatchedModel:
 
 
 @node_rewriter([OpFromGraph])
-def _inline(_: FunctionGraph, ancestors, node: Apply) -> list[Any]:
+def _inline(_: FunctionGraph, node: Apply) -> list[Any]:
     """An inner graph, such as log-sum-exp, would be looped over the batch in Python."""
     return inline_ofg_node(node)
