@@ -39,8 +39,8 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name == "plots":
-        return import_module("bayesgp.plots")
+    if name in ("plots", "terms"):
+        return import_module(f"bayesgp.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'bayesgp' has no attribute {name!r}")
     return getattr(import_module(f"bayesgp.{_HOMES[name]}"), name)
