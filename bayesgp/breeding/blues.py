@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
+from bayesgp.assess.result import Result
 from bayesgp.breeding.field_variances import estimate_fields
 from bayesgp.breeding.trial_checks import FLAGS
 from bayesgp.breeding.trial_design import MODELS, Design, codes_of, find_design
@@ -17,22 +18,25 @@ from bayesgp.data.dataset import Dataset, checksums
 from bayesgp.data.field_layout import LAYOUT, POSITIONS
 from bayesgp.data.screen import screen
 from bayesgp.errors import Note, unknown
-from bayesgp.folders import Shown, result_folder
+from bayesgp.folders import result_folder
 from bayesgp.io.phenotypes import Phenotypes, read_phenotypes
 from bayesgp.io.sources import Sources
-from bayesgp.io.stage_one import BLUES, FACTORS, StageOne
-from bayesgp.io.writing import write_matrix, write_table
+from bayesgp.io.stage_one import FACTORS, StageOne
+from bayesgp.io.writing import write_matrix, write_tables
 from bayesgp.model.cautions import connected_sets
 
 RESIDUALS = ("by-environment", "one")
 SPATIAL = ("auto", "none")
 MOST_LINES_IN_MATRIX = 2000
-_TABLES = ("variances", "variances_lines_random", "heritability", "environments")
+_CHECKS = ["scale", "heritability", "cv", "agreement", "flag"]
+_MOST_SHOWN = 12  # trials
 
 
-@dataclass(frozen=True, eq=False)
-class Blues(StageOne, Shown):
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Blues(Result, StageOne):
     """The result of stage 1. `Dataset` takes it, or its saved folder, as the phenotypes."""
+
+    kind: ClassVar = "blues"
 
     model: str
     formula: str
@@ -41,29 +45,37 @@ class Blues(StageOne, Shown):
     heritability: pd.DataFrame  # basis, heritability, se
     environments: pd.DataFrame  # each trial's size, residual, scale, heritability, CV and flag
     loglik: float
-    notes: tuple[Note, ...]
-    details: dict[str, Any]
     field: pd.DataFrame | None = None  # each plot's layout, value, trend and residual
     field_variances: pd.DataFrame | None = None  # environment, term, estimate
 
     def save(self, folder: str | Path, report: bool = True) -> None:
-        """Write the tables and `run.json`."""
-        named = {"trait": self.trait, "model": self.model, "formula": self.formula}
-        details = named | {"loglik": self.loglik} | self.details
-        lines = pd.Index(self.blues["line"])
-        with result_folder(folder, "blues", details, self.notes, self if report else None) as stage:
-            write_table(self.blues, stage / BLUES)
-            for name in (*_TABLES, "field", "field_variances"):
-                if (table := getattr(self, name)) is not None:
-                    write_table(table, stage / f"{name}.csv")
+        """Write the tables, the error covariance and `run.json`, and any `report`, to `folder`."""
+        lines, page = pd.Index(self.blues["line"]), self if report else None
+        with result_folder(folder, self.kind, self.details, self.notes, page) as stage:
+            write_tables(self.tables, stage)
             columns = pd.Index(["own", *(f"shared{k}" for k in range(1, self.factors.shape[1]))])
             write_matrix(self.factors, lines, columns, stage / FACTORS)
             if len(lines) <= MOST_LINES_IN_MATRIX:
                 matrix = self.error_covariance.to_numpy()
                 write_matrix(matrix, lines, lines, stage / "covariance.csv")
 
-    def __repr__(self) -> str:
-        return f"Blues of {self.trait}: {len(self.blues):,} lines; {self.model}: {self.formula}"
+    def shown(self) -> dict[str, pd.DataFrame]:
+        """The variances and the trials' checks, by title. Of many trials, only the flagged ones."""
+        variances, title = self.variances, "Variances"
+        trials = self.environments[["environment", *_CHECKS]]
+        if many := len(trials) > _MOST_SHOWN:
+            trials = trials[trials["flag"] != ""]
+            if (own := variances["term"].str.startswith("residual[")).any():
+                low, middle, high = variances["reml"][own].quantile([0, 0.5, 1])
+                title += f". Residuals by environment: {low:.4g} to {high:.4g}, median {middle:.4g}"
+                variances = variances[~own]
+        shown = {title: variances, "Heritability": self.heritability}
+        shown["Flagged trials" if many else "Trials"] = trials
+        if self.field_variances is not None and not many:
+            fitted = self.field_variances.pivot_table("estimate", "environment", "term", sort=False)
+            fitted = fitted.drop(columns=["residual", "line_by_environment"], errors="ignore")
+            shown["Fitted in each field"] = fitted.rename_axis(columns=None).reset_index()
+        return {title: table for title, table in shown.items() if len(table)}
 
 
 def blues(
@@ -81,12 +93,32 @@ def blues(
 ) -> Blues:
     """Estimate each line's mean over the trials, with lines fixed and all else random.
 
-    `phenotypes` is a table, a list or folder of them, or a `Dataset`.
-    `model` is "full", "means", "merged" or "merged-means", and is chosen from the design unless
-    given. `residuals` is "by-environment" (the default for plots) or "one" (for means).
-    Replicates and blocks are always used. With `spatial` "auto", so are rows, columns and a trend
-    over each field; "none" leaves them out. Other options go to `read_phenotypes`. The result has
-    the BLUEs, their error covariance, the variances, and each trial's checks and field.
+    Parameters
+    ----------
+    phenotypes, **reading
+        A table, or a list or folder of them, as `read_phenotypes` takes them; or a `Dataset`.
+    trait, environment, keep_zeros, keep_outliers, keep_constant
+        As for `Model`.
+    model
+        "full", "means", "merged" or "merged-means". By default, the fullest that the design allows.
+    residuals
+        "by-environment", the default for plots, or "one", the default for means.
+    spatial
+        With "auto", rows, columns and a trend over each field are used; "none" leaves them out.
+        Replicates and blocks are always used.
+
+    Returns
+    -------
+    Blues
+        The BLUEs, their error covariance, the variances, and each trial's checks and field.
+
+    Examples
+    --------
+    >>> import bayesgp as bgp
+    >>> plots = bgp.simulate(30, 210, environments=3, replicates=2).phenotypes
+    >>> result = bgp.blues(plots, "grain_yield")
+    >>> result.model, len(result.blues)
+    ('merged', 30)
     """
     if residuals not in (None, *RESIDUALS):
         raise unknown("choice of residuals", residuals, RESIDUALS)
@@ -112,16 +144,47 @@ def blues(
 
     sets = connected_sets(design.own["line"], codes_of(plots, "environment"))
     plots = plots.assign(connected_set=sets)
-    own, shared = found.factors[:, 0], found.factors[:, 1:]
-    contrast = own * (1 - 2 / len(own)) + own.mean() / len(own)
+    lines, environments = _lines(plots, found), _environments(plots, found)
+    terms = [term for term in found.fixed["term"] if not term.startswith("residual")]
+    formula = " + ".join(["line (fixed)", *terms, "residual" + " by environment" * by_environment])
+    named: dict[str, Any] = {"trait": records.trait, "model": design.model, "formula": formula}
+    named["loglik"] = found.loglik
+    chosen = {"model": design.model, "residuals": residuals, "spatial": spatial}
+    options = chosen | {"environment": environment} | keep | reading
+    return Blues(
+        title=f"{records.trait}: {len(plots):,} records of {len(lines):,} lines in "
+        f"{len(environments)} environments\nModel {design.model!r}: {formula}",
+        details=named | {"options": options, "inputs": checksums(phenotypes=phenotypes)},
+        notes=(*records.notes, *design.notes, *found.notes, *_notes(environments, len(lines))),
+        blues=lines,
+        factors=found.factors,
+        variances=found.fixed,
+        variances_lines_random=found.random,
+        heritability=_heritability(design, found),
+        environments=environments,
+        field=None if found.field is None else _field(plots, found.field),
+        field_variances=found.field_variances,
+        **named,
+    )
+
+
+def _lines(plots: pd.DataFrame, found: Variances) -> pd.DataFrame:
+    """Each BLUE with its standard error, and that of its deviation from the mean of all."""
     lines = plots.groupby("line", as_index=False).agg(
         records=("value", "size"),
         environments=("environment", "nunique"),
         connected_set=("connected_set", "first"),
     )
+    own, shared = found.factors[:, 0], found.factors[:, 1:]
+    own_centred = own * (1 - 2 / len(own)) + own.mean() / len(own)
+    shared_centred = shared - shared.mean(axis=0)
     lines.insert(1, "blue", found.blues)
     lines.insert(2, "se", np.sqrt(own + (shared**2).sum(axis=1)))
-    lines.insert(3, "se_deviation", np.sqrt(contrast + ((shared - shared.mean(0)) ** 2).sum(1)))
+    lines.insert(3, "se_deviation", np.sqrt(own_centred + (shared_centred**2).sum(axis=1)))
+    return lines
+
+
+def _environments(plots: pd.DataFrame, found: Variances) -> pd.DataFrame:
     environments = plots.groupby("environment", as_index=False).agg(
         records=("value", "size"),
         lines=("line", "nunique"),
@@ -129,33 +192,7 @@ def blues(
         connected_set=("connected_set", "first"),
     )
     environments.insert(4, "residual", found.trials["residual"])
-    environments = environments.join(
-        found.trials[["scale", "heritability", "cv", "agreement", "flag"]]
-    )
-    options = {
-        "model": design.model,
-        "residuals": residuals,
-        "spatial": spatial,
-        "environment": environment,
-    }
-    terms = [term for term in found.fixed["term"] if not term.startswith("residual")]
-    formula = " + ".join(["line (fixed)", *terms, "residual" + " by environment" * by_environment])
-    return Blues(
-        records.trait,
-        lines,
-        found.factors,
-        design.model,
-        formula,
-        found.fixed,
-        found.random,
-        _heritability(design, found),
-        environments,
-        found.loglik,
-        (*records.notes, *design.notes, *found.notes, *_notes(environments, len(lines))),
-        {"options": options | keep | reading, "inputs": checksums(phenotypes=phenotypes)},
-        None if found.field is None else _field(plots, found.field),
-        found.field_variances,
-    )
+    return environments.join(found.trials[_CHECKS])
 
 
 def _field(plots: pd.DataFrame, effects: pd.DataFrame) -> pd.DataFrame:

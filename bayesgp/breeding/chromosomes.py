@@ -6,8 +6,9 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 
-from bayesgp.breeding.decision import Decision
-from bayesgp.breeding.goal import Fits, Goal
+from bayesgp.breeding.goal import Goal
+from bayesgp.breeding.result import BreedingResult
+from bayesgp.breeding.weighing import Fits
 from bayesgp.data.marker_sets import marker_labels, sorted_labels
 from bayesgp.errors import InputError, Note
 from bayesgp.inference.summary import line_table, named_table, summarise
@@ -18,12 +19,13 @@ _MOST_SETS = 500
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class ChromosomeValues(Decision):
+class ChromosomeValues(BreedingResult):
     """`values` has a row for each line and set of markers, and `variances` the variance of each
     set's values among the phenotyped lines."""
 
     kind: ClassVar = "chromosomes"
-    files: ClassVar = {"chromosome_variances": "variances", "chromosome_values": "values"}
+    files: ClassVar = {"variances": "chromosome_variances", "values": "chromosome_values"}
+    headlines: ClassVar = {"chromosome_variances": "Variances among the phenotyped lines"}
 
     values: pd.DataFrame
     variances: pd.DataFrame
@@ -32,14 +34,25 @@ class ChromosomeValues(Decision):
 def chromosome_values(
     fit: Fits, by: str = "chromosome", *, trait_weights: Weights | None = None
 ) -> ChromosomeValues:
-    """Split the additive values by "chromosome", homoeologous "group", or a column of the map.
+    """Split the lines' additive values among sets of markers. Any model with markers will do.
 
-    Any model with markers will do: the variances need not have been partitioned.
+    Parameters
+    ----------
+    fit, trait_weights
+        As for `select`.
+    by
+        "chromosome", homoeologous "group", or a column of the map.
+
+    Returns
+    -------
+    ChromosomeValues
+        Each line's value for each set, and each set's variance.
     """
     return split_values(Goal(fit, trait_weights), by)
 
 
 def split_values(goal: Goal, by: str) -> ChromosomeValues:
+    """`chromosome_values` for a `goal` whose fits are open already."""
     labels = marker_labels(goal.genotypes.markers, by)
     names = sorted_labels(labels[goal.in_use])
     if not names:
@@ -62,11 +75,10 @@ def split_values(goal: Goal, by: str) -> ChromosomeValues:
     notes = list(goal.notes)
     if goal.has("structure"):
         notes.append(Note("structure", f"The removed structure is in no {by}'s value"))
+    criterion = f"value of {goal.name}, by {by}"
     return ChromosomeValues(
-        criterion=f"additive value of {goal.name}, by {by}",
-        options={"by": by, "trait_weights": goal.weights},
-        inputs=goal.inputs,
-        seed=goal.seed,
+        title=f"Additive {criterion}",
+        details=goal.details(f"additive {criterion}", {"by": by}),
         notes=tuple(notes),
         values=values.rename(columns={"term": "set"}),
         variances=variances.assign(markers=[int(mask.sum()) for mask in masks.values()]),

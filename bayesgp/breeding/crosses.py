@@ -2,7 +2,7 @@
 
 Usefulness is averaged over the posterior, so it needs E[SD], which takes a pass over the draws for
 each pair. The root of E[variance] is known for all pairs at once and is never smaller (Jensen).
-So pairs are opened in the order of that bound, until none that is left could be better.
+So pairs are evaluated in the order of that bound, until none that is left could be better.
 """
 
 from collections.abc import Sequence
@@ -13,11 +13,12 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from bayesgp.breeding.decision import Decision
-from bayesgp.breeding.goal import Fits, Goal
-from bayesgp.breeding.linkage import read_linkage
+from bayesgp.breeding.goal import Goal
+from bayesgp.breeding.linkage import Linkage, read_linkage
 from bayesgp.breeding.pair_search import allowed_pairs, choose
 from bayesgp.breeding.progeny import PROGENY, Progeny
+from bayesgp.breeding.result import BreedingResult
+from bayesgp.breeding.weighing import Fits
 from bayesgp.data.coding import marker_moments
 from bayesgp.data.imputation import impute
 from bayesgp.errors import InputError, Note, some, unknown
@@ -32,22 +33,26 @@ _DRAWS = 500  # of the marker effects, which leaves an error of about 1% in an S
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Crosses(Decision):
+class Crosses(BreedingResult):
     """`table` holds the best of the `pairs` allowed, and `complementarity` a row for each of them
-    and each subgenome. `intensity` is the i of usefulness."""
+    and each subgenome. `intensity` is the i of usefulness, and `criterion` says it in words."""
 
     kind: ClassVar = "crosses"
-    files: ClassVar = {
-        "crosses": "table",
-        "complementarity": "complementarity",
-        "all_pairs": "all_pairs",
-    }
+    files: ClassVar = {"table": "crosses"}
 
+    criterion: str
     intensity: float
     pairs: int
     table: pd.DataFrame
     complementarity: pd.DataFrame
     all_pairs: pd.DataFrame | None
+
+    def shown(self) -> dict[str, pd.DataFrame]:
+        """The first crosses, by title."""
+        shown = {"Best crosses, with central 95% intervals of usefulness": self.table.head(10)}
+        if subgenomes := len(self.complementarity) // len(self.table):
+            shown["The first three by subgenome"] = self.complementarity.head(3 * subgenomes)
+        return shown
 
 
 def crosses(
@@ -82,6 +87,8 @@ def crosses(
         about 0.5 full sibs, and 1 identical lines.
     max_uses
         How many crosses a parent may be in. They are filled best first.
+    trait_weights, lower_is_better
+        As for `select`.
     map_unit, cm_per_mb
         cM, M, bp or Mb, and the recombination rate of a physical map. By default the unit is read
         from the positions, and the rate makes a typical chromosome 150 cM long.
@@ -90,8 +97,23 @@ def crosses(
     genotypes, **reading
         Lines genotyped after the fit, as `Fit.predict` takes them. They are then the parents,
         unless others are listed.
+
+    Returns
+    -------
+    Crosses
+        The best crosses in `table`, and how their parents differ in each subgenome.
+
+    Examples
+    --------
+    >>> import bayesgp as bgp
+    >>> fit = bgp.Model(bgp.simulate(40, 210).dataset(), "grain_yield", "G").sample(ess=50)
+    >>> plan = bgp.crosses(fit, count=3)
+    >>> plan.pairs, len(plan.table)
+    (780, 3)
     """
-    _check(count, top, progeny, max_relatedness, max_uses)
+    options: dict[str, Any] = {"count": count, "top": top, "progeny": progeny}
+    options |= {"max_relatedness": max_relatedness, "max_uses": max_uses}
+    _check(**options)
     goal = Goal(fit, trait_weights, genotypes, **reading)
     sign = direction(lower_is_better, goal.weights)
     places = goal.places(parents, "parents")
@@ -100,37 +122,25 @@ def crosses(
         f"searching all pairs of {len(places):,} parents",
         "List fewer with --parents, such as the best lines of `select`.",
     )
-    used, markers = goal.in_use, goal.genotypes.markers
-    linkage = read_linkage(markers, used, map_unit, cm_per_mb)
-    # The effects belong to mean-imputed scores, whose variance is the call rate times the true one.
-    called = ~np.isnan(goal.genotypes.dosage)[:, used]
-    rates = called[goal.phenotyped].mean(axis=0, dtype=np.float32)
-    family = Progeny(
-        impute(goal.genotypes).dosage[places][:, used],
-        marker_moments(goal.genotypes.dosage)[0][used],
-        goal.marker_effects[:_DRAWS, used] * np.sqrt(rates),
-        linkage,
-        pd.Index(goal.subgenomes).get_indexer(markers["subgenome"][used]) + 1,
-        progeny,
-        called[places],
-    )
+    linkage = read_linkage(goal.genotypes.markers, goal.in_use, map_unit, cm_per_mb)
+    family = _progeny(goal, places, linkage, progeny)
     intensity = NormalDist().pdf(NormalDist().inv_cdf(top)) / top
     values = goal.line_means("additive")[places]
     first, second, related = allowed_pairs(family.centred, max_relatedness)
     mean = (values[first] + values[second]) / 2
-    most_sd = np.sqrt(family.mean_variances()[first, second])
-    opened: dict[int, np.ndarray] = {}
+    rms_sd = np.sqrt(family.mean_variances()[first, second])
+    variances_of: dict[int, np.ndarray] = {}
 
-    def worth(pair: int) -> float:
-        opened[pair] = family.variances(first[pair], second[pair])
-        return sign * mean[pair] + intensity * _sd(opened[pair].sum(axis=0)).mean()
+    def usefulness(pair: int) -> float:
+        variances_of[pair] = family.variances(first[pair], second[pair])
+        return sign * mean[pair] + intensity * _sd(variances_of[pair].sum(axis=0)).mean()
 
-    bound = sign * mean + intensity * most_sd
-    chosen = choose(bound, worth, first, second, count, max_uses or count)
+    bound = sign * mean + intensity * rms_sd
+    chosen = choose(bound, usefulness, first, second, count, max_uses or count)
     one, two = places[first[chosen]], places[second[chosen]]
     swap = sign * values[first[chosen]] < sign * values[second[chosen]]
     one, two = np.where(swap, two, one), np.where(swap, one, two)
-    variances = np.stack([opened[pair] for pair in chosen], axis=-1)  # sets × draws × crosses
+    variances = np.stack([variances_of[pair] for pair in chosen], axis=-1)  # sets × draws × crosses
     sd, additive = _sd(variances.sum(axis=0)), goal.line_draws("additive")[:_DRAWS]
     useful = summarise((additive[:, one] + additive[:, two]) / 2 + sign * intensity * sd)
     table = pd.DataFrame({"parent1": goal.lines[one], "parent2": goal.lines[two]}).assign(
@@ -150,33 +160,40 @@ def crosses(
         notes.append(Note("limits", f"Only {len(chosen):,} crosses fit these parents and limits"))
     names, every = goal.lines[places], None
     if all_pairs:
-        columns = names[first], names[second], mean, most_sd, related
+        columns = names[first], names[second], mean, rms_sd, related
         labels = "parent1", "parent2", "mean", "rms_sd", "relatedness"
         every = pd.DataFrame(dict(zip(labels, columns, strict=True)))
     kind = "doubled haploids" if progeny == "dh" else "selfed lines"
+    end = "lowest" if lower_is_better else "highest"
+    criterion = f"additive value of {goal.name} in the {end} {100 * top:g}% of {kind}"
+    options |= {"parents": len(places), "map_unit": linkage.unit, "cm_per_mb": linkage.cm_per_mb}
     return Crosses(
-        criterion=f"additive value of {goal.name} in the "
-        f"{'lowest' if lower_is_better else 'highest'} {100 * top:g}% of {kind}",
-        options={
-            "count": count,
-            "top": top,
-            "progeny": progeny,
-            "parents": len(places),
-            "max_relatedness": max_relatedness,
-            "max_uses": max_uses,
-            "trait_weights": goal.weights,
-            "lower_is_better": lower_is_better,
-            "map_unit": linkage.unit,
-            "cm_per_mb": linkage.cm_per_mb,
-        },
-        inputs=goal.inputs,
-        seed=goal.seed,
+        title=f"Searched {len(first):,} pairs for the {criterion}\n"
+        f"Usefulness is mean {'-' if lower_is_better else '+'} {intensity:.3f} × sd",
+        details=goal.details(criterion, options | {"lower_is_better": lower_is_better}),
+        criterion=criterion,
         notes=tuple(notes),
         intensity=intensity,
         pairs=len(first),
         table=table,
         complementarity=by_subgenome,
         all_pairs=every,
+    )
+
+
+def _progeny(goal: Goal, parents: np.ndarray, linkage: Linkage, kind: str) -> Progeny:
+    used, genotypes = goal.in_use, goal.genotypes
+    # The effects belong to mean-imputed scores, whose variance is the call rate times the true one.
+    called = ~np.isnan(genotypes.dosage)[:, used]
+    rates = called[goal.phenotyped].mean(axis=0, dtype=np.float32)
+    return Progeny(
+        dosage=impute(genotypes).dosage[parents][:, used],
+        means=marker_moments(genotypes.dosage)[0][used],
+        effects=goal.marker_effects[:_DRAWS, used] * np.sqrt(rates),
+        linkage=linkage,
+        sets=pd.Index(goal.subgenomes).get_indexer(genotypes.markers["subgenome"][used]) + 1,
+        progeny=kind,
+        called=called[parents],
     )
 
 

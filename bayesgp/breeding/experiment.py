@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
+from bayesgp.assess.result import Result
 from bayesgp.assess.workers import many_fits
 from bayesgp.breeding.blues import blues
 from bayesgp.breeding.experiment_runs import NONE, Plan, as_tables
@@ -19,20 +20,19 @@ from bayesgp.breeding.training_methods import METHODS, Selector, method_name
 from bayesgp.data.dataset import Dataset
 from bayesgp.data.screen import KEEP_ALL, screen
 from bayesgp.errors import InputError, Note, unknown
-from bayesgp.folders import Shown, result_folder
 from bayesgp.io.names import find_name, split_names
 from bayesgp.io.records import Records
-from bayesgp.io.writing import write_tables
 from bayesgp.progress import tracked
 
 SIZES = (50, 100, 150, 200, 250, 300, 350)
 _FEWEST_LINES = 10  # in a training set, beyond its fixed markers
-_TABLES = ("abilities", "summary", "table", "anova", "comparisons", "effects", "validation")
 
 
-@dataclass(frozen=True, eq=False)
-class Experiment(Shown):
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Experiment(Result):
     """`summary` without fixed markers is the paper's Figure 2, and `table` its Table 4."""
+
+    kind: ClassVar = "experiment"
 
     trait: str
     abilities: pd.DataFrame  # set, method, size, fixed_markers, ability
@@ -42,18 +42,19 @@ class Experiment(Shown):
     comparisons: pd.DataFrame  # factor, size, within, baseline, level, difference, se, three p
     effects: pd.DataFrame  # set, method, size, fixed_markers, marker, mean, sd, lower, upper
     validation: pd.DataFrame  # set, line
-    notes: tuple[Note, ...]
-    details: dict[str, Any]
 
-    def save(self, folder: str | Path, report: bool = True) -> None:
-        """Write each table, and `run.json`."""
-        with result_folder(
-            folder, "experiment", self.details, self.notes, self if report else None
-        ) as stage:
-            write_tables({name: getattr(self, name) for name in _TABLES}, stage)
+    @property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """Every table, even one with no rows."""
+        return {k: v for k, v in vars(self).items() if isinstance(v, pd.DataFrame)}
 
-    def __repr__(self) -> str:
-        return f"Predictive ability for {self.trait}\n{self.table.to_string(index=False)}"
+    def shown(self) -> dict[str, pd.DataFrame]:
+        """The mean abilities and the ANOVA of the methods, by title."""
+        stars = "Against no fixed marker, by ANOVA on Fisher's z: * p < 0.05, ** p < 0.01"
+        shown = {f"Mean predictive ability by training size\n{stars}": self.table}
+        if len(anova := self.anova.query("factor == 'method' and within == 'none'")):
+            shown["ANOVA of the methods"] = anova.drop(columns=["factor", "within"])
+        return shown
 
 
 def experiment(
@@ -79,16 +80,33 @@ def experiment(
 ) -> Experiment:
     """Compare ways to choose training sets, their sizes, and fixed markers, by RRBLUP on BLUEs.
 
-    All share `sets` validation sets of `set_size` lines. `method` is "reml" or "bayes", and
-    `selection` lists methods of `training_set`. `fixed_markers` are tried alone and together.
-    `top_marker` tries the one that each training set's own scan finds: by default only if no
-    marker is named, and not for PEVmean1, which would need a scan for every validation line.
+    Parameters
+    ----------
+    data, trait, environment, keep_zeros, keep_outliers, keep_constant
+        As for `Model`. Plots go through `blues` first.
+    method
+        How each training set is fitted: "reml" or "bayes".
+    selection, sizes
+        Methods of `training_set`, and the numbers of lines that they choose.
+    sets, set_size, seed
+        The validation sets that all share: how many, their size, and what fixes them.
+    fixed_markers
+        Markers or genes to try as fixed effects, alone and together.
+    top_marker
+        Try the one that each training set's own scan finds. By default only if no marker is
+        named, and not for PEVmean1, which would need a scan for every validation line.
+    groups, clusters, heritability, components
+        As for `training_set`.
+
+    Returns
+    -------
+    Experiment
+        Each validation set's predictive abilities, their means, and tests of their differences.
     """
     options = dict(locals())
     del options["data"], options["groups"]
-    if (
-        solver := {"reml": "reml", "bayes": "bayes", "bayesian": "bayes"}.get(method.lower())
-    ) is None:
+    solver = {"reml": "reml", "bayes": "bayes", "bayesian": "bayes"}.get(method.lower())
+    if solver is None:
         raise InputError(
             f"method is {method!r}. Give reml or bayes; `selection` chooses the lines."
         )
@@ -138,17 +156,20 @@ def experiment(
         notes += (Note("top marker", message, tuple(items)),) if scans else ()
     options |= {"method": solver, "selection": methods, "sizes": chosen_sizes}
     options["groups"] = groups if isinstance(groups, str | Path | None) else "a table"
+    validation = {"set": np.arange(sets).repeat(set_size) + 1, "line": lines[np.ravel(held)]}
     return Experiment(
-        records.trait,
-        abilities,
-        summary,
-        starred(summary, comparisons),
-        anova,
-        comparisons,
-        effects,
-        pd.DataFrame({"set": np.arange(sets).repeat(set_size) + 1, "line": lines[np.ravel(held)]}),
-        (*data.notes, *records.notes, *selector.notes, *notes),
-        {"options": options, "seed": seed, "lines": len(lines), "inputs": data.checksums},
+        title=f"{records.trait}: RRBLUP by {solver} on {len(lines):,} lines; {sets} validation "
+        f"sets of {set_size}, seed {seed}",
+        details={"options": options, "seed": seed, "lines": len(lines), "inputs": data.checksums},
+        notes=(*data.notes, *records.notes, *selector.notes, *notes),
+        trait=records.trait,
+        abilities=abilities,
+        summary=summary,
+        table=starred(summary, comparisons),
+        anova=anova,
+        comparisons=comparisons,
+        effects=effects,
+        validation=pd.DataFrame(validation),
     )
 
 

@@ -4,24 +4,21 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesgp.api import load
+from bayesgp.breeding.weighing import Fits, open_fits, weighted_fits
 from bayesgp.data.coding import unknown_share
 from bayesgp.data.dataset import checksums
-from bayesgp.errors import InputError, Note, some
+from bayesgp.errors import InputError, some
 from bayesgp.io.genotypes import Genotypes
 from bayesgp.io.names import match_names, split_names
 from bayesgp.io.tables import Source, read_names
-from bayesgp.io.weights import Weights, formula, read_weights
+from bayesgp.io.weights import Weights, formula
 from bayesgp.results.fit import Fit
 from bayesgp.terms.pairs import Lines
-
-type Fits = Any  # a Fit, a MultiTraitFit, the folder of either, or a list of them
 
 _MOST_DRAWS = 4000
 
@@ -69,48 +66,47 @@ class Goal:
         genotypes: Source | Genotypes | None = None,
         **reading: Any,
     ) -> None:
-        sources = list(fits) if isinstance(fits, list | tuple) else [fits]
-        opened = [load(s) if isinstance(s, str | Path) else s for s in sources]
-        if not opened or not all(hasattr(fit, "idata") for fit in opened):
-            raise InputError("This needs a posterior: what `sample` returns, or a folder of `fit`.")
-        folders = [Path(s) / "run.json" for s in sources if isinstance(s, str | Path)]
-        self.inputs = checksums(**{f"fit{i}": file for i, file in enumerate(folders, 1)})
+        opened, self.inputs = open_fits(fits)
         self.seed: int = opened[0].seed
-        self.notes: list[Note] = []
-        self.weights = self._weigh(opened, trait_weights)
-        chosen = []
-        for fit in opened:
-            if isinstance(fit, Fit):
-                chosen += [(fit, self.weights[fit.trait])] if self.weights[fit.trait] else []
-            elif any(own := [self.weights[trait] for trait in fit.traits]):
-                chosen.append((fit.index(own), 1.0))
-        self.fits: list[tuple[Fit, float]] = chosen
-        self.genotypes = chosen[0][0].inputs.genotypes
+        self.fits, self.weights, self.notes = weighted_fits(opened, trait_weights)
+        self.genotypes = self.fits[0][0].inputs.genotypes
         self.lines = self.genotypes.lines
-        self._require_same_genotypes([fit for fit, _ in chosen])
-        totals = [len(fit.draws("variance")) for fit, _ in chosen]
+        totals = [len(fit.draws("variance")) for fit, _ in self.fits]
         kept = [range(0, total, -(-total // _MOST_DRAWS)) for total in totals]
         count, self._rng = min(map(len, kept)), np.random.default_rng([self.seed, 3])
         self._parts = [
             _Part(fit, weight, draws.step, self._rng.permutation(len(draws))[:count])
-            for (fit, weight), draws in zip(chosen, kept, strict=True)
+            for (fit, weight), draws in zip(self.fits, kept, strict=True)
         ]
-        self._usual = np.arange(len(self.lines))
+        self._default_places = np.arange(len(self.lines))
         if genotypes is not None:
             self._add_lines(genotypes, reading)
         elif reading:
             raise InputError(f"Unknown option {next(iter(reading))!r}, or it needs genotypes.")
 
+    def details(self, criterion: str, options: dict[str, Any]) -> dict[str, Any]:
+        """What `run.json` records of a decision: its `criterion` in words, and its `options`."""
+        options = options | {"trait_weights": self.weights}
+        return {
+            "criterion": criterion,
+            "options": options,
+            "inputs": self.inputs,
+            "seed": self.seed,
+        }
+
     @property
     def name(self) -> str:
+        """The trait, or the weighted sum of traits."""
         return formula(self.weights)
 
     @property
     def phenotyped(self) -> np.ndarray:
+        """Whether each line has records in any of the fits."""
         marks = [part.fit.idata["constant_data"]["phenotyped"].values for part in self._parts]
         return np.pad(np.any(marks, axis=0), (0, len(self.lines) - len(marks[0])))
 
     def has(self, term: str) -> bool:
+        """Whether any of the fits has line values of this `term`."""
         return any(term in part.fit.labels("line_term") for part in self._parts)
 
     @property
@@ -128,7 +124,7 @@ class Goal:
         """Where the listed lines are; if none is listed, those of `genotypes` or else all. Text
         that is no file lists names with commas."""
         if names is None:
-            return self._usual
+            return self._default_places
         if isinstance(names, str) and "," in names and not os.path.isfile(names):
             names = split_names(names)
         matches = match_names(read_names(names), self.lines)
@@ -239,7 +235,7 @@ class Goal:
         self.lines = self.lines.append(given.lines[new])
         dosage = np.vstack([fitted.dosage, given.dosage[new]])
         self.genotypes = replace(fitted, lines=self.lines, dosage=dosage)
-        self._usual = self.lines.get_indexer(given.lines)
+        self._default_places = self.lines.get_indexer(given.lines)
         self._parts = [
             replace(part, later=values[:, :, new])
             for part, (_, values) in zip(self._parts, predicted, strict=True)
@@ -276,40 +272,3 @@ class Goal:
 
     def _centred(self, values: np.ndarray) -> np.ndarray:
         return values - values[:, self.phenotyped].mean(axis=1, keepdims=True)
-
-    def _weigh(self, fits: list[Any], given: Weights | None) -> dict[str, float]:
-        views = [
-            view
-            for fit in fits
-            for view in ([fit] if isinstance(fit, Fit) else map(fit.trait, fit.traits))
-        ]
-        traits = [view.trait for view in views]
-        if len(set(traits)) < len(traits):
-            raise InputError(f"A trait is in two of these fits: {some(traits)}. Give each once.")
-        if len(fits) > 1:
-            message = "Separate fits were taken as independent; `correlations` fits traits jointly"
-            self.notes.append(Note("assumed", message))
-        if given is not None:
-            return read_weights(given, traits, "trait")
-        if len(traits) == 1:
-            return {traits[0]: 1.0}
-        if len(fits) == 1 and fits[0].options["environments"]:
-            weights, how = dict.fromkeys(traits, 1 / len(traits)), "the environments were averaged"
-        else:
-            weights = {view.trait: 1 / float(view.line_draws().std()) for view in views}
-            how = "each trait counts equally per genetic SD, and more of each is taken as better"
-        self.notes.append(Note("assumed", f"With no --trait-weights, {how}"))
-        return weights
-
-    def _require_same_genotypes(self, fits: list[Fit]) -> None:
-        for fit in fits[1:]:
-            other = fit.inputs.genotypes
-            if not (
-                other.lines.equals(self.lines)
-                and other.markers.index.equals(self.genotypes.markers.index)
-                and np.array_equal(other.dosage, self.genotypes.dosage, equal_nan=True)
-            ):
-                raise InputError(
-                    f"The fits of {fits[0].trait} and {fit.trait} have different genotypes. "
-                    "Fit both from one genotype file."
-                )

@@ -2,57 +2,50 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
 from scipy.special import chdtri
 
 from bayesgp.breeding.linkage import read_linkage
+from bayesgp.breeding.result import BreedingResult
+from bayesgp.data.coding import Coding, chunks, marker_moments
 from bayesgp.data.dataset import Dataset
+from bayesgp.data.screen import KEEP_ALL
 from bayesgp.errors import InputError, Note
-from bayesgp.folders import Shown, result_folder
 from bayesgp.inference.association import ALPHA, COMPONENTS, RARE, scan
-from bayesgp.io.writing import write_table
+from bayesgp.io.genotypes import Genotypes
 from bayesgp.model.spec import Spec
 
+_OF_THE_MODEL = ("fixed_markers", "covariates", "factors", "weights", "residual_by_environment")
+_CLOSEST, _LINKED = 5, 0.7  # the markers that say where another lies, and their least |r| with it
 
-@dataclass(frozen=True, eq=False)
-class Associations(Shown):
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Associations(BreedingResult):
     """`table` has the tested markers, in the genotypes' order: marker, chromosome, position,
     counted_allele, frequency, effect (per copy of that allele), se, p and significant."""
 
+    kind: ClassVar = "gwas"
+    files: ClassVar = {"table": "associations"}
+
     trait: str
     table: pd.DataFrame
-    threshold: float  # Bonferroni's, for p
     variances: pd.DataFrame
     lines: int
-    notes: tuple[Note, ...]
-    details: dict[str, Any]
+    threshold: float
+    """Bonferroni's, for p."""
+    inflation: float
+    """The genomic inflation factor: the median χ² over what chance gives."""
     whole_kinship_inflation: float
     """`inflation` with every marker left in K. Real loci hardly raise it; structure does."""
 
-    @property
-    def inflation(self) -> float:
-        """The genomic inflation factor: the median χ² over what chance gives."""
-        return _inflation(self.table["p"])
-
-    def save(self, folder: str | Path, report: bool = True) -> None:
-        """Write `associations.csv`, `variances.csv` and `run.json`."""
-        details = self.details | {"threshold": self.threshold, "inflation": self.inflation}
-        details["whole_kinship_inflation"] = self.whole_kinship_inflation
-        with result_folder(folder, "gwas", details, self.notes, self if report else None) as stage:
-            write_table(self.table, stage / "associations.csv")
-            write_table(self.variances, stage / "variances.csv")
-
-    def __repr__(self) -> str:
-        return (
-            f"Associations with {self.trait}: {self.table['significant'].sum():,} of "
-            f"{len(self.table):,} markers have p < {self.threshold:.3g} in {self.lines:,} lines; "
-            f"inflation {self.inflation:.2f} ({self.whole_kinship_inflation:.2f} with the whole "
-            "kinship)"
-        )
+    def shown(self) -> dict[str, pd.DataFrame]:
+        """The variances and the top markers, by title."""
+        best = self.table.nsmallest(10, "p").drop(columns="counted_allele")
+        best = best.astype({"position": object}).fillna("")
+        return {"Variances without a marker": self.variances, "Smallest p-values": best}
 
 
 def gwas(
@@ -80,6 +73,8 @@ def gwas(
 
     Parameters
     ----------
+    data, trait, environment
+        As for `Model`.
     alpha
         The genome-wide level, which Bonferroni divides among the markers tested.
     min_maf
@@ -94,6 +89,13 @@ def gwas(
     -------
     Associations
         Each marker's test, the threshold, and the variances without a marker.
+
+    Examples
+    --------
+    >>> import bayesgp as bgp
+    >>> data = bgp.simulate(100, 210, major_genes={"Rht": 0.8}).dataset()
+    >>> bgp.gwas(data, "grain_yield").table.nsmallest(1, "p")["marker"].item()
+    'Rht'
     """
     options = dict(locals())
     del options["data"]
@@ -103,16 +105,7 @@ def gwas(
         raise InputError(f"min_maf is {min_maf}. Give a frequency from 0 to 0.5, such as 0.05.")
     if not (window == 0 or 1 <= window < np.inf):
         raise InputError(f"window is {window}. Give 1 cM or more, or 0 for the whole kinship.")
-    own: tuple[str, ...] = (
-        "trait",
-        "environment",
-        "pcs",
-        "alpha",
-        "min_maf",
-        "ignore_error_covariance",
-    )
-    own += ("window", "map_unit", "cm_per_mb")
-    spec = Spec.of(**{name: value for name, value in options.items() if name not in own})
+    spec = Spec.of(**{name: options[name] for name in (*_OF_THE_MODEL, *KEEP_ALL)})
     records = data.records(trait, environment)
     errors = None if ignore_error_covariance else data.error_covariance
     stretch, map_notes = _stretches(data.genotypes.markers, window, map_unit, cm_per_mb)
@@ -129,7 +122,7 @@ def gwas(
     table = pd.concat([places, found.table.drop(columns="marker")], axis=1).dropna(subset="p")
     if table.empty:
         raise InputError(f"No marker can be tested at min_maf = {min_maf:g}. Lower it.")
-    inflation = _inflation(table.pop("p_whole_kinship"))
+    inflation, whole = _inflation(table["p"]), _inflation(table.pop("p_whole_kinship"))
     threshold, notes = found.threshold(alpha), (*data.notes, *map_notes, *found.notes)
     table = table.assign(significant=table["p"] < threshold).reset_index(drop=True)
     rare = table["significant"] & (np.abs(table["frequency"] - 0.5) > 0.5 - RARE)
@@ -139,10 +132,52 @@ def gwas(
             "they rest on few lines (--min-maf leaves such markers out)"
         )
         notes += (Note("rare markers", message, tuple(table["marker"][rare])),)
-    details = {"options": options, "reading": data.options, "inputs": data.checksums}
+    figures = {"threshold": threshold, "inflation": inflation, "whole_kinship_inflation": whole}
     return Associations(
-        records.trait, table, threshold, found.variances, found.lines, notes, details, inflation
+        title=f"Mixed model with K and {pcs} principal components; Bonferroni at {alpha:g}\n"
+        f"Associations with {records.trait}: {table['significant'].sum():,} of {len(table):,} "
+        f"markers have p < {threshold:.3g} in {found.lines:,} lines; inflation {inflation:.2f} "
+        f"({whole:.2f} with the whole kinship)",
+        details={"options": options, "reading": data.options, "inputs": data.checksums} | figures,
+        notes=notes + _misplaced(table, data.genotypes),
+        trait=records.trait,
+        table=table,
+        variances=found.variances,
+        lines=found.lines,
+        **figures,
     )
+
+
+def _misplaced(table: pd.DataFrame, genotypes: Genotypes) -> tuple[Note, ...]:
+    """A note on each chromosome's top significant marker, if it is linked to another chromosome.
+
+    The test of such a marker is right, but the locus that it detects lies elsewhere.
+    """
+    hits = table[table["significant"] & (table["chromosome"] != "")]
+    if hits.empty:
+        return ()
+    markers, dosage, items = genotypes.markers, genotypes.dosage, []
+    peaks = markers.index.get_indexer(hits.sort_values("p").drop_duplicates("chromosome")["marker"])
+    coding = Coding.of(np.arange(len(markers)), marker_moments(dosage))
+
+    def standard_scores(places: np.ndarray) -> np.ndarray:
+        scores = coding.centred(dosage, places)
+        return scores / np.maximum(np.linalg.norm(scores, axis=0), 1e-9)
+
+    of_peaks = standard_scores(peaks).T
+    correlations = np.hstack([of_peaks @ standard_scores(part) for part in chunks(coding.columns)])
+    for peak, r in zip(peaks, abs(correlations), strict=True):
+        r[peak] = 0
+        closest = np.argsort(-r)[:_CLOSEST]
+        homes = markers["chromosome"].iloc[closest[r[closest] > _LINKED]].value_counts()
+        for home in homes.index[homes > _CLOSEST / 2]:
+            if home not in ("", own := markers["chromosome"].iloc[peak]):
+                items.append(f"{markers.index[peak]} (mapped to {own}, linked to {home})")
+    message = (
+        "These peaks are correlated most with markers of another chromosome, so they may be "
+        "misplaced on the map, and their loci lie there"
+    )
+    return (Note("misplaced markers", message, tuple(items)),) if items else ()
 
 
 def _inflation(p: pd.Series) -> float:

@@ -1,4 +1,4 @@
-"""The best pairs of parents, when a pair's worth is costly and a bound on it is not."""
+"""The best pairs of parents, when a pair's usefulness is costly and a bound on it is not."""
 
 from collections.abc import Callable
 
@@ -26,13 +26,16 @@ def allowed_pairs(
 
 def choose(
     bound: np.ndarray,
-    worth: Callable[[int], float],
+    usefulness: Callable[[int], float],
     first: np.ndarray,
     second: np.ndarray,
     count: int,
     max_uses: int,
 ) -> list[int]:
-    """The best pair whose parents are still free, again and again. No `worth` exceeds its bound."""
+    """The numbers of up to `count` pairs: the best whose parents are still free, again and again.
+
+    Pair k has the parents `first[k]` and `second[k]`, and `usefulness(k)` is at most `bound[k]`.
+    """
     waiting, uses = np.argsort(-bound), np.zeros(second.max() + 1, int)
     known: dict[int, float] = {}
     chosen: list[int] = []
@@ -40,7 +43,7 @@ def choose(
         best = max(known, key=known.__getitem__, default=None)
         if best is None or (len(waiting) and bound[waiting[0]] > known[best]):
             batch, waiting = waiting[:8].tolist(), waiting[8:]
-            known.update(zip(batch, cores.spread(worth, batch), strict=True))
+            known.update(zip(batch, cores.spread(usefulness, batch), strict=True))
             continue
         chosen.append(best)
         del known[best]

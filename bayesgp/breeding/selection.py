@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from bayesgp.breeding.chromosomes import split_values
-from bayesgp.breeding.decision import Decision
-from bayesgp.breeding.goal import Fits, Goal
+from bayesgp.breeding.goal import Goal
+from bayesgp.breeding.result import BreedingResult
+from bayesgp.breeding.weighing import Fits
 from bayesgp.errors import InputError, Note, unknown
 from bayesgp.inference.summary import COLUMNS, named_table, summarise
 from bayesgp.io.genotypes import Genotypes
@@ -24,31 +25,37 @@ VALUES = ("performance", "total", "additive")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Selection(Decision):
+class Selection(BreedingResult):
     """`table` ranks the candidates, of which `size` make the top share. `subgenomes` ranks them on
-    each subgenome, and `correlations` relates the subgenomes' values among them."""
+    each subgenome, `best` has the first few of each, and `correlations` relates the subgenomes'
+    values among them. `criterion` says in words what was ranked."""
 
     kind: ClassVar = "select"
     files: ClassVar = {
-        "selection": "table",
-        "subgenome_values": "subgenomes",
-        "subgenome_best": "best",
-        "subgenome_correlations": "correlations",
-        "chromosome_values": "chromosomes",
+        "table": "selection",
+        "subgenomes": "subgenome_values",
+        "best": "subgenome_best",
+        "correlations": "subgenome_correlations",
+        "chromosomes": "chromosome_values",
     }
 
+    criterion: str
     size: int
     check: str | None
     table: pd.DataFrame
     subgenomes: pd.DataFrame
+    best: pd.DataFrame
     correlations: pd.DataFrame
     chromosomes: pd.DataFrame | None
 
-    @property
-    def best(self) -> pd.DataFrame:
-        """The best few lines for each subgenome."""
-        best = self.subgenomes[self.subgenomes["rank"] <= self.options["best"]]
-        return best.reset_index(drop=True)
+    def shown(self) -> dict[str, pd.DataFrame]:
+        """The first lines overall and in each subgenome, by title."""
+        shown = {"Best lines": self.table.head(10)}
+        if len(self.best):
+            leaders = self.best[self.best["rank"] <= 3]
+            shown["Best for each subgenome"] = leaders.drop(columns=["rank_lower", "rank_upper"])
+            shown["Correlations between subgenome values"] = self.correlations
+        return shown
 
 
 def select(
@@ -81,6 +88,8 @@ def select(
         The top share of the candidates or, from 1 up, their number.
     check
         A line to beat.
+    lower_is_better
+        Rank the lowest value first.
     candidates
         Rank only these lines: a list, or a file of names.
     best
@@ -90,6 +99,19 @@ def select(
     genotypes, **reading
         Lines genotyped after the fit, as `Fit.predict` takes them. They are then the candidates,
         unless others are listed.
+
+    Returns
+    -------
+    Selection
+        The ranking in `table`, and that on each subgenome.
+
+    Examples
+    --------
+    >>> import bayesgp as bgp
+    >>> fit = bgp.Model(bgp.simulate(40, 210).dataset(), "grain_yield", "G").sample(ess=50)
+    >>> chosen = bgp.select(fit, top=4)
+    >>> round(float(chosen.table["p_top"].sum()), 6)
+    4.0
     """
     if value not in VALUES:
         raise unknown("value", value, VALUES)
@@ -121,25 +143,21 @@ def select(
     if parts and goal.has("structure"):
         goal.notes.append(Note("structure", "The removed structure is in no subgenome's value"))
     split = split_values(goal, "chromosome").values if chromosomes else None
+    subgenomes = subgenomes.sort_values(["subgenome", "rank"], ignore_index=True)
+    criterion = f"{'lowest' if lower_is_better else 'highest'} {criterion}"
+    options = {"value": value, "subgenome_weights": weights, "top": top, "check": check}
+    options |= {"candidates": len(places), "lower_is_better": lower_is_better, "best": best}
     return Selection(
-        criterion=f"{'lowest' if lower_is_better else 'highest'} {criterion}",
-        options={
-            "value": value,
-            "subgenome_weights": weights,
-            "trait_weights": goal.weights,
-            "top": top,
-            "check": check,
-            "candidates": len(places),
-            "lower_is_better": lower_is_better,
-            "best": best,
-        },
-        inputs=goal.inputs,
-        seed=goal.seed,
+        title=f"Ranked {len(table):,} lines by the {criterion}\np_top is the chance of being among "
+        f"the best {size:,}; intervals are central 95%",
+        details=goal.details(criterion, options),
+        criterion=criterion,
         notes=tuple(goal.notes),
         size=size,
         check=check,
         table=table.sort_values("rank", ignore_index=True),
-        subgenomes=subgenomes.sort_values(["subgenome", "rank"], ignore_index=True),
+        subgenomes=subgenomes,
+        best=subgenomes[subgenomes["rank"] <= best].reset_index(drop=True),
         correlations=_correlations(parts),
         chromosomes=split if split is None else split[split["line"].isin(lines)],
     )

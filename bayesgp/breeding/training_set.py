@@ -4,22 +4,21 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
 from bayesgp import cores
+from bayesgp.breeding.result import BreedingResult
 from bayesgp.breeding.training_groups import Groups, find_groups
 from bayesgp.breeding.training_methods import METHODS, Problem, Selector, method_name
 from bayesgp.data.dataset import Dataset, checksums
 from bayesgp.errors import InputError, Note, some
-from bayesgp.folders import Shown, result_folder
 from bayesgp.io.genotypes import Genotypes
 from bayesgp.io.names import match_names, split_names
 from bayesgp.io.read_genotypes import read_genotypes
 from bayesgp.io.tables import Source, read_names
-from bayesgp.io.writing import write_table
 from bayesgp.progress import tracked
 
 type Lines = Source | Iterable[object]
@@ -28,37 +27,26 @@ _CURVE_LINES = 500  # the curve runs to this many lines, or to twice the size
 _RANDOM_SETS = 10
 
 
-@dataclass(frozen=True, eq=False)
-class TrainingSet(Shown):
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class TrainingSet(BreedingResult):
     """A training set, or with PEVmean1 one for each target."""
+
+    kind: ClassVar = "training-set"
+    files: ClassVar = {"lines": "training_set", "curve": "reliability"}
 
     method: str
     size: int
     lines: pd.DataFrame  # line, rank, forced; group for Clustering; target for PEVmean1
     targets: pd.DataFrame  # line, reliability
     curve: pd.DataFrame  # size, reliability, random: the targets' mean at every size
-    notes: tuple[Note, ...]
-    details: dict[str, Any]
+    reliability: float  # the targets' mean, for this set
 
-    @property
-    def reliability(self) -> float:
-        """The targets' mean expected reliability."""
-        return float(self.targets["reliability"].mean())
-
-    def save(self, folder: str | Path, report: bool = True) -> None:
-        """Write `training_set.csv`, `targets.csv`, `reliability.csv` and `run.json`."""
-        with result_folder(
-            folder, "training-set", self.details, self.notes, self if report else None
-        ) as stage:
-            write_table(self.lines, stage / "training_set.csv")
-            write_table(self.targets, stage / "targets.csv")
-            write_table(self.curve, stage / "reliability.csv")
-
-    def __repr__(self) -> str:
-        return (
-            f"TrainingSet: {self.size:,} lines by {self.method}; expected reliability "
-            f"{self.reliability:.3f} over {len(self.targets):,} targets"
-        )
+    def shown(self) -> dict[str, pd.DataFrame]:
+        """The curve at round sizes, under its title."""
+        sizes, longest = self.curve["size"], len(self.curve)
+        step = next(s for s in (1, 5, 10, 25, 50, 100, 250, 500, longest) if longest <= 10 * s)
+        shown = self.curve[(sizes % step == 0) | sizes.isin([self.size, longest])]
+        return {"Expected reliability by size, beside that of random sets": shown.round(3)}
 
 
 def training_set(
@@ -77,11 +65,38 @@ def training_set(
     seed: int = 1,
     **reading: Any,
 ) -> TrainingSet:
-    """Choose `size` lines to train on. Targets are never chosen; without any, all lines are.
+    """Choose `size` lines to train on. Lists of lines are files, tables, sequences, or "a,b,c".
 
-    Lists of lines are files, tables, sequences, or names with commas between them. `heritability`
-    is that of a line's record. `groups` and `clusters` are for Clustering, and `components` for
-    PEVmean and PEVmean1. Other options go to `read_genotypes`.
+    Parameters
+    ----------
+    genotypes, **reading
+        As `read_genotypes` takes them, or a `Dataset`.
+    targets
+        The lines to predict, which are never chosen. By default, the whole population.
+    method
+        "full-kernel", "Random", "Clustering", "PEVmean", "PEVmean1" or "CDmean".
+    candidates, include, exclude
+        The lines that may, must and must not be chosen.
+    heritability
+        That of a line's record. By default λ = 2, which is about 0.5 for inbred lines.
+    groups, clusters
+        For Clustering: a table of lines and groups, or a marker; or how many groups to find.
+    components
+        The principal components of PEVmean and PEVmean1.
+    seed
+        Fixes Random and Clustering.
+
+    Returns
+    -------
+    TrainingSet
+        The lines, each target's expected reliability, and how that grows with the size.
+
+    Examples
+    --------
+    >>> import bayesgp as bgp
+    >>> chosen = bgp.training_set(bgp.simulate(40, 210).genotypes, 10, include="L01")
+    >>> len(chosen.lines), chosen.lines["line"][0]
+    (10, 'L01')
     """
     method = method_name(method)
     if method == "PEVmean1" and targets is None:
@@ -133,14 +148,21 @@ def training_set(
     options = {"method": method, "size": size, "heritability": heritability, "clusters": clusters}
     given = {"genotypes": genotypes, "groups": groups, **lists, **reading}
     details = _provenance(options | {"components": components}, given)
+    reliability = float(reliabilities.mean())
+    whom = "the whole population" if targets is None else f"{len(problem.targets):,} targets"
     return TrainingSet(
-        method,
-        size,
-        lines,
-        pd.DataFrame({"line": names[problem.targets], "reliability": reliabilities.ravel()}),
-        curve,
-        (*calls.notes, *selector.notes, *notes),
-        details | {"lambda": selector.noise, "seed": seed},
+        title=f"Chose {size:,} lines for {'each of ' * (method == 'PEVmean1')}{whom} by {method}. "
+        f"Expected reliability: {reliability:.3f}",
+        details=details | {"lambda": selector.noise, "seed": seed},
+        notes=(*calls.notes, *selector.notes, *notes),
+        method=method,
+        size=size,
+        lines=lines,
+        targets=pd.DataFrame(
+            {"line": names[problem.targets], "reliability": reliabilities.ravel()}
+        ),
+        curve=curve,
+        reliability=reliability,
     )
 
 

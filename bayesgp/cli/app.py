@@ -30,12 +30,12 @@ COMMANDS = {
     "structure": "structure",
     "calibrate": "calibrate",
     "study": "study",
-    "blues": "blues",
-    "gwas": "gwas",
-    "training-set": "training_set",
-    "experiment": "experiment",
-    "select": "select",
-    "crosses": "crosses",
+    "blues": "trials",
+    "gwas": "trials",
+    "training-set": "training",
+    "experiment": "training",
+    "select": "decisions",
+    "crosses": "decisions",
     "correlations": "correlations",
 }
 

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import bayesgp as bgp
 from bayesgp.cli.fit import show_fit, show_model
 from bayesgp.cli.options import NoReport, Out
 from bayesgp.folders import check_destination
@@ -15,12 +16,9 @@ def demo(*, out: Out = Path("bayesgp-demo"), seed: int = 1, no_report: NoReport 
     seed
         Fixes the population and the fit.
     """
-    from bayesgp.api import Model
-    from bayesgp.simulation.population import simulate
-
     check_destination(out, "fit")
-    population = simulate(400, 2100, epistasis=0.25, environments=3, unphenotyped=50, seed=seed)
-    model = show_model(Model(population.dataset(), "grain_yield", "ABDxABD"))
+    population = bgp.simulate(400, 2100, epistasis=0.25, environments=3, unphenotyped=50, seed=seed)
+    model = show_model(bgp.Model(population.dataset(), "grain_yield", "ABDxABD"))
     result, truth = model.sample(seed), population.truth
     variances, lines = result.variances(), result.lines("total")
     variances.insert(1, "truth", [truth.variance(t.name) / t.scale for t in model.terms])

@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
+import bayesgp as bgp
 from bayesgp.cli.options import NoReport, Out
-from bayesgp.cli.show import show_result
+from bayesgp.cli.show import save_and_show
 from bayesgp.folders import check_destination
 
 
@@ -27,9 +28,5 @@ def examine(
         The effective sample size of each of those refits.
     """
     check_destination(out, "examine")
-    from bayesgp.api import load
-    from bayesgp.assess.examine import examine
-
-    result = examine(load(folder), priors={} if no_sensitivity else None, ess=ess)
-    result.save(out, report=not no_report)
-    show_result(result, out)
+    result = bgp.examine(bgp.load(folder), priors={} if no_sensitivity else None, ess=ess)
+    save_and_show(result, out, no_report)

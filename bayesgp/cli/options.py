@@ -1,7 +1,7 @@
 """Single options that several commands take, each with its help."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
@@ -32,3 +32,9 @@ TraitWeights = Annotated[
         help="Each trait's worth per unit, as yield=1,height=-0.2. Default: equal per genetic SD.",
     ),
 ]
+
+
+def passed_on(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Of a command's `locals()`, those that its Python function takes under the same names."""
+    own = ("data", "folders", "later", "out", "no_report")
+    return {name: value for name, value in arguments.items() if name not in own}

@@ -27,13 +27,19 @@ def show_table(title: str, table: pd.DataFrame) -> None:
 
 
 def show_result(result: Result, out: Path) -> None:
-    """Print an assessment's headline tables and notes."""
+    """Print a result's headline tables and notes."""
     print(result.title)
     for title, table in result.shown().items():
         show_table(title, table)
     print()
     show_notes(result.notes)
     print(f"Results are in {out}")
+
+
+def save_and_show(result: Result, out: Path, no_report: bool) -> None:
+    """Write a result to the folder `out`, and print it."""
+    result.save(out, report=not no_report)
+    show_result(result, out)
 
 
 def _figure(value: float) -> str:

@@ -6,10 +6,11 @@ from typing import Literal
 
 from cyclopts import Group, Parameter
 
+import bayesgp as bgp
 from bayesgp.cli.data_options import DataOptions, GenotypeOptions
 from bayesgp.cli.model_options import ModelOptions
 from bayesgp.cli.options import NoReport, Out
-from bayesgp.cli.show import show_result
+from bayesgp.cli.show import save_and_show
 from bayesgp.errors import InputError
 from bayesgp.folders import check_destination
 
@@ -50,13 +51,11 @@ def structure(
     if (model is None) != (data.phenotypes is None):
         raise InputError("The variances need both --phenotypes and --trait. Give both or neither.")
     check_destination(out, "structure")
-    from bayesgp.assess.structure import structure
     from bayesgp.data.dataset import checksums
 
     if model and model.squared_pcs and model.pcs == "0":
         model = replace(model, pcs="1")  # the squares apply at each k
     source = model.build(data.load()) if model else GenotypeOptions.load(data)
-    result = structure(source, most_pcs=most_pcs, method=method, seed=seed, ess=ess)
+    result = bgp.structure(source, most_pcs=most_pcs, method=method, seed=seed, ess=ess)
     files = checksums(genotypes=data.genotypes, markers=data.markers) if not model else {}
-    replace(result, details={"inputs": files, **result.details}).save(out, report=not no_report)
-    show_result(result, out)
+    save_and_show(replace(result, details={"inputs": files, **result.details}), out, no_report)

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import bayesgp as bgp
 from bayesgp.cli.options import NoReport, Out
 from bayesgp.cli.show import show_result
 from bayesgp.errors import ConvergenceError
@@ -26,9 +27,7 @@ def study(
     scheduler
         The address of a Dask scheduler, to run the cells on its workers.
     """
-    from bayesgp.assess.study import study
-
-    result = study(file, out, workers=workers, scheduler=scheduler, report=not no_report)
+    result = bgp.study(file, out, workers=workers, scheduler=scheduler, report=not no_report)
     show_result(result, out)
     if count := len(result.failed):
         raise ConvergenceError(

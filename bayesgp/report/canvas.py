@@ -17,6 +17,8 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, NullLocator, ScalarFormatter
 
+from bayesgp.terms.term import Term
+
 # Okabe and Ito's colours for the subgenomes; Paul Tol's muted ones for models and methods.
 SUBGENOMES = {"A": "#0072B2", "B": "#E69F00", "C": "#D55E00", "D": "#009E73", "R": "#56B4E9"}
 INK, WHOLE, EPISTATIC, GREY, PALE = "#1d2733", "#44607d", "#882255", "#7d8590", "#d5d9de"
@@ -39,7 +41,7 @@ class Figure(figure.Figure):
 
 
 def colour(term: str) -> str:
-    """A subgenome's colour, also for its chromosomes; one colour for all interactions."""
+    """The colour for a name: that of a subgenome or its chromosome, or one for all interactions."""
     if placed := _PLACED.fullmatch(term):
         return SUBGENOMES[placed[1]]
     if term.startswith(_NOISE) or term.endswith("xE"):
@@ -47,6 +49,15 @@ def colour(term: str) -> str:
     if term in ("epistatic", "homoeologous") or re.fullmatch(r"[A-Z\d]+(x[A-Z\d]+)+", term):
         return EPISTATIC
     return WHOLE
+
+
+def term_colours(terms: Sequence[Term]) -> dict[str, str]:
+    """Each term's colour, by its name. Its kind decides, whatever it is called."""
+    colours = {term.name: EPISTATIC if term.epistatic else GREY for term in terms}
+    for term in terms:
+        if term.additive:
+            colours[term.name] = colour(term.name) if _PLACED.fullmatch(term.name) else WHOLE
+    return colours
 
 
 def series(place: int) -> dict[str, Any]:

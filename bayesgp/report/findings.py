@@ -8,16 +8,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from bayesgp.assess.summaries import identification
 from bayesgp.errors import Note
 from bayesgp.model.cautions import TOPICS
+from bayesgp.model.inputs import EDITED, Extras
 from bayesgp.report.page import chance, estimate, interval, listed
 from bayesgp.report.splits import Split, splits
+from bayesgp.terms.kind import Kind
 
 if TYPE_CHECKING:
     from bayesgp.results.fit import Fit
 
 SMALL = 0.1  # a share of the genetic variance below this is called negligible
+_CAUTIONS = (*TOPICS, "convergence", "misplaced markers")
 _MIMICS = "Markers that miss additive genes can mimic epistasis."
 
 
@@ -30,15 +32,29 @@ def cautions(notes: Iterable[Note]) -> dict[str, str]:
     """What the data cannot support, as findings to put before all others."""
     found: dict[str, list[str]] = {}
     for note in notes:
-        if note.topic in TOPICS:
+        if note.topic in _CAUTIONS:
             found.setdefault(note.topic.capitalize(), []).append(f"{note}.")
     return {topic: " ".join(sentences) for topic, sentences in found.items()}
 
 
+def other_than_interactions(extras: Extras) -> list[str]:
+    """The names of a model's added terms that are neither additive nor a product of terms."""
+    return [term.name for term in extras.terms if term.epistatic and len(term.factors) == 1]
+
+
 def fit_findings(fit: Fit) -> dict[str, str]:
+    """A few sentences on each topic of a fit, with any cautions first."""
+    from bayesgp.assess.summaries import identification  # loads xarray, which other pages lack
+
     by_kind = {split.kind: split for split in splits(fit)}
     subgenomes = set(fit.inputs.genotypes.markers["subgenome"].unique()) - {""}
-    found = cautions(fit.notes) | {"Heritability": _heritability(fit)}
+    found = cautions(fit.notes)
+    if fit.inputs.extras.prior == EDITED:
+        found["Edited model"] = (
+            "PyMC drew these from a model that may have been edited. Variances and values are on "
+            "the scale of its predictor, and the model is described here as it was before."
+        )
+    found["Heritability"] = _heritability(fit)
     if additive := by_kind.get("additive"):
         topic = "Subgenomes" if subgenomes >= set(additive.parts) else "Additive terms"
         found[topic] = _leader(additive)
@@ -47,7 +63,14 @@ def fit_findings(fit: Fit) -> dict[str, str]:
     else:
         found["Subgenomes"] = "Not estimated: that needs a map with two or more subgenomes."
     moved = identification(fit)
-    found["Epistasis"] = _epistasis(fit, moved, len(subgenomes) > 1)
+    if others := other_than_interactions(fit.inputs.extras):
+        found["Non-additive terms"] = (
+            f"Such terms take {interval(fit.draws('epistatic_share'), '.0%')} of the genetic "
+            f"variance. The tables call that epistatic, but it includes {listed(others)}, which "
+            "may hold additive effects too. bayesgp compare weighs a model against another."
+        )
+    else:
+        found["Epistasis"] = _epistasis(fit, moved, len(subgenomes) > 1)
     found["Not identified"] = unidentified(moved)
     return found | {"Highest line": _best(fit), "Checks": _checks(fit)}
 
@@ -57,7 +80,7 @@ def _heritability(fit: Fit) -> str:
         f"The heritability of one record is {interval(fit.draws('heritability'))}: that is the "
         "share of its variance that the model calls genetic."
     )
-    if "additive_heritability" in fit.idata["posterior"]:
+    if {Kind.ADDITIVE, Kind.EPISTATIC} <= {term.kind for term in fit.terms}:
         text += f" The additive part alone is {interval(fit.draws('additive_heritability'))}."
     if "heritability_with_fixed_markers" in fit.idata["posterior"]:
         draws = fit.draws("heritability_with_fixed_markers")
@@ -86,9 +109,11 @@ def _leader(split: Split) -> str:
 def _epistasis(fit: Fit, moved: pd.DataFrame, mapped: bool) -> str:
     """The evidence is the factor by which the data multiply the odds of more than a small share.
     Half a draw is added to each side, so that the factor is finite and errs toward one."""
-    if "epistatic_share" not in fit.idata["posterior"]:
+    if not any(term.epistatic for term in fit.terms):
         model = "ABDxABD" if mapped else "GxG"
         return f"Not estimated: this model is additive. Fit {model}, or run bayesgp compare."
+    if not any(term.additive for term in fit.terms):
+        return "Not estimated: with no additive term, the interactions take additive effects too."
     draws = fit.draws("epistatic_share")
     text = (
         f"Interactions take {interval(draws, '.0%')} of the genetic variance. The probability that "
@@ -106,8 +131,9 @@ def _epistasis(fit: Fit, moved: pd.DataFrame, mapped: bool) -> str:
         return f"The data neither show epistasis nor rule it out. {text}"
     if after < before:
         return f"The evidence against epistasis is {word}. {text}"
-    layout = fit.model.layout
-    if not fit.options["line_effect"] and layout.cell.max() >= len(layout.phenotyped):
+    cells = fit.inputs.records.table.drop_duplicates(["line", "environment"])
+    has_line_effect = any(term.kind is Kind.LINE_EFFECT for term in fit.terms)
+    if not has_line_effect and cells["line"].duplicated().any():
         return (
             f"The evidence for epistasis looks {word}, but is not settled. {text} {_MIMICS} "
             "bayesgp compare allows for that, with line_effect in both models."
@@ -136,7 +162,7 @@ def unidentified(table: pd.DataFrame) -> str:
 
 
 def _best(fit: Fit) -> str:
-    draws = fit.line_draws()
+    draws = fit.line_draws("performance")
     table = fit.lines("performance")
     place = int(table["mean"].argmax())
     row = table.iloc[place]
@@ -149,12 +175,15 @@ def _best(fit: Fit) -> str:
 
 def _checks(fit: Fit) -> str:
     table = fit.variances()
+    converged = not any(note.topic == "convergence" for note in fit.notes)
     text = (
-        f"The chains converged: every variance has at least {table['ess'].min():,.0f} effective "
-        f"draws, and the largest R-hat is {table['r_hat'].max():.3f}."
+        f"The chains {'converged' if converged else 'may not have converged'}: every variance has "
+        f"at least {table['ess'].min():,.0f} effective draws, and the largest R-hat is "
+        f"{table['r_hat'].max():.3f}."
     )
     if table["reml"].isna().all():
-        return f"{text} REML did not converge, so it gives no check."
+        why = "was not run" if fit.sampling["sampler"] == "pymc" else "did not converge"
+        return f"{text} REML {why}, so it gives no check."
     if len(apart := table["term"][table["disagrees"]]):
         return f"{text} REML differs on {listed(apart)} by more than two posterior SDs."
     return f"{text} REML is within two posterior SDs on every variance."

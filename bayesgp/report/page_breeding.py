@@ -6,18 +6,8 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from bayesgp.report import plot_breeding
-from bayesgp.report.page import (
-    Block,
-    Code,
-    Page,
-    Plot,
-    Sections,
-    Table,
-    count,
-    estimate,
-    figure,
-    listed,
-)
+from bayesgp.report.findings import cautions
+from bayesgp.report.page import Code, Page, Plot, Sections, Table, count, estimate, figure, listed
 
 if TYPE_CHECKING:
     from bayesgp.breeding.chromosomes import ChromosomeValues
@@ -30,7 +20,7 @@ if TYPE_CHECKING:
 def selection_page(result: Selection) -> Page:
     table, size = result.table, result.size
     best = table.iloc[0]
-    found = {
+    found = cautions(result.notes) | {
         "Best line": (
             f"{best['line']} ranks first, with a value of {estimate(best)}. Its true rank is "
             f"between {best['rank_lower']:,} and {best['rank_upper']:,}, with 95% probability."
@@ -61,15 +51,15 @@ def selection_page(result: Selection) -> Page:
             ),
         ]
     facts = {"Candidates": f"{len(table):,}", "With records": f"{table['phenotyped'].sum():,}"}
-    summary: list[Block] = [Table(table, caption, most=8)]
-    return Page(f"Selection for the {result.criterion}", found, facts, sections, summary)
+    title = f"Selection for the {result.criterion}"
+    return Page(title, found, facts, sections, [Table(table, caption, most=8)])
 
 
 def crosses_page(result: Crosses) -> Page:
     table = result.table
     best = table.iloc[0]
     uses = table[["parent1", "parent2"]].stack().value_counts()
-    found = {
+    found = cautions(result.notes) | {
         "Goal": f"The {result.criterion}.",
         "Best cross": (
             f"{best['parent1']} × {best['parent2']} has a usefulness of "
@@ -81,8 +71,9 @@ def crosses_page(result: Crosses) -> Page:
             f"its {len(table):,} crosses. --max-uses and --max-relatedness keep more diversity."
         ),
     }
+    top = result.details["options"]["top"]
     caption = (
-        f"Usefulness is the expected value of the best {result.options['top']:.0%} of the progeny, "
+        f"Usefulness is the expected value of the best {top:.0%} of the progeny, "
         f"{result.intensity:.2f} SDs beyond their mean."
     )
     sections: Sections = {
@@ -97,22 +88,21 @@ def crosses_page(result: Crosses) -> Page:
             Table(result.complementarity, words, "complementarity.csv", 15)
         ]
     facts = {"Pairs searched": f"{result.pairs:,}", "Crosses listed": f"{len(table):,}"}
-    summary: list[Block] = [Table(table, caption, most=8)]
-    return Page("Crosses by usefulness", found, facts, sections, summary)
+    return Page("Crosses by usefulness", found, facts, sections, [Table(table, caption, most=8)])
 
 
 def chromosomes_page(result: ChromosomeValues) -> Page:
     table = result.variances.sort_values("mean", ascending=False)
     first = table.iloc[0]
-    found = {"Largest": f"{first['set']} varies most, with a variance of {estimate(first)}."}
+    found = cautions(result.notes)
+    found["Largest"] = f"{first['set']} varies most, with a variance of {estimate(first)}."
     caption = "The variance of each set's values among the phenotyped lines."
-    blocks: list[Block] = [
-        Plot(partial(plot_breeding.chromosomes, result), caption),
-        Table(table, "The largest first.", "chromosome_variances.csv"),
-    ]
+    plot = Plot(partial(plot_breeding.chromosomes, result), caption)
+    sections: Sections = {
+        "Variances": [plot, Table(table, "The largest first.", "chromosome_variances.csv")]
+    }
     facts = {"Sets": f"{len(table):,}", "Markers": f"{table['markers'].sum():,}"}
-    title = result.criterion[0].upper() + result.criterion[1:]
-    return Page(title, found, facts, {"Variances": blocks}, [Table(table, caption, most=8)])
+    return Page(result.title, found, facts, sections, [Table(table, caption, most=8)])
 
 
 def correlations_page(result: MultiTraitFit | MultiTraitReml) -> Page:

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from bayesgp.errors import InputError
+from bayesgp.model.genome import Genome
+from bayesgp.model.inputs import EDITED
 from bayesgp.report import plot_lines, plot_variances
-from bayesgp.report.findings import cautions, fit_findings
+from bayesgp.report.findings import cautions, fit_findings, other_than_interactions
 from bayesgp.report.page import Block, Code, Page, Plot, Sections, Table, estimate, listed
 from bayesgp.report.repeat import python_calls
 from bayesgp.report.splits import splits, terms_of
-from bayesgp.terms.kind import GENETIC, Kind
+from bayesgp.terms.kind import Kind
 
 if TYPE_CHECKING:
     from bayesgp.inference.estimate import Reml
@@ -30,82 +33,51 @@ _SAMPLING = {
 
 
 def fit_page(fit: Fit) -> Page:
-    table, additive = fit.variances(), terms_of(fit, Kind.ADDITIVE)
+    """The page of a posterior. That of a reopened fit needs none of its terms' code."""
+    try:
+        model: MixedModel | None = fit.model
+    except InputError:
+        model = None
     variances = Table(
-        table.drop(columns=["ess", "r_hat", "disagrees"]),
+        fit.variances().drop(columns=["ess", "r_hat", "disagrees"]),
         "Each term's σ² with its central 95% interval, its share of one record's variance, "
-        "and REML's estimate and standard error.",
+        "and any REML estimate with its standard error.",
         "variances.csv",
         most=70,
     )
-    best = fit.lines("performance").drop(columns="term")
-    lines: list[Block] = [
-        Plot(
-            partial(plot_lines.lines, fit),
-            "Performance, as a deviation from the mean of the phenotyped lines. Lines "
-            "whose intervals overlap widely could well change places.",
-        )
-    ]
-    if 1 < len(additive) <= plot_lines.MOST_SUBGENOMES:
-        best = best.assign(**{f"{t} value": fit.lines(t)["mean"] for t in additive})
-        caption = (
-            "Each line's whole additive value against each of its parts. Dotted lines mark the top "
-            "5%. A line that leads in one part and not in the whole may be a useful parent."
-        )
-        lines.append(Plot(partial(plot_lines.subgenome_values, fit), caption))
-    lines.append(_top_lines(best))
-    joint = "The joint posterior of the shares."
-    if any(len(split.parts) == 3 for split in splits(fit)):
-        joint += (
-            " In a triangle each dot is a draw, nearer to a corner the more that part takes. Dots "
-            "that fill it mean that the parts are not told apart."
-        )
     sections: Sections = {
-        "Variances": [
-            Plot(
-                partial(plot_variances.shares, fit),
-                "Where the variance lies. A line much shorter than its grey band shows a share "
-                "that the data have narrowed.",
-            ),
-            Plot(
-                partial(plot_variances.variances, fit),
-                "Each variance's posterior, prior and REML estimate. Near zero the posterior is "
-                "skewed, and REML ± SE can reach negative values.",
-            ),
-            Plot(partial(plot_variances.joint_shares, fit), joint),
-            variances,
-            Table(fit.heritability(), "Heritability is that of one record.", "heritability.csv"),
-        ],
-        "Top lines": lines,
+        "Variances": _variances(fit, variances),
+        "Top lines": _lines(fit),
         "Fixed effects": [_fixed_effects(fit.fixed_effects())],
-        "Diagnostics": _diagnostics(fit, table),
+        "Diagnostics": _diagnostics(fit, bool(model) and fit.inputs.extras.prior != EDITED),
         "Model": [Code(fit.description)],
     }
-    title = f"{fit.trait}: {fit.options['model']} model"
-    call = {"seed": fit.seed, "ess": fit.sampling["ess"]}
-    if fit.sampling["sampler"] == "nuts" and "moved_to_nuts" not in fit.sampling:
+    sampler, call = fit.sampling["sampler"], {"seed": fit.seed, "ess": fit.sampling["ess"]}
+    if sampler == "nuts" and "moved_to_nuts" not in fit.sampling:
         call["sampler"] = "nuts"
-    python = "" if fit.sampling["sampler"] == "pymc" else python_calls(fit.model, "sample", call)
-    if len(parameters := fit.parameters()):
-        sections["Variances"].append(Table(parameters, "The other parameters.", "parameters.csv"))
-    return Page(title, fit_findings(fit), model_facts(fit.model), sections, [variances], python)
+    python = "" if sampler == "pymc" else python_calls(fit.inputs, fit.options, "sample", call)
+    facts = model_facts(model) if model else _genome_facts(fit.genome)
+    title = f"{fit.trait}: {_model_name(fit.options)} model"
+    return Page(title, fit_findings(fit), facts, sections, [variances], python)
 
 
 def reml_page(reml: Reml) -> Page:
+    """The page of REML's estimates."""
     model, table = reml.model, reml.variances()
-    kinds = pd.Series([term.kind for term in model.terms])
-    additive, epistatic = (table[kinds == kind] for kind in GENETIC)
-    genetic = table["share"][kinds.isin(GENETIC)].sum()
+    additive = table[[term.additive for term in model.terms]]
+    epistatic = table[[term.epistatic for term in model.terms]]
+    genetic = additive["share"].sum() + epistatic["share"].sum()
     found = {"Heritability": f"REML puts the heritability of one record at {genetic:.2f}."}
     if len(additive) > 1 and additive["share"].sum():
         parts = additive.set_index("term")["share"].sort_values(ascending=False)
         shares = [f"{term} {share:.0%}" for term, share in (parts / parts.sum()).items()]
         found["Additive terms"] = f"The additive variance divides as {listed(shares)}."
     if len(epistatic) and genetic:
-        found["Epistasis"] = (
-            f"Interactions take {epistatic['share'].sum() / genetic:.0%} of the genetic variance. "
-            "bayesgp compare tests that."
-        )
+        text = f"take {epistatic['share'].sum() / genetic:.0%} of the genetic variance"
+        if other_than_interactions(model.extras):
+            found["Non-additive terms"] = f"Such terms ({listed(epistatic['term'])}) {text}."
+        else:
+            found["Epistasis"] = f"Interactions {text}. bayesgp compare tests that."
     if len(vague := table["term"][table["reml"] < 2 * table["reml_se"]]):
         found["Near zero"] = (
             f"Within two standard errors of zero: {listed(vague)}. There the standard errors do "
@@ -138,7 +110,8 @@ def reml_page(reml: Reml) -> Page:
             "Model": [Code(str(model).partition("\nPriors:")[0])],
         }
 
-    title, python = f"{model.trait}: {model.name} model by REML", python_calls(model, "reml", {})
+    title = f"{model.trait}: {_model_name(model.options)} model by REML"
+    python = python_calls(model.inputs, model.options, "reml", {})
     return Page(
         title, cautions(model.notes) | found, model_facts(model), sections, [variances], python
     )
@@ -159,24 +132,75 @@ def predictions_page(table: pd.DataFrame) -> Page:
 
 
 def model_page(model: MixedModel) -> Page:
+    """The page of a model that has not been fitted, for Jupyter."""
     title, _, rest = str(model).partition("\n")
     notes = [f"Note: {note}" for note in model.notes]
     return Page(title, {}, summary=[Code(rest), *notes])
 
 
 def model_facts(model: MixedModel) -> dict[str, str]:
-    layout, genome = model.layout, model.genome
-    used = genome.genotypes.markers["subgenome"].iloc[genome.coding.columns]
-    counts = used[used != ""].value_counts().sort_index()
-    parts = ", ".join(f"{name} {number:,}" for name, number in counts.items())
+    """The sizes of a model's data, as the `facts` of a page."""
+    layout = model.layout
     names = [name for name in layout.environments if name]
     return {
         "Records": f"{len(model.records):,}",
         "Environments": listed(names) if 0 < len(names) <= 4 else f"{len(layout.environments):,}",
         "Lines with records": f"{len(layout.phenotyped):,}",
-        "Lines genotyped": f"{len(genome.lines):,}",
-        "Markers": f"{len(used):,}" + (f" ({parts})" if parts else ""),
-    }
+    } | _genome_facts(model.genome)
+
+
+def _genome_facts(genome: Genome) -> dict[str, str]:
+    used = genome.genotypes.markers["subgenome"].iloc[genome.coding.columns]
+    counts = used[used != ""].value_counts().sort_index()
+    parts = ", ".join(f"{name} {number:,}" for name, number in counts.items())
+    markers = f"{len(used):,}" + (f" ({parts})" if parts else "")
+    return {"Lines genotyped": f"{len(genome.lines):,}", "Markers": markers}
+
+
+def _model_name(options: dict[str, Any]) -> str:
+    """The preset, and the terms that were added to it."""
+    names = [options["model"], *options.get("kernels", ()), *options.get("terms", ())]
+    return " + ".join(name for name in names if name != "none")
+
+
+def _variances(fit: Fit, table: Table) -> list[Block]:
+    shares, joint = "Where the variance lies.", "The joint posterior of the shares."
+    if "prior" in fit.idata:
+        shares += " A line much shorter than its grey band shows a share that the data narrowed."
+    if any(len(split.parts) == 3 for split in splits(fit)):
+        joint += (
+            " In a triangle each dot is a draw, nearer to a corner the more that part takes. Dots "
+            "that fill it mean that the parts are not told apart."
+        )
+    each = "Each variance's posterior. Near zero it is skewed"
+    each += ", and REML ± SE can reach negative values." if "reml" in fit.idata else "."
+    blocks: list[Block] = [
+        Plot(partial(plot_variances.shares, fit), shares),
+        Plot(partial(plot_variances.variances, fit), each),
+        Plot(partial(plot_variances.joint_shares, fit), joint),
+        table,
+        Table(fit.heritability(), "Heritability is that of one record.", "heritability.csv"),
+    ]
+    if len(parameters := fit.parameters()):
+        blocks.append(Table(parameters, "The other parameters.", "parameters.csv"))
+    return blocks
+
+
+def _lines(fit: Fit) -> list[Block]:
+    best, additive = fit.lines("performance").drop(columns="term"), terms_of(fit, Kind.ADDITIVE)
+    caption = (
+        "Performance, as a deviation from the mean of the phenotyped lines. Lines whose intervals "
+        "overlap widely could well change places."
+    )
+    plots = [Plot(partial(plot_lines.lines, fit), caption)]
+    if 1 < len(additive) <= plot_lines.MOST_SUBGENOMES:
+        best = best.assign(**{f"{t} value": fit.lines(t)["mean"] for t in additive})
+        caption = (
+            "Each line's whole additive value against each of its parts. Dotted lines mark the top "
+            "5%. A line that leads in one part and not in the whole may be a useful parent."
+        )
+        plots.append(Plot(partial(plot_lines.subgenome_values, fit), caption))
+    return [*plots, _top_lines(best)]
 
 
 def _top_lines(table: pd.DataFrame) -> Table:
@@ -197,21 +221,21 @@ def _fixed_effects(table: pd.DataFrame) -> Table:
     return Table(ordered, caption, "fixed_effects.csv", most=12)
 
 
-def _diagnostics(fit: Fit, variances: pd.DataFrame) -> list[Block]:
-    chains, draws = fit.idata["posterior"]["heritability"].shape
+def _diagnostics(fit: Fit, with_residuals: bool) -> list[Block]:
+    chains, draws = fit.idata["posterior"]["variance"].shape[:2]
     rows = {"Chains × draws": f"{chains} × {draws:,}"}
     for name, label in _SAMPLING.items():
         if name in fit.sampling:
             value = fit.sampling[name]
             rows[label] = f"{value:.3f}" if isinstance(value, float) else str(value)
-    mixing = variances[["term", "ess", "r_hat"]].dropna().sort_values("ess")
+    mixing = fit.variances()[["term", "ess", "r_hat"]].dropna().sort_values("ess")
+    caption = (
+        "Left: records, less the effects of environments and covariates. The fit has seen them, so "
+        "this is no measure of accuracy; bayesgp cv gives that. Right: points far from the line "
+        "are records that the normal model does not expect."
+    )
     return [
-        Plot(
-            partial(plot_lines.residuals, fit),
-            "Left: records, less the effects of environments and covariates. The fit has seen "
-            "them, so this is no measure of accuracy; bayesgp cv gives that. Right: points far "
-            "from the line are records that the normal model does not expect.",
-        ),
+        *[Plot(partial(plot_lines.residuals, fit), caption)] * with_residuals,
         Plot(
             partial(plot_variances.chains, fit),
             "The chains should overlap, with no drift and no long flat stretch.",

@@ -28,7 +28,11 @@ def pairs(fit: Fit, variable: str = "share", **options: Any) -> c.Figure:
 def trace(fit: Fit, variable: str = "variance", **options: Any) -> c.Figure:
     """`az.plot_trace_dist`: each term's density beside its chains."""
     tree = _by_term(fit, variable)
-    tints = [c.colour(term) for term in fit.labels("term") if c.plain(term) in tree["posterior"]]
+    tints = [
+        tint
+        for term, tint in c.term_colours(fit.terms).items()
+        if c.plain(term) in tree["posterior"]
+    ]
     cycle = [*tints, c.GREY]  # ArviZ wants at least three
     options = {"aes": {"color": ["__variable__"]}, "color": cycle, "kind": "kde"} | options
     return _draw("plot_trace_dist", tree, (c.WIDTH, 1.3 * len(tints)), **options)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayesgp.errors import InputError, unknown
 from bayesgp.report import canvas as c
-from bayesgp.report.splits import terms_of
+from bayesgp.report.splits import terms_and_trait, terms_of
 from bayesgp.terms.kind import Kind
 
 if TYPE_CHECKING:
@@ -21,11 +21,12 @@ MOST_SUBGENOMES = 4
 
 def lines(result: Fit | Reml, term: str = "performance", top: int = 20) -> c.Figure:
     """The `top` lines by name, and all lines in order of rank, each with its 95% interval."""
-    table = result.lines()
-    if term not in (terms := table["term"].unique()):
-        raise unknown("term", term, terms)
-    unit = f"{term[0].upper()}{term[1:]}{' value' * (term != 'performance')} ({result.model.trait})"
-    return ranked(table[table["term"] == term], unit, c.colour(term), top)
+    table, (terms, trait) = result.lines(), terms_and_trait(result)
+    if term not in (names := table["term"].unique()):
+        raise unknown("term", term, names)
+    unit = f"{term[0].upper()}{term[1:]}{' value' * (term != 'performance')} ({trait})"
+    tint = c.term_colours(terms).get(term) or c.colour(term)
+    return ranked(table[table["term"] == term], unit, tint, top)
 
 
 def ranked(table: pd.DataFrame, unit: str, tint: str = c.WHOLE, top: int = 20) -> c.Figure:
@@ -65,18 +66,18 @@ def subgenome_values(fit: Fit) -> c.Figure:
     parts = {term: fit.lines(term)["mean"].to_numpy() for term in terms}
     marked = dict(zip(terms, "s^Dv", strict=False)) if len(terms) <= MOST_SUBGENOMES else {}
     figure, axes = c.panels(len(terms), 2.3, gap=0.5, top=0.65)
-    entries = {}
+    entries, tints = {}, c.term_colours(fit.terms)
     for ax, (term, values) in zip(axes, parts.items(), strict=True):
-        c.cloud(ax, values, whole, c.colour(term))
+        c.cloud(ax, values, whole, tints[term])
         c.guide(ax, np.quantile(values, 0.95), np.quantile(whole, 0.95))
         for other, marker in marked.items():
             best = parts[other].argmax()
             (entries[f"Best in {other}: {fit.line_names[best]}"],) = ax.plot(
-                values[best], whole[best], marker, mfc=c.colour(other), mec=c.INK, ms=7.5
+                values[best], whole[best], marker, mfc=tints[other], mec=c.INK, ms=7.5
             )
         title = f"{term}: r = {np.corrcoef(values, whole)[0, 1]:.2f}"
         side = f"Additive value ({fit.trait})" * (ax is axes[0])
-        c.name(ax, title, f"{term} value ({fit.trait})", side, c.colour(term))
+        c.name(ax, title, f"{term} value ({fit.trait})", side, tints[term])
     if entries:
         c.key(figure, entries)
     return figure

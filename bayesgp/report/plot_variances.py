@@ -10,7 +10,7 @@ from matplotlib.patches import Polygon
 
 from bayesgp.inference.estimate import Reml
 from bayesgp.report import canvas as c
-from bayesgp.report.splits import Split, splits
+from bayesgp.report.splits import Split, splits, terms_and_trait
 from bayesgp.terms.kind import GENETIC
 
 if TYPE_CHECKING:
@@ -23,20 +23,20 @@ _CORNERS = np.array([[0.5, np.sqrt(0.75)], [0, 0], [1, 0]])
 def variances(result: Fit | Reml) -> c.Figure:
     """Each variance's posterior, with its prior and REML ± SE; for a REML result, the last alone.
     Terms of one kind share an axis."""
-    model, table = result.model, result.variances()
-    unit, entries = f"σ², in squared units of {model.trait}", {"REML ± SE": c.stroke(marker="D")}
+    terms, trait = terms_and_trait(result)
+    table, tints = result.variances(), c.term_colours(terms)
+    unit = f"σ², in squared units of {trait}"
     table = table.assign(
         low=table["reml"] - table["reml_se"], high=table["reml"] + table["reml_se"]
     )
     if isinstance(result, Reml):
         figure, ax, rows = c.rows(table["term"].tolist(), 0.27 if len(table) < 12 else 0.18)
-        tints = [*map(c.colour, table["term"])]
-        c.intervals(ax, rows, table["reml"], table["low"], table["high"], tints)
+        c.intervals(ax, rows, table["reml"], table["low"], table["high"], [*tints.values()])
         c.guide(ax, x=0)
         c.name(ax, x=unit)
         c.key(figure, {"REML ± SE": c.stroke(marker="o")})
         return figure
-    kinds = [term.kind if term.genetic else "non-genetic" for term in model.terms]
+    kinds = [term.kind if term.genetic else "non-genetic" for term in terms]
     groups = {}
     for kind, part in table.groupby(np.array(kinds), sort=False):
         title = f"{kind.capitalize()} term{'s' * (len(part) > 1)}"
@@ -58,7 +58,7 @@ def variances(result: Fit | Reml) -> c.Figure:
         margin = 0.06 * (high - low)
         grid = np.linspace(max(0, low - margin), high + margin, 150)
         for floor, (place, term) in zip(floors, part["term"].items(), strict=True):
-            tint = c.colour(term)
+            tint = tints[term]
             if np.ptp(own := draws[:, place]):
                 _hill(ax, grid, own, None if prior is None else prior[:, place], tint, floor)
             label: dict = {"transform": ax.get_yaxis_transform(), "ha": "right", "va": "center"}
@@ -70,7 +70,8 @@ def variances(result: Fit | Reml) -> c.Figure:
         c.no_scale(ax)
         c.name(ax, title)
     figure.supxlabel(c.plain(unit, 90), y=0.08 / figure.get_figheight(), size=9.5, color=c.INK)
-    c.key(figure, _hill_key(prior) | entries)
+    reml = {"REML ± SE": c.stroke(marker="D")} if table["reml"].notna().any() else {}
+    c.key(figure, _hill_key(prior) | reml)
     return figure
 
 
@@ -89,7 +90,8 @@ def shares(fit: Fit) -> c.Figure:
         )
         entries["Prior, 95% interval"] = c.swatch(c.PALE)
     low, high = np.quantile(draws, _ENDS, axis=0)
-    c.intervals(ax, rows, draws.mean(axis=0), low, high, [*map(c.colour, terms)])
+    tints = c.term_colours(fit.terms)
+    c.intervals(ax, rows, draws.mean(axis=0), low, high, [tints.get(t, c.GREY) for t in terms])
     ax.set_xlim(-0.01, 1)
     c.name(ax, x="Share of one record's variance")
     c.key(figure, entries)
@@ -105,16 +107,18 @@ def joint_shares(fit: Fit) -> c.Figure:
     figure, axes = c.panels(
         len(found), 2.3, left=0.35, gap=0.6, top=0.65 if flat else 0.35, below=below
     )
+    kinds = {"additive": c.WHOLE, "epistatic": c.EPISTATIC, "non-genetic": c.GREY}
+    tints = kinds | c.term_colours(fit.terms)
     for ax, split in zip(axes, found, strict=True):
         if len(split.parts) == 2:
             prior = None if split.prior is None else split.prior[:, 0]
-            tint = c.colour(split.parts[0])
+            tint = tints[split.parts[0]]
             _hill(ax, np.linspace(0, 1, 200), split.posterior[:, 0], prior, tint, ends=(0, 1))
             ax.set(xlim=(0, 1), ylim=(0, 0.75))
             c.no_scale(ax)
             c.name(ax, split.title, x="Share of {} (the rest: {})".format(*split.parts))
         elif len(split.parts) == 3:
-            _triangle(ax, split)
+            _triangle(ax, split, tints)
         else:
             _correlations(ax, split)
     if flat:
@@ -150,12 +154,12 @@ def _hill(
     ends: tuple[float, ...] = (0,),
 ) -> None:
     """A posterior density 0.7 tall, and its prior's on the same scale, cut off at that height."""
-    height = c.density(draws, grid, ends)
-    scale = 0.7 / height.max()
+    density = c.density(draws, grid, ends)
+    scale = 0.7 / density.max()
     if prior is not None:
         before = scale * c.density(prior, grid, ends)
         ax.plot(grid, floor + np.where(before < 0.75, before, np.nan), "--", c=c.GREY, lw=1.2)
-    edge = np.column_stack([np.r_[grid[0], grid, grid[-1]], floor + np.r_[0, scale * height, 0]])
+    edge = np.column_stack([np.r_[grid[0], grid, grid[-1]], floor + np.r_[0, scale * density, 0]])
     ax.add_artist(Polygon(edge, closed=False, facecolor=(tint, 0.35), edgecolor=tint, lw=1.3))
 
 
@@ -164,7 +168,7 @@ def _hill_key(prior: np.ndarray | None) -> dict:
     return entries if prior is None else entries | {"Prior": c.stroke(c.GREY, style="--")}
 
 
-def _triangle(ax: Axes, split: Split) -> None:
+def _triangle(ax: Axes, split: Split, tints: dict[str, str]) -> None:
     """A draw lies nearer to a corner the larger that part's share is."""
     ax.set(xlim=(-0.03, 1.03), ylim=(-0.1, 1.0), aspect="equal")
     ax.set_axis_off()
@@ -175,7 +179,7 @@ def _triangle(ax: Axes, split: Split) -> None:
     draws = split.posterior[:: -(-len(split.posterior) // 500)]
     leader = draws.argmax(axis=1)
     for place, (part, (x, y)) in enumerate(zip(split.parts, _CORNERS, strict=True)):
-        tint = c.colour(part)
+        tint = tints[part]
         x_draws, y_draws = (draws[leader == place] @ _CORNERS).T
         c.cloud(ax, x_draws, y_draws, c.WHOLE if split.kind == "total" else tint)
         side, height = ("center", "left", "right")[place], y + (0.05 if y else -0.07)

@@ -1,15 +1,12 @@
 """How to repeat a run, as a command or as Python."""
 
-from __future__ import annotations
-
 import shlex
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import Any
 
+from bayesgp.model.inputs import Inputs
 from bayesgp.model.spec import Spec
 from bayesgp.terms.matrix import Matrix
-
-if TYPE_CHECKING:
-    from bayesgp.solvers.mixed import MixedModel
 
 
 def command_line(argv: list[str] | None) -> str:
@@ -24,9 +21,12 @@ def command_line(argv: list[str] | None) -> str:
     return " \\\n".join(lines)
 
 
-def python_calls(model: MixedModel, method: str, arguments: dict[str, Any]) -> str:
-    """The calls that make this result. What was not a file stands as a variable of its name."""
-    provenance, usual = model.extras.provenance, vars(Spec()) | {"prior": "default", "kernels": []}
+def python_calls(
+    inputs: Inputs, options: Mapping[str, Any], method: str, arguments: dict[str, Any]
+) -> str:
+    """The code that builds a model from its `inputs` and `options`, and calls its `method` with the
+    `arguments`. What was not a file stands as a variable of its name."""
+    provenance, usual = inputs.extras.provenance, vars(Spec()) | {"prior": "default", "kernels": []}
     files = {role: file["path"] for role, file in provenance.get("inputs", {}).items()}
     sources = []
     for role in ("genotypes", "phenotypes"):
@@ -37,8 +37,8 @@ def python_calls(model: MixedModel, method: str, arguments: dict[str, Any]) -> s
     reading = {r: files[r] for r in ("markers", "genes") if r in files}
     reading |= provenance.get("reading", {})
     if "markers" not in files and "genotypes" not in files:
-        sources += ["markers"] * bool((model.genome.genotypes.markers["chromosome"] != "").any())
-    options = {k: v for k, v in model.options.items() if v != usual.get(k, ()) and v != []}
+        sources += ["markers"] * bool((inputs.genotypes.markers["chromosome"] != "").any())
+    options = {k: v for k, v in options.items() if v != usual.get(k, ()) and v != []}
     if provenance.get("environment") is not None:
         options["environment"] = provenance["environment"]
     code = {"prior": "prior"} if options.get("prior") == "custom" else {}
@@ -46,7 +46,7 @@ def python_calls(model: MixedModel, method: str, arguments: dict[str, Any]) -> s
         code["partition"] = repr(files["partition"]) if "partition" in files else "partition"
     if options.get("terms"):
         code["terms"] = "terms"
-    matrices = [term for term in model.extras.terms if isinstance(term, Matrix)]
+    matrices = [term for term in inputs.extras.terms if isinstance(term, Matrix)]
     for option, additive in (("kernels", True), ("epistatic_kernels", False)):
         if names := [term.name for term in matrices if term.additive == additive]:
             given = all(name in files for name in names)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from bayesgp.inference.estimate import Reml
 from bayesgp.terms.kind import GENETIC, Kind
+from bayesgp.terms.term import Term
 
 if TYPE_CHECKING:
     from bayesgp.results.fit import Fit
@@ -27,6 +30,12 @@ class Split:
         return f"{self.kind.capitalize()} variance"
 
 
+def terms_and_trait(result: Fit | Reml) -> tuple[Sequence[Term], str]:
+    """A result's terms and the name of its trait. A fit knows both without building its model."""
+    holder = result.model if isinstance(result, Reml) else result
+    return holder.terms, holder.trait
+
+
 def terms_of(fit: Fit, kind: Kind) -> list[str]:
     """The names of a fit's additive or epistatic terms."""
     return [term.name for term in fit.terms if term.kind is kind]
@@ -36,7 +45,7 @@ def splits(fit: Fit) -> list[Split]:
     """The split of the total, then those of the additive and epistatic parts that have one."""
     terms = fit.labels("term")
     genetic: dict[str, list[str]] = {kind: terms_of(fit, kind) for kind in GENETIC}
-    noise = [term for term in terms if not any(term in names for names in genetic.values())]
+    noise = [term.name for term in fit.terms if not term.genetic]
     groups = {"total": {k: v for k, v in genetic.items() if v} | {"non-genetic": noise}}
     groups |= {k: {term: [term] for term in v} for k, v in genetic.items() if len(v) > 1}
 

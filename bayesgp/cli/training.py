@@ -1,14 +1,74 @@
-"""`bayesgp experiment`."""
+"""The commands `training-set` and `experiment`."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from bayesgp.cli.data_options import DataOptions
-from bayesgp.cli.options import Environments, KeepConstant, KeepOutliers, KeepZeros, NoReport, Out
-from bayesgp.cli.show import show_notes, show_table
+import bayesgp as bgp
+from bayesgp.cli.data_options import DataOptions, GenotypeOptions
+from bayesgp.cli.options import (
+    Environments,
+    KeepConstant,
+    KeepOutliers,
+    KeepZeros,
+    NoReport,
+    Out,
+    passed_on,
+)
+from bayesgp.cli.show import save_and_show
 from bayesgp.folders import check_destination
+
+
+def training_set(
+    *,
+    data: GenotypeOptions,
+    size: int,
+    targets: str | None = None,
+    out: Out = Path("bayesgp-training-set"),
+    method: str = "full-kernel",
+    candidates: str | None = None,
+    include: str | None = None,
+    exclude: str | None = None,
+    heritability: float | None = None,
+    groups: str | None = None,
+    clusters: int | None = None,
+    components: int = 100,
+    seed: int = 1,
+    no_report: NoReport = False,
+) -> None:
+    """Choose the lines to train on, and see how reliability grows with their number.
+
+    Parameters
+    ----------
+    size
+        How many lines to choose.
+    targets
+        The lines to predict, which are never chosen: a file, or a,b,c. Default: the whole
+        population.
+    method
+        full-kernel, Random, Clustering, PEVmean, PEVmean1 or CDmean.
+    candidates
+        Choose only among these lines: a file, or a,b,c.
+    include
+        Lines that must be chosen, and count toward the size.
+    exclude
+        Lines that must not be chosen.
+    heritability
+        Of a line's record. Default: λ = 2, about 0.5 for inbred lines.
+    groups
+        For Clustering: a table with columns line and group, or a marker's name.
+    clusters
+        For Clustering without groups: how many to find. Default: by silhouette.
+    components
+        Principal components for PEVmean and PEVmean1.
+    seed
+        Fixes Random and Clustering.
+    """
+    check_destination(out, "training-set")
+    result = bgp.training_set(**passed_on(locals()), **asdict(data))
+    save_and_show(result, out, no_report)
 
 
 def experiment(
@@ -66,22 +126,6 @@ def experiment(
     seed
         Fixes the validation sets and the random training sets.
     """
-    options = dict(locals())
-    del options["data"], options["out"], options["no_report"]
     check_destination(out, "experiment")
-
-    from bayesgp.breeding.experiment import experiment as run
-
-    result = run(data.load(), **options)
-    result.save(out, report=not no_report)
-    show_notes(result.notes)
-    print(
-        f"\n{result.trait}: RRBLUP by {method} on {result.details['lines']:,} lines; {sets} "
-        f"validation sets of {set_size}, seed {seed}"
-    )
-    show_table("Mean predictive ability by training size", result.table)
-    print("Against no fixed marker, by ANOVA on Fisher's z: * p < 0.05, ** p < 0.01")
-    anova = result.anova.query("factor == 'method' and within == 'none'")
-    if len(anova):
-        show_table("ANOVA of the methods", anova.drop(columns=["factor", "within"]))
-    print(f"\nResults are in {out}")
+    result = bgp.experiment(data.load(), **passed_on(locals()))
+    save_and_show(result, out, no_report)

@@ -1,11 +1,54 @@
-"""`bayesgp gwas`."""
+"""The commands `blues` and `gwas`."""
 
 from pathlib import Path
+from typing import Literal
 
-from bayesgp.cli.data_options import DataOptions
-from bayesgp.cli.options import Environments, KeepConstant, KeepOutliers, KeepZeros, NoReport, Out
-from bayesgp.cli.show import show_notes, show_table
+import bayesgp as bgp
+from bayesgp.cli.data_options import DataOptions, PhenotypeOptions
+from bayesgp.cli.options import (
+    Environments,
+    KeepConstant,
+    KeepOutliers,
+    KeepZeros,
+    NoReport,
+    Out,
+    passed_on,
+)
+from bayesgp.cli.show import save_and_show
 from bayesgp.folders import check_destination
+
+
+def blues(
+    *,
+    data: PhenotypeOptions,
+    trait: str,
+    out: Out = Path("bayesgp-blues"),
+    model: Literal["full", "means", "merged", "merged-means"] | None = None,
+    residuals: Literal["by-environment", "one"] | None = None,
+    spatial: Literal["auto", "none"] = "auto",
+    environment: Environments = None,
+    keep_zeros: KeepZeros = False,
+    keep_outliers: KeepOutliers = False,
+    keep_constant: KeepConstant = False,
+    no_report: NoReport = False,
+) -> None:
+    """Estimate each line's mean from unbalanced trials (stage 1), ready for `fit`.
+
+    Parameters
+    ----------
+    trait
+        The trait to analyse.
+    model
+        The stage-1 model. Default: the fullest that the design supports.
+    residuals
+        Residual variances. Default: by environment for plots, one for means.
+    spatial
+        Whether to use the plots' rows and columns, with a trend over each field.
+    """
+    check_destination(out, "blues")
+    result = bgp.blues(data.phenotypes, **passed_on(locals()), **data.layout())
+    save_and_show(result, out, no_report)
+    print(f"To fit a genomic model to them, give `fit` --phenotypes {out}")
 
 
 def gwas(
@@ -62,17 +105,6 @@ def gwas(
     ignore_error_covariance
         Treat the result of `blues` as plain records.
     """
-    options = dict(locals())
-    del options["data"], options["out"], options["no_report"]
     check_destination(out, "gwas")
-
-    from bayesgp.breeding.gwas import gwas as run
-
-    result = run(data.load(), **options)
-    result.save(out, report=not no_report)
-    show_notes(result.notes)
-    print(f"\nMixed model with K and {pcs} principal components; Bonferroni at {alpha:g}\n{result}")
-    show_table("Variances without a marker", result.variances)
-    best = result.table.nsmallest(10, "p").drop(columns="counted_allele")
-    show_table("Smallest p-values", best.astype({"position": object}).fillna(""))
-    print(f"\nResults are in {out}")
+    result = bgp.gwas(data.load(), **passed_on(locals()))
+    save_and_show(result, out, no_report)
