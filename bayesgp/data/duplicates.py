@@ -3,34 +3,44 @@
 import numpy as np
 import pandas as pd
 
-from bayesgp.io.genotypes import Genotypes
+from bayesgp.io.genotypes import Genotypes, evenly_spaced
 
 LEAST_SHARED = 20
+_NEAR = 0.1
 _SAMPLE = 256
 _CELLS_AT_ONCE = 2**22
 
 
-def near_copies(lines: pd.Series, genotypes: Genotypes | None) -> pd.Series:
-    """`lines`, with each replaced by the first among them whose genotypes are nearly its own.
+def near_copies(dosage: np.ndarray, rows: np.ndarray, typical: float | None = None) -> np.ndarray:
+    """Whether each of the lines at `rows` of `dosage` is a near copy of each line, itself included.
 
-    Near copies are under a tenth as far apart as two lines of the panel are on average, in mean
-    squared difference of dosage at up to 2,000 markers. Without genotypes no line has any.
+    Near copies are under a tenth of the `typical` distance apart, in mean squared difference at the
+    markers that both have. By default that is the mean distance among the pairs compared.
+    """
+    missing = np.isnan(dosage)
+    dosage, called = np.where(missing, 0, dosage), (~missing).astype(np.float32)
+    squares, shared = dosage**2, called[rows] @ called.T
+    distance = squares[rows] @ called.T + called[rows] @ squares.T - 2 * dosage[rows] @ dosage.T
+    if typical is None:
+        typical = distance.sum() / max(shared.sum(), 1)
+    near = (distance < _NEAR * typical * shared) & (shared >= LEAST_SHARED)
+    near[np.arange(len(rows)), rows] = True
+    return near
+
+
+def first_near_copy(lines: pd.Series, genotypes: Genotypes | None) -> pd.Series:
+    """The names in `lines`, each replaced by the first among them that is its near copy.
+
+    The typical distance is that of all the `genotypes`. Without them no line has a near copy.
     """
     names = pd.Index(lines.unique())
-    if genotypes is None or len(names) < 2 or genotypes.dosage.shape[1] < LEAST_SHARED:
+    if genotypes is None or len(names := names[names.isin(genotypes.lines)]) < 2:
         return lines
-    names = names[names.isin(genotypes.lines)]
-    panel = genotypes.dosage[:, :: -(-genotypes.dosage.shape[1] // 2000)]
+    panel = genotypes.dosage[:, evenly_spaced(len(genotypes.markers), 2000)]
     panel = panel[:, ~np.isnan(panel).all(axis=0)]
-    dosage = panel[genotypes.lines.get_indexer(names)]
-    called, dosage = np.isfinite(dosage).astype(np.float32), np.nan_to_num(dosage)
-    squares = dosage**2 @ called.T
-    shared = called @ called.T
-    distance = (squares + squares.T - 2 * dosage @ dosage.T) / np.maximum(shared, 1)
-    near = (distance < 0.1 * 2 * np.nanvar(panel, axis=0).mean()) & (shared >= LEAST_SHARED)
-    np.fill_diagonal(near, True)
-    first = dict(zip(names, names[near.argmax(axis=1)], strict=True)) if len(names) else {}
-    return lines.map(first).fillna(lines)
+    typical = 2 * np.nanvar(panel, axis=0).sum() / max(panel.shape[1], 1)
+    near = near_copies(panel[genotypes.lines.get_indexer(names)], np.arange(len(names)), typical)
+    return lines.map(dict(zip(names, names[near.argmax(axis=1)], strict=True))).fillna(lines)
 
 
 def find_duplicates(genotypes: Genotypes, identity: float = 0.99) -> pd.DataFrame:

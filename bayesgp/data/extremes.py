@@ -6,7 +6,7 @@ Each function takes a table of records, with the columns `line`, `environment` a
 import numpy as np
 import pandas as pd
 
-from bayesgp.data.duplicates import near_copies
+from bayesgp.data.duplicates import first_near_copy
 from bayesgp.errors import InputError, some
 from bayesgp.io.genotypes import Genotypes
 
@@ -78,13 +78,19 @@ def _repeated(line: pd.Series, distance: np.ndarray, genotypes: Genotypes | None
     """Whether another record of the line, or of a near copy, is far out on the same side: by over
     three SD, and by a quarter of this record's distance."""
     far = np.abs(distance) > 3
-    kin, size = near_copies(line[far], genotypes).array, pd.Series(np.abs(distance[far]))
+    kin, size = first_near_copy(line[far], genotypes).array, pd.Series(np.abs(distance[far]))
     groups = size.groupby([kin, distance[far] > 0])
     second = size.where(groups.rank(method="first", ascending=False) == 2)
     support = second.groupby([kin, distance[far] > 0]).transform("max")
     repeated = np.zeros(len(line), bool)
     repeated[far] = support >= size / 4
     return repeated
+
+
+def are_scores(table: pd.DataFrame) -> np.ndarray:
+    """Whether each record of `table` is a score, or of a trait that piles up at 0 or 100%."""
+    values, trial = table["value"].to_numpy(float), pd.factorize(table["environment"])[0]
+    return _without_spread(values, trial, np.zeros(len(values), bool))
 
 
 def _without_spread(values: np.ndarray, trial: np.ndarray, extreme: np.ndarray) -> np.ndarray:

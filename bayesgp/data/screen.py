@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesgp.data.duplicates import near_copies
-from bayesgp.data.extremes import OUTLIER_SDS, find_extremes, require_one_unit
+from bayesgp.data.duplicates import first_near_copy
+from bayesgp.data.extremes import OUTLIER_SDS, are_scores, find_extremes, require_one_unit
 from bayesgp.errors import InputError, Note
 from bayesgp.io.genotypes import Genotypes
 from bayesgp.io.names import tally
@@ -59,11 +59,13 @@ def find_faults(
     keep_zeros: bool = False,
     keep_outliers: bool = False,
     keep_constant: bool = False,
+    keep_scores: bool = False,
 ) -> tuple[dict[str, np.ndarray], list[Note]]:
     """The positions of the records that each of `RULES` sets aside, and notes that list them.
 
     With `genotypes`, near copies of a line vouch for its extremes. Each `keep_*` turns a rule off.
-    A trial in other units is refused, unless `keep_outliers`.
+    A trial in other units is refused, unless `keep_outliers`. A trial of equal scores cannot rank
+    lines, so no model uses it. But its values are real, and `keep_scores` keeps them in the data.
     """
     if SCREENED in records.table:
         return {}, []
@@ -86,7 +88,18 @@ def find_faults(
             message = f"Kept {{n}} extreme value[s] of {records.trait} that may well be real"
             notes.append(Note("extremes", tally(message, len(real)), describe(records, real)))
     if not keep_constant:
-        faults["constant"] = _constant(table)
+        faults["constant"] = flat = _constant(table)
+        if (
+            keep_scores
+            and len(flat)
+            and len(real := flat.intersection(table.index[are_scores(table)]))
+        ):
+            faults["constant"] = flat.difference(real)
+            message = (
+                f"Kept {len(real):,} equal scores of {records.trait}{records.by_trial(real)}. "
+                "They cannot rank lines, so models leave them out"
+            )
+            notes.append(Note("constant", message))
     found = {rule: places.to_numpy() for rule, places in faults.items() if len(places)}
     return found, [*(_fault_note(records, *fault) for fault in found.items()), *notes]
 
@@ -144,7 +157,7 @@ def _real_zeros(table: pd.DataFrame, genotypes: Genotypes | None) -> pd.Index:
     if not zero.any():
         return zero.index
     line = table["line"][zero.index]
-    kin = near_copies(line[zero], genotypes).groupby(line[zero]).first()
+    kin = first_near_copy(line[zero], genotypes).groupby(line[zero]).first()
     line = line.map(kin).fillna(line)
     counts = zero.groupby(line).agg(["sum", "size"])
     lone = (counts["sum"] == 1).sum() + 0.1

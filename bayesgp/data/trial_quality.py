@@ -34,7 +34,9 @@ def clean_plots(
         reasons[~matches.found] = "line not genotyped"
         notes += (*records.notes, *matches.notes("phenotyped lines", "have no genotypes"))
         if len(left := np.flatnonzero(reasons == "")):
-            faults, found = find_faults(records.take(left), data.genotypes, **keep)
+            faults, found = find_faults(
+                records.take(left), data.genotypes, keep_scores=True, **keep
+            )
             notes += found
             for rule, places in faults.items():
                 reasons[left[places]] = RULES[rule][0]

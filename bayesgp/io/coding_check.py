@@ -11,7 +11,7 @@ import numpy as np
 
 from bayesgp.errors import some
 from bayesgp.io.alleles import flip
-from bayesgp.io.genotypes import Genotypes
+from bayesgp.io.genotypes import Genotypes, evenly_spaced
 from bayesgp.io.names import match_names
 
 STRAY = 0.03  # the share of markers that failed assays may explain
@@ -64,7 +64,9 @@ def check_coding(new: Genotypes, old: Genotypes, named: bool = False) -> Verdict
     evidence = _by_frequency(ours, theirs, lines)
     if not evidence and _correlation(np.nanmean(ours, axis=0), np.nanmean(theirs, axis=0)) > 0.3:
         return Verdict(none, none, "their allele frequencies")
-    mirrored = evidence and _alike_but_for_swaps(ours, theirs)
+    if not evidence and _linked_otherwise(ours, theirs):
+        evidence = "the markers that are linked in them are not those linked in the others"
+    mirrored = evidence and _alike_but_for_swaps(ours, theirs) and not _one_family(theirs)
     if mirrored and not named and not _by_frequency(-ours, theirs, lines):
         return Verdict(panel, none, "their allele frequencies")
     return Verdict(none, none, evidence, refused=bool(evidence))
@@ -76,7 +78,7 @@ def _by_shared_lines(new: Genotypes, old: Genotypes) -> Verdict | None:
     rows = np.flatnonzero(matches.found)
     if not len(rows):
         return None
-    rows = rows[_spaced(len(rows), 60)]
+    rows = rows[evenly_spaced(len(rows), 60)]
     ours, theirs = np.rint(new.dosage[rows]) - 1, np.rint(old.dosage[matches.index[rows]]) - 1
     agree, oppose = ((ours * theirs == sign).sum(axis=0) for sign in (1, -1))
     low, high = (((theirs == sign) & ~np.isnan(ours)).sum(axis=0) for sign in (-1, 1))
@@ -101,15 +103,11 @@ def _by_shared_lines(new: Genotypes, old: Genotypes) -> Verdict | None:
     return Verdict(none, none, f"{evidence} have opposite calls at {leaning:.0%} of markers", True)
 
 
-def _spaced(count: int, most: int) -> np.ndarray:
-    return np.linspace(0, count - 1, min(count, most)).round().astype(np.intp)
-
-
 def _samples(new: Genotypes, old: Genotypes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Calls as -1 to 1, for some lines of each set at runs of markers; and the new lines' names."""
-    rows, old_rows = (_spaced(len(g.lines), _MOST_LINES) for g in (new, old))
-    called = np.flatnonzero(~np.isnan(new.dosage[rows[_spaced(len(rows), 20)]]).all(axis=0))
-    runs = _spaced(-(-len(called) // _RUN), _MOST_MARKERS // _RUN)
+    rows, old_rows = (evenly_spaced(len(g.lines), _MOST_LINES) for g in (new, old))
+    called = np.flatnonzero(~np.isnan(new.dosage[rows[evenly_spaced(len(rows), 20)]]).all(axis=0))
+    runs = evenly_spaced(-(-len(called) // _RUN), _MOST_MARKERS // _RUN)
     columns = called[np.isin(np.arange(len(called)) // _RUN, runs)]
     ours = new.dosage[np.ix_(rows, columns)].astype(float) - 1
     theirs = old.dosage[np.ix_(old_rows, columns)].astype(float) - 1
@@ -127,6 +125,8 @@ def _by_frequency(ours: np.ndarray, theirs: np.ndarray, lines: np.ndarray) -> st
     likeness, skew = _correlation(mean, old_mean), abs(old_mean)
     varied = np.nanvar(ours, axis=0).mean() > 0.8 * np.nanvar(theirs, axis=0).mean()
     population = varied and len(ours) >= _POPULATION
+    if _one_family(theirs):
+        return _within_one_family(ours, theirs, population)
     if population and likeness < -0.4 and likeness * np.sqrt(len(mean)) < -5:
         return f"their allele frequencies are reversed (correlation {likeness:.2f})"
     if (skew > 0.4).sum() < _LEAST_MARKERS / 2:
@@ -151,6 +151,76 @@ def _by_frequency(ours: np.ndarray, theirs: np.ndarray, lines: np.ndarray) -> st
     if unrelated and not _in_phase(ours, theirs) and not _few_founders(theirs):
         return f"their allele frequencies are unrelated (correlation {likeness:.2f})"
     return ""
+
+
+def _one_family(calls: np.ndarray) -> bool:
+    """Whether lines are of one biparental cross: few rare alleles, and neighbours in step."""
+    skew = abs(np.nanmean(calls, axis=0))
+    if np.sum((skew > 0.8) & (skew < 0.96)) >= 0.15 * np.sum(skew < 0.96):
+        return False
+    neighbours = _with_next_marker(calls[:, skew < 0.8])
+    return len(neighbours) >= _LEAST_MARKERS and bool(np.median(abs(neighbours)) > 0.7)
+
+
+def _within_one_family(ours: np.ndarray, theirs: np.ndarray, population: bool) -> str:
+    """What is held against the new calls where the reference is one family; "" if nothing.
+
+    Selection moves a family's frequencies either way, so they count only if it seems unselected.
+    It changes neither the markers that the parents share, nor the phase of the others.
+    """
+    mean, old_mean = np.nanmean(ours, axis=0), np.nanmean(theirs, axis=0)
+    fixed = abs(old_mean) > 0.9
+    mirrored = (mean * old_mean)[fixed] < -0.8
+    if fixed.sum() >= _LEAST_MARKERS / 2 and mirrored.mean() > 0.9:
+        return f"they have the other allele at {mirrored.mean():.0%} of the markers that are fixed"
+    likeness = _correlation(mean, old_mean)
+    if population and abs(old_mean[~fixed]).mean() < 0.22 and likeness < -0.4:
+        return f"their allele frequencies are reversed (correlation {likeness:.2f})"
+    same_cross = population and np.mean(abs(mean[~fixed]) < 0.9) > 0.9 and _one_family(ours)
+    phases = _with_next_marker(ours[:, ~fixed]) * _with_next_marker(theirs[:, ~fixed])
+    turned = phases[abs(phases) > 0.5] < 0
+    if same_cross and turned.sum() > max(0.1 * len(turned), 10):
+        return f"they are of the same cross, but {turned.mean():.0%} of neighbours differ in phase"
+    return ""
+
+
+def _with_next_marker(calls: np.ndarray) -> np.ndarray:
+    """Each marker's correlation with the next."""
+    scores = _standardised(calls)
+    return (scores[:, 1:] * scores[:, :-1]).sum(axis=0)
+
+
+def _standardised(calls: np.ndarray) -> np.ndarray:
+    """Each marker centred and of unit length, so that products of columns are correlations."""
+    centred = np.nan_to_num(calls - np.nanmean(calls, axis=0))
+    return centred / np.maximum(np.linalg.norm(centred, axis=0), 1e-12)
+
+
+def _closest_markers(calls: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The markers' correlations, with zero on the diagonal, and each marker's closest other."""
+    scores = _standardised(calls)
+    correlations = scores.T @ scores
+    np.fill_diagonal(correlations, 0)
+    return correlations, abs(correlations).argmax(axis=1)
+
+
+def _linked_otherwise(ours: np.ndarray, theirs: np.ndarray) -> bool:
+    """Whether both sets have tightly linked markers, and each set's are unlinked in the other.
+
+    Founders differ in phase and in frequency, but not in the map. Shuffled names do this.
+    """
+    common = (abs(np.nanmean(ours, axis=0)) < 0.7) & (abs(np.nanmean(theirs, axis=0)) < 0.7)
+    if len(ours) < 2 * _POPULATION or common.sum() < 2 * _LEAST_MARKERS:
+        return False
+    sets = [_closest_markers(calls[:, common]) for calls in (ours, theirs)]
+    for (own, closest), (other, _) in (sets, sets[::-1]):
+        tight = np.flatnonzero(abs(own).max(axis=1) > 0.8)
+        if len(tight) < max(_LEAST_MARKERS, 0.3 * len(own)):
+            return False
+        there = other[tight, closest[tight]] ** 2
+        if there.mean() > 1.5 * np.mean(other**2):
+            return False
+    return True
 
 
 def _alike_but_for_swaps(ours: np.ndarray, theirs: np.ndarray) -> bool:
@@ -202,9 +272,7 @@ def _in_phase(ours: np.ndarray, theirs: np.ndarray) -> bool:
     common = (abs(old_mean) < 0.8) & (np.nanstd(theirs, axis=0) > 0.3)
     if len(theirs) < 50 or common.sum() < _LEAST_MARKERS:
         return False
-    correlations = np.corrcoef(np.nan_to_num(theirs - old_mean)[:, common].T)
-    np.fill_diagonal(correlations, 0)
-    twins = abs(correlations).argmax(axis=1)
+    correlations, twins = _closest_markers(theirs[:, common])
     strongest = correlations[np.arange(len(twins)), twins]
     tight, calls = abs(strongest) > 0.9, np.rint(ours[:, common])
     phases = (calls * calls[:, twins] * np.sign(strongest))[:, tight]

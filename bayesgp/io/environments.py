@@ -75,16 +75,15 @@ def with_nested_blocks(table: pd.DataFrame) -> pd.DataFrame:
 def weigh_other_columns(table: pd.DataFrame) -> tuple[pd.DataFrame, list[Note]]:
     """The records, and a note on each column of labels that explains much of the trait.
 
-    In a file that names no environment, such a column becomes the environment if it holds text,
-    and the lines are repeated across its levels as they are across trials.
+    In a file that names no environment, such a column becomes the environment if the lines are
+    repeated across its levels as they are across trials.
     """
     shares = _explained_shares(table)
     if (table["environment"] == "").all():
         for name, share in shares.items():
             column = table[name]
             known = DESIGN.fullmatch(fold(name)) or fold(name) in (*DATES, *ROLES["rep"])
-            labels = numeric_share(column) < 0.5 and not is_missing(column).any()
-            if labels and not known and _crossed_with_lines(table, column, 0.25):
+            if not known and not is_missing(column).any() and _could_be_trials(table, column):
                 message = (
                     f"The column {name!r} was taken as the environment: lines recur across it, and "
                     f"it explains {share:.0%} of the trait (--environment-column names another)"
@@ -96,6 +95,17 @@ def weigh_other_columns(table: pd.DataFrame) -> tuple[pd.DataFrame, list[Note]]:
         Note(UNUSED, f"An unused column explains {share:.0%} of the trait. {advice}", (name,))
         for name, share in shares.items()
     ]
+
+
+def _could_be_trials(table: pd.DataFrame, column: pd.Series) -> bool:
+    """Whether lines recur across a column's levels. Numbers could be another trait, so they must
+    be laid out as trials are: in runs of rows, each with many lines."""
+    if numeric_share(column) >= 0.5:
+        sizes = table["line"].groupby(column).nunique()
+        in_runs = (column != column.shift()).sum() == len(sizes)
+        if not in_runs or sizes.min() < max(10, sizes.max() / 3):
+            return False
+    return _crossed_with_lines(table, column, 0.25)
 
 
 def _explained_shares(table: pd.DataFrame) -> dict[str, float]:

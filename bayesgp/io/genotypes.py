@@ -74,3 +74,8 @@ def stack_markers(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
 def line_index(names: Iterable[str]) -> pd.Index:
     """Line names as `Genotypes` holds them."""
     return pd.Index(names, dtype="str", name="line")
+
+
+def evenly_spaced(count: int, most: int) -> np.ndarray:
+    """The positions of at `most` so many of `count` lines or markers, from first to last."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(np.intp)

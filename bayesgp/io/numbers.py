@@ -13,9 +13,10 @@ MISSING = frozenset(
     | {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#nv", "#wert!", "#zahl!"}
 )
 MISSING_CODES = (-9, -99, -999, -9999)
-NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
+NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 COMMA_NUMBER = r"[+-]?(?:[1-9]\d{0,2}(?:\.\d{3})+|\d+)(?:,\d+)?(?:[eE][+-]?\d+)?"
 _GROUPED = r"[+-]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d*)?"
+_AS_ASCII = {code + 0xFEE0: code for code in range(33, 127)} | {ord("−"): ord("-")}  # full width
 
 
 def is_missing(column: pd.Series) -> np.ndarray:
@@ -62,7 +63,7 @@ def _parse(column: pd.Series, label: str, whole: bool) -> np.ndarray:
 def _refuse_thousands_points(text: pd.Series, values: np.ndarray, label: str) -> None:
     """1.234 beside 997 may be 1234: every number has three digits, or a point and then three."""
     hundreds = values >= 100
-    if not len(values) or hundreds.all() or not 1 <= values.min() <= values.max() < 1000:
+    if hundreds.all() or not hundreds.any() or not 1 <= values.min() <= values.max() < 1000:
         return
     pointed = text.str.fullmatch(r"[1-9]\d?\.\d{3}").to_numpy(bool)
     whole = text.str.fullmatch(r"\d{3}").to_numpy(bool)
@@ -75,7 +76,7 @@ def _refuse_thousands_points(text: pd.Series, values: np.ndarray, label: str) ->
 
 
 def _respell(typed: pd.Series, label: str, whole: bool) -> pd.Series:
-    text = typed.str.replace("−", "-", regex=False)
+    text = typed.str.translate(_AS_ASCII)
     spaced = text.str.fullmatch("[+-]?\\d{1,3}(?:[ '’\xa0\u202f]\\d{3})+(?:[.,]\\d+)?")
     text = text.mask(spaced, text.str.replace("[ '’\xa0\u202f]", "", regex=True))
     if text.str.endswith("%").all():
@@ -84,7 +85,7 @@ def _respell(typed: pd.Series, label: str, whole: bool) -> pd.Series:
     grouped = commas & text.str.fullmatch(_GROUPED)
     decimal = commas & text.str.fullmatch(COMMA_NUMBER)
     plain = text.str.fullmatch(NUMBER)
-    if (words := ~(plain | grouped | decimal)).any():
+    if (words := ~(plain | grouped | decimal) | ~text.str.isascii()).any():
         raise _refusal(typed, words, label, "is not a number. Correct it, or leave the cell empty")
     points = plain & text.str.contains(".", regex=False)
     if (decimal & ~grouped).any():

@@ -18,6 +18,8 @@ _PLOTS = (
     *("plotid", "plot", "plotnumber", "plotno", "plotname", "observationunitdbid"),
     "observationunitname",
 )
+_SERIALS = ("no", "nr", "n", "sno", "srno", "slno", "serial", "index", "record", "obs", "")
+_SUBSAMPLE = re.compile(r"(plant|subsample|spike|leaf)(number|no)?")
 _WITHIN_PLOT = re.compile(
     r"(plant|(sub)?sample|spike|leaf|obs|observation)(number|no|name|id|dbid)?|observationunit.*"
     r"|person|collector|operator|notes?|comments?|remarks?|location|column\d+|from(file|row)"
@@ -40,8 +42,11 @@ def without_placeholders(records: Records) -> Records:
 
 
 def _missing_codes(values: np.ndarray) -> list[float]:
-    """Runs of nines that are far beyond all other values, or the only negative ones."""
+    """Runs of nines that are far beyond all other values, or the only negative ones; and -1 where
+    it is the only value that is not above zero, in a trait that is no score."""
     nines = np.isin(np.abs(values), _NINES) | (values == -9)
+    if (values == -1).any() and (values[(values != -1) & ~nines] > 0).all():
+        nines |= (values == -1) & (len(np.unique(values)) > 20)
     rest = values[~nines]
     if not nines.any() or not rest.size:
         return []
@@ -61,15 +66,17 @@ def without_pasted_rows(records: Records) -> Records:
     Two plots of a line can agree by chance, so a row that equals an earlier one in every column
     goes only if it has the same plot number, or if chance does not explain it.
     """
+    records = _without_pasted_trials(records)
     table = records.table
-    if not table.duplicated(["line", "environment", "value"]).any():
+    alike = table.duplicated(["line", "environment", "value"], keep=False)
+    if not alike.any():
         return records
-    compared = [name for name in table if not re.fullmatch(r"row|column \d+", name)]
+    compared = [name for name in table if not _is_row_number(table[name])]
     cells = table[compared].drop(columns=[FILE, FILE_ROW], errors="ignore")
+    if not cells[alike].duplicated().any():
+        return records
     twin = cells.groupby(list(cells), dropna=False, sort=False).ngroup()
     again = twin.duplicated()
-    if not again.any():
-        return records
     by_trial = table["environment"]
     distinct_values = table["value"].groupby(by_trial).transform("nunique")
     copied = again & _numbered_plots(table)
@@ -86,6 +93,26 @@ def without_pasted_rows(records: Records) -> Records:
         telling = (distinct_values > 20) | (runs["line"] >= 8)
         copied |= again & telling & ~table["line"].isin(checks) & ~is_missing(table["rep"])
     return records.without(copied, "copied records", "Set aside {n} row[s] given twice")
+
+
+def _without_pasted_trials(records: Records) -> Records:
+    """The records without a trial that has an earlier one's lines and values under another name."""
+    trials = records.table.groupby("environment", sort=False)
+    totals, seen, copies = trials["value"].sum().round(6), set(), []
+    for name in totals.index[totals.duplicated(keep=False)]:
+        trial = trials.get_group(name)
+        plots = tuple(sorted(zip(trial["line"], trial["value"], strict=True)))
+        if plots in seen and trial["value"].nunique() > 10:
+            copies.append(name)
+        seen.add(plots)
+    message = "Set aside {n} row[s] that repeat an earlier trial, value for value"
+    return records.without(records.table["environment"].isin(copies), "copied records", message)
+
+
+def _is_row_number(column: pd.Series) -> bool:
+    """Whether a column only counts the rows, and so differs between a row and its copy."""
+    header = fold(column.name)
+    return bool(re.fullmatch(r"row|column\d+", header)) or (header in _SERIALS and column.is_unique)
 
 
 def on_one_date(records: Records, date: str | None) -> Records:
@@ -142,6 +169,8 @@ def plot_means(records: Records) -> Records:
     """The records with the measurements of one numbered plot replaced by their mean."""
     table = records.table
     numbered = _numbered_plots(table)
+    if "rep" in table and any(_SUBSAMPLE.fullmatch(fold(name)) for name in table):
+        numbered |= ~is_missing(table["rep"])  # the plants of a line in a replicate are one plot
     if not numbered.any() or not table.duplicated(["line", "environment"]).any():
         return records
     plot = _plot_codes(table).where(numbered, -1 - table.index)

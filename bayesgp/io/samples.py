@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from bayesgp.io.repeats import merge_repeats
 _PLAIN_FORMS = (
     r"(.+):[^:]+:\d+:[^:]+",  # TASSEL's line:flowcell:lane:id
     r"(?:.*[/\\])?(.+?)(?:[._](?:sort|sorted|dedup|rmdup|markdup|bwa|rg))*\.(?:bam|cram|CEL)",
+    r"(?:.*[/\\])?(.+?)\.(?:fastq|fq|g\.vcf)(?:\.gz)?",
 )
 _DOUBLED = r"(.+)_\1"  # PLINK's family_individual, with the line as both
 # These could be a line's own name, so they need the known lines to bear them out.
@@ -24,6 +26,10 @@ _LIKELY_FORMS = (
     r"(.+?)(?:[_-]P(?:late)?\d+)?[_-][A-H](?:0[1-9]|1[0-2])",  # plate and well
     r"X(\d.*)",  # R's prefix to a digit
     r"[^_]+_(.+)",  # PLINK's family_individual
+    *(  # a name with a letter in it, among a lab's other fields
+        f"(?:[^_|]+[_|]){{{before}}}(.*[A-Za-z].*)(?:[_|][^_|]+){{{after}}}"
+        for before, after in product(range(4), range(3))
+    ),
 )
 _MOST_CONFLICTS = 0.1  # of the calls of two samples of one line
 
@@ -35,8 +41,7 @@ def with_line_names(genotypes: Genotypes, known: Collection[str] = ()) -> Genoty
     nothing changes. Samples of one line are merged, unless their calls show different lines.
     """
     samples = genotypes.lines.tolist()
-    names = _line_names(samples, list(known))
-    if names == samples:
+    if set(known).issuperset(samples) or (names := _line_names(samples, list(known))) == samples:
         return genotypes
     lines, unlike = pd.Series(names), []
     for _, same in lines[lines.duplicated(keep=False)].groupby(lines):
@@ -61,7 +66,8 @@ def _line_names(samples: list[str], known: list[str]) -> list[str]:
         return match_names(names, known).found
 
     def shortened(names: list[str], form: str) -> list[str]:
-        return [match[1] if (match := re.fullmatch(form, name)) else name for name in names]
+        matches = map(re.compile(form).fullmatch, names)
+        return [match[1] if match else name for match, name in zip(matches, names, strict=True)]
 
     names = samples
     for form in (*_PLAIN_FORMS, _DOUBLED):

@@ -43,10 +43,10 @@ def read_table(source: Source, sheet: str | None = None, header: bool = True) ->
     place = text.header_place(rows, str(source))
     titles = [" ".join(row).strip() for row in rows[:place] if text.extent(row)] if header else []
     names, first = (rows[place], place + 1) if header else ([], 0)
-    body = {
+    body = {  # a row of one cell that starts with "#" is a remark, unless the table is that narrow
         number: row
         for number, row in enumerate(rows[first:], first + 1)
-        if any(row) and row != names and not text.is_comment(row, len(names))
+        if any(row) and row != names and (len(row) > 1 or len(names) == 1 or row[0][0] != "#")
     }
     widths = set(map(len, body.values()))
     if header and delimiter in "\t " and text.lacks_corner(names, body.values()):
@@ -60,7 +60,8 @@ def read_table(source: Source, sheet: str | None = None, header: bool = True) ->
             )
         body[number] = row[:width] + [""] * (width - len(row))
     cells = pd.Series(list(chain.from_iterable(body.values())), dtype="str").str.strip()
-    cells = cells.mask(cells.str.match(_GUARDED.pattern), cells.str.slice(1))
+    if cells.str.startswith("'").any():
+        cells = cells.mask(cells.str.match(_GUARDED.pattern), cells.str.slice(1))
     columns = {}
     for j, name in enumerate(_distinct(map(clean, names or [""] * width))):
         column = cells.array[j::width]

@@ -133,11 +133,6 @@ def extent(row: Sequence[str]) -> int:
     return width
 
 
-def is_comment(row: Sequence[str], width: int) -> bool:
-    """Whether a row is a remark. A name may start with "#" too, but has cells after it."""
-    return width != 1 and len(row) == 1 and row[0].startswith("#")
-
-
 def header_place(rows: Sequence[Sequence[str]], label: str) -> int:
     """Which row is the header: the first that is as wide as the table.
 
@@ -157,15 +152,21 @@ def header_place(rows: Sequence[Sequence[str]], label: str) -> int:
     width = median_high(extent(rows[i]) for i in body[len(body) // 2 :])
     least = max(width - 1, min(width, 2))
     wide = [i for i in filled if extent(rows[i]) >= least and 2 * filled[i] >= extent(rows[i])]
-    keyed = [i for i in filled if filled[i] > 1 and _KEYS.intersection(map(fold, rows[i][:20]))]
-    if not wide or not keyed:
-        return (wide or keyed or body)[0]
+    keyed = next((i for i in filled if filled[i] > 1 and _has_key(rows[i])), None)
+    if keyed is None or not wide:
+        return wide[0] if wide else body[0] if keyed is None else keyed
     first = wide[0]
-    if keyed[0] < first:  # a header that lacks names for the last columns
-        return keyed[0] if 2 * filled[keyed[0]] >= width and first not in keyed else first
-    numbers = any(re.fullmatch(r"[-\d.,]+", cell) for cell in rows[keyed[0]][:20])
-    lead = filled[keyed[0]] - filled[first] - (not rows[first][0])
-    return keyed[0] if lead > 0 or (lead == 0 and not numbers) else first
+    if keyed < first:  # a header that lacks names for the last columns
+        is_header = filled[first] > 1 and _has_key(rows[first])
+        return keyed if 2 * filled[keyed] >= width and not is_header else first
+    numbers = any(re.fullmatch(r"[-\d.,]+", cell) for cell in rows[keyed][:20])
+    lead = filled[keyed] - filled[first] - (not rows[first][0])
+    return keyed if lead > 0 or (lead == 0 and not numbers) else first
+
+
+def _has_key(row: Sequence[object]) -> bool:
+    """Whether a row has a header such as `line` or `marker`."""
+    return not _KEYS.isdisjoint(map(fold, row[:20]))
 
 
 def lacks_corner(header: Sequence[str], rows: Collection[Sequence[str]]) -> bool:
@@ -201,9 +202,7 @@ def _read_sheet(path: Path, sheet: str | None) -> list[list[str]]:
         raise InputError(f"{path} is not a readable workbook ({error}). Save it again.") from None
     tables = {name: rows for name, rows in sheets.items() if len(rows) > 1 and len(rows[0]) > 1}
     tables = {
-        name: rows
-        for name, rows in tables.items()
-        if any(_KEYS.intersection(map(fold, row[:20])) for row in rows[:20])
+        name: rows for name, rows in tables.items() if any(map(_has_key, rows[:20]))
     } or tables
     if len(tables) > 1:
         raise InputError(

@@ -18,6 +18,7 @@ from bayesgp.io.names import (
 from bayesgp.io.numbers import is_missing, numeric_share
 
 _SITE_YEARS = list(product(("site", "loc", "location", "trial"), ("year", "yr", "season")))
+_SEASONS = ("season", "cropseason", "growingseason")
 # What a column is for → the headers that say so, folded, best first.
 ROLES = {
     "line": (*LINE_HEADERS[:-1], *PLAIN_HEADERS, LINE_HEADERS[-1]),
@@ -30,11 +31,16 @@ ROLES = {
         *("trialno", "trialnumber", "experiment", "experimentname", "expt", "nursery"),
         "nurseryname",
     ),
-    "year": ("year", "studyyear", "harvestyear", "trialyear", "cropyear", "yr", "season"),
-    "season": ("season",),
+    "year": (
+        *("year", "studyyear", "harvestyear", "trialyear", "cropyear", "yr", "testyear", "jahr"),
+        *("año", "ano", "année", "annee", *_SEASONS),
+    ),
+    "season": _SEASONS,
     "location": (
         *("location", "locationname", "loc", "site", "sitename", "trialsite", "triallocation"),
         *("locname", "locationcode", "locationid", "sitecode", "siteid", "station"),
+        *("testsite", "testlocation", "fieldsite", "locno", "siteno", "locality", "farm", "place"),
+        *("ort", "standort", "localidad", "sitio", "lieu"),
     ),
     "rep": ("rep", "replicate", "replication", "repno", "block", "blocknumber"),
     "trait": ("trait", "traitname", "observationvariablename", "variable"),
@@ -43,6 +49,7 @@ ROLES = {
 DATES = (
     *("timestamp", "observationtimestamp", "date", "observationdate", "measurementdate"),
     *("scoringdate", "ratingdate", "assessmentdate", "collectdate", "datetime", "timepoint"),
+    *("datescored", "datemeasured", "daterated", "dateassessed", "scoredate", "obsdate"),
     *("dap", "daysafterplanting", "daysaftersowing", "growthstage"),
 )
 _GPS = r"-?\d+[.,]\d+ ?; ?-?\d+[.,]\d+.*"

@@ -8,7 +8,9 @@ from typing import Protocol
 import numpy as np
 from scipy import sparse
 
+from bayesgp.data import duplicates
 from bayesgp.errors import Note
+from bayesgp.io.genotypes import evenly_spaced
 from bayesgp.model.genome import Genome
 from bayesgp.model.layout import Layout
 
@@ -16,9 +18,8 @@ UNLINKED, FEW_LINES, NEAR_COPIES = "unlinked trials", "few lines", "near-identic
 TOPICS = (UNLINKED, FEW_LINES, NEAR_COPIES)
 
 _ENOUGH_LINES = 30
-_NEAR = 0.1  # of the mean squared distance between two lines
 _LARGE_GROUP, _MANY_COPIED = 0.05, 0.4  # shares of the lines; any programme has a few sisters
-_SAMPLED_LINES, _SAMPLED_MARKERS, _LEAST_SHARED = 100, 512, 20
+_SAMPLED_LINES, _SAMPLED_MARKERS = 100, 512
 
 
 class Observed(Protocol):
@@ -47,23 +48,10 @@ def connected_sets(line: np.ndarray, environment: np.ndarray) -> np.ndarray:
 def near_copies(genome: Genome, lines: np.ndarray, most: int | None = None) -> np.ndarray:
     """Whether each of `lines` (columns; places in the genome) is a near copy of each (rows), itself
     included. With `most`, the rows are only so many of the lines, evenly spaced.
-
-    The distance is the mean squared difference in dosage over the markers that both lines have.
     """
-    markers = genome.coding.columns[_spaced(len(genome.coding.columns), _SAMPLED_MARKERS)]
+    markers = genome.coding.columns[evenly_spaced(len(genome.coding.columns), _SAMPLED_MARKERS)]
     dosage = genome.genotypes.dosage.take(markers, axis=1)[lines].astype(np.float32, copy=False)
-    missing, rows = np.isnan(dosage), _spaced(len(lines), most or len(lines))
-    dosage, called = np.where(missing, 0, dosage), (~missing).astype(np.float32)
-    squares, shared = dosage**2, called[rows] @ called.T
-    distance = squares[rows] @ called.T + called[rows] @ squares.T - 2 * dosage[rows] @ dosage.T
-    typical = distance.sum() / max(shared.sum(), 1)
-    near = (distance < _NEAR * typical * shared) & (shared >= _LEAST_SHARED)
-    near[np.arange(len(rows)), rows] = True
-    return near
-
-
-def _spaced(count: int, most: int) -> np.ndarray:
-    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
+    return duplicates.near_copies(dosage, evenly_spaced(len(lines), most or len(lines)))
 
 
 def _unlinked_trials(layout: Layout) -> Note | None:

@@ -116,3 +116,20 @@ def test_the_command_and_its_remedies(tmp_path, monkeypatch, capsys):
     assert "coded unlike" in capsys.readouterr().err
     assert predict("other.csv --markers other.map") == predict("same.csv") != 2
     assert predict("other.csv --trust-coding") not in (2, predict("same.csv"))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_opposite_selections_of_one_family_go_through_and_its_faults_do_not(seed):
+    random = np.random.default_rng(seed)
+    parent = 2.0 * random.integers(0, 2, MARKERS)
+    calls = family(random, [parent, 2 - parent], 160)
+    for axis in np.linalg.svd(calls - calls.mean(axis=0), full_matrices=False)[0].T[:3]:
+        ranked = calls[np.argsort(axis)]
+        fitted = read_genotypes(table(ranked[:40], "old"))
+        for new in (ranked[-1:], ranked[-5:], ranked[-40:]):
+            assert_array_equal(align(table(new), fitted).dosage, new)
+    fitted, new = read_genotypes(table(calls[:120], "old")), calls[120:]
+    partly = np.where(random.random(MARKERS) < 0.3, 2 - new, new)
+    for wrong, cause in ((partly, "phase"), (new[:, random.permutation(MARKERS)], "linked")):
+        with pytest.raises(InputError, match=cause):
+            align(table(wrong), fitted)

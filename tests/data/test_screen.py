@@ -135,3 +135,13 @@ def test_real_errors_go_and_real_extremes_stay(shared):
     assert (lost("t3_kansas", "test_weight") == 0).sum() == 801
     assert lost("canola_dh", "winter_survival").empty
     assert all(lost("nc_srw_dh", trait).empty for trait in ("fdk", "fhb_rating", "don"))
+
+
+def test_equal_scores_stay_in_the_cleaned_data_but_not_in_a_model():
+    table = trials().assign(lodging=np.random.default_rng(0).integers(1, 10, 240))
+    table.loc[table["environment"] == "Gent_2021", ["lodging", "y"]] = 1, 3.5
+    calls = pd.DataFrame(np.eye(30) * 2, table["line"].unique()).add_prefix("m")
+    cleaned = bgp.qc(calls, table, preset="none")
+    assert cleaned.phenotypes[["lodging", "y"]].count().tolist() == [240, 180]
+    modelled = screen(cleaned.dataset().records("lodging"))
+    assert items(modelled, "trials lost") == ["Gent_2021 (60 of 60)"]

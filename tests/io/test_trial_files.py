@@ -70,7 +70,8 @@ def test_an_unused_column_is_named_until_it_is_used():
     data = bgp.Dataset(GENOTYPES, table)
     assert items(bgp.Model(data, "y"), "unused column") == ["water"]
     assert not items(bgp.Model(data, "y", factors="Water"), "unused column")
-    assert items(records_of(BARE.assign(code=T.index // 60)), "unused column") == ["code"]
+    shuffled = BARE.assign(code=T.index // 60).sample(frac=1, random_state=0)
+    assert items(records_of(shuffled), "unused column") == ["code"]
 
 
 def test_a_class_of_lines_does_not_become_the_environment():

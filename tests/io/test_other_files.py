@@ -1,0 +1,57 @@
+"""Further files of the kinds that breeders have give the clean file's records."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from bayesgp.errors import InputError
+from bayesgp.io.numbers import to_numbers
+from bayesgp.io.read_genotypes import read_genotypes
+from tests.data.trials import by_trial, records_of, trials
+
+PLOTS = trials()
+NAMED = PLOTS[["line", "environment", "rep", "y"]]
+LAST = NAMED[180:]
+FILES = {
+    "test site": PLOTS.drop(columns="environment").rename(columns={"location": "Test Site"}),
+    "german": PLOTS.drop(columns="environment").rename(columns={"year": "Jahr", "location": "Ort"}),
+    "numbered trials": NAMED.assign(Occ=NAMED.index // 60 + 101).drop(columns="environment"),
+    "running number": pd.concat([NAMED, LAST]).assign(No=range(300)),
+    "renamed copy": pd.concat([NAMED, LAST.assign(environment="Gent_2023")]),
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_the_trials_are_the_clean_ones(name):
+    assert by_trial(records_of(FILES[name])) == by_trial(records_of(NAMED))
+
+
+def test_another_trait_is_not_taken_for_the_trials():
+    table = PLOTS[["line", "y"]].assign(height=(PLOTS["y"] * 4).round()).sort_values("height")
+    assert set(records_of(table).table["environment"]) == {""}
+
+
+def test_the_plants_of_a_replicate_are_one_plot():
+    plants = pd.concat(NAMED.assign(Plant=k, y=NAMED["y"] + k - 2) for k in (1, 2, 3))
+    assert records_of(plants).table["value"].tolist() == pytest.approx(NAMED["y"].tolist())
+
+
+def test_minus_one_is_missing_in_a_measured_trait_only():
+    coded = NAMED.assign(y=NAMED["y"].mask(NAMED.index < 40, -1))
+    assert by_trial(records_of(coded)) == by_trial(records_of(NAMED[40:]))
+    for values in (np.tile([-1, 1, 2], 80), coded["y"].mask(NAMED.index == 99, -0.4)):
+        assert len(records_of(NAMED.assign(y=values))) == 240
+
+
+def test_digits_of_other_scripts_are_read_or_refused():
+    assert to_numbers(pd.Series(["５．１７", "１2.5", "－３", "4"])).tolist() == [5.17, 12.5, -3, 4]
+    for cell in ("٣", "٣,٥", "5²"):
+        with pytest.raises(InputError, match="is not a number"):
+            to_numbers(pd.Series([cell, "4"]))
+
+
+@pytest.mark.parametrize("form", ["P1_A07_{}", "a55_{}_DNA3", "{}|x99", "{}.fastq.gz"])
+def test_a_line_is_found_among_a_lab_s_fields(form):
+    lines = [f"KS_{k}-1" for k in range(8)]
+    calls = pd.DataFrame(np.eye(8) * 2, [form.format(line) for line in lines]).add_prefix("m")
+    assert read_genotypes(calls, known_lines=lines[:6]).lines.tolist() == lines
