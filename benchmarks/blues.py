@@ -15,7 +15,7 @@ import pandas as pd
 from peers import BAYESGP, SHARED, run_r, time_call, time_command
 
 import bayesgp as bgp
-from bayesgp.breeding.trial_design import codes_of, find_design
+from bayesgp.breeding.stage_one.design import codes_of, find_design
 from bayesgp.data.screen import screen
 from bayesgp.io.phenotypes import read_phenotypes
 

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from bayesgp.assess.result import Result
-from bayesgp.breeding.field_variances import estimate_fields
-from bayesgp.breeding.trial_checks import FLAGS
-from bayesgp.breeding.trial_design import MODELS, Design, codes_of, find_design
-from bayesgp.breeding.trial_variances import Variances, estimate_variances
+from bayesgp.breeding.stage_one.checks import FLAGS
+from bayesgp.breeding.stage_one.design import Design, codes_of, find_design
+from bayesgp.breeding.stage_one.field_variances import estimate_fields
+from bayesgp.breeding.stage_one.variances import Variances, estimate_variances
 from bayesgp.cores import one_blas_thread
 from bayesgp.data.dataset import Dataset, checksums
 from bayesgp.data.field_layout import LAYOUT, POSITIONS
@@ -135,15 +135,12 @@ def blues(
     records = screen(records.using("rep"), genotypes, **keep)
     design = find_design(records, model, spatial == "auto")
     records, plots = records.using(*design.headers), design.plots
-    residuals = residuals or (
-        "by-environment" if MODELS[design.model][1] or design.fields else "one"
-    )
+    residuals = residuals or ("by-environment" if design.by_plot else "one")
     by_environment = residuals == "by-environment" and plots["environment"].nunique() > 1
     with one_blas_thread():
         found = (estimate_fields if design.fields else estimate_variances)(design, by_environment)
 
-    sets = connected_sets(design.own["line"], codes_of(plots, "environment"))
-    plots = plots.assign(connected_set=sets)
+    plots = plots.assign(connected_set=connected_sets(design.own["line"], design.trial))
     lines, environments = _lines(plots, found), _environments(plots, found)
     terms = [term for term in found.fixed["term"] if not term.startswith("residual")]
     formula = " + ".join(["line (fixed)", *terms, "residual" + " by environment" * by_environment])
@@ -217,11 +214,11 @@ def _heritability(design: Design, found: Variances) -> pd.DataFrame:
         for term in terms
     ]
     genetic, rows = (terms == "line").to_numpy(float), []
-    single = "plot" if MODELS[design.model][1] or design.fields else "record"
+    single = "plot" if design.by_plot else "record"
     for basis, weights in {single: np.sign(per_mean), "line mean": np.array(per_mean)}.items():
         share = genetic @ variance / (weights @ variance)
-        slope = (genetic - share * weights) / (weights @ variance)
-        rows.append((basis, share, np.sqrt(max(0, slope @ found.random_covariance @ slope))))
+        gradient = (genetic - share * weights) / (weights @ variance)
+        rows.append((basis, share, np.sqrt(max(0, gradient @ found.random_covariance @ gradient))))
     return pd.DataFrame(rows, columns=["basis", "heritability", "se"])
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -47,14 +47,12 @@ class Plan:
         """Predict the validation lines by every method, size and treatment."""
         values, outcome = self.records.table["value"].to_numpy(), Outcome()
         pool = np.setdiff1d(np.arange(len(values)), validation)
-        problem = Problem(pool, validation, groups=self.groups)
         for method in self.methods:
             rng = np.random.default_rng([seed, number, 1 + METHODS.index(method)])
             predicted: dict[tuple[int, str], list[np.ndarray]] = {}
             for targets in validation[:, None] if method == "PEVmean1" else validation[None]:
-                sets = self.selector.choose(
-                    method, replace(problem, targets=targets), self.sizes, rng
-                )
+                problem = Problem(pool, targets, groups=self.groups)
+                sets = self.selector.choose(method, problem, self.sizes, rng)
                 for size, training in zip(self.sizes, sets, strict=True):
                     fits = self.predict(training, targets, method in self.scanned)
                     for treatment, (prediction, ridge, markers, lost) in fits.items():
@@ -82,22 +80,20 @@ class Plan:
         spectrum = Spectrum.of_matrix(block, np.ones(len(training)))
         explained, treatments = block.diagonal().mean() - block.mean(), dict(self.treatments)
         if scan:
-            varies = np.ptp(values) > 0
-            top = (
-                top_marker(genotypes, self.records.take(training), _SCREENED)[0] if varies else None
-            )
+            records = self.records.take(training)
+            top = top_marker(genotypes, records, _SCREENED)[0] if np.ptp(values) > 0 else None
             treatments[TOP] = [] if top is None else [names.get_loc(top)]
         fits = {}
         for treatment, places in treatments.items():
-            design, leaving, kept = np.ones((len(genome.lines), 1)), np.empty((len(values), 0)), []
+            design, scores, kept = np.ones((len(genome.lines), 1)), np.empty((len(values), 0)), []
             if places:
                 columns, varies = _columns(genotypes.dosage[:, places], training)
-                leaving = columns[training][:, [p in genome.coding.columns for p in places]]
+                scores = columns[training][:, [p in genome.coding.columns for p in places]]
                 design = np.hstack([design, columns * varies])
                 gram = design[training].T @ design[training]
                 independent = independent_columns(gram, gram.diagonal())
                 design, kept = design[:, independent], [places[k - 1] for k in independent[1:]]
-            ridge = fit_ridge(spectrum, explained, design[training], leaving, values, self.bayesian)
+            ridge = fit_ridge(spectrum, explained, design[training], scores, values, self.bayesian)
             fits[treatment] = (
                 design[targets] @ ridge.beta + across @ ridge.dual,
                 ridge,

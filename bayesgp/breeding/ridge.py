@@ -53,25 +53,26 @@ def fit_ridge(
     spectrum: Spectrum,
     explained: float,
     design: np.ndarray,
-    leaving: np.ndarray,
+    fixed_scores: np.ndarray,
     values: np.ndarray,
     bayesian: bool,
 ) -> Ridge:
-    """`spectrum` is that of the training lines' WW', which explains a variance of `explained`.
+    """The posterior if `bayesian`, or else the REML fit, of `values` with X = `design`.
 
-    `leaving` holds the columns of W that are fixed. Their random effects are absorbed by X, so
-    one spectrum serves every choice of them; only the kernel's scale and Var(β) need correcting.
+    `spectrum` is that of the training lines' WW', which explains a variance of `explained`.
+    `fixed_scores` holds the columns of W that are fixed. X absorbs their random effects, so one
+    spectrum serves every choice of them; only the kernel's scale and Var(β) need correcting.
     """
-    scale = max(explained - leaving.var(axis=0).sum(), 1e-9)
+    scale = max(explained - fixed_scores.var(axis=0).sum(), 1e-9)
     freedom, eigenvalues = len(values) - design.shape[1], spectrum.values / scale
-    solved = np.linalg.solve(design.T @ design, design.T @ np.column_stack([values, leaving]))
+    solved = np.linalg.solve(design.T @ design, design.T @ np.column_stack([values, fixed_scores]))
     offsets, absorbed = solved[:, 0], (solved[:, 1:] ** 2).sum(axis=1) / scale
     residuals = values - design @ offsets
-    size = np.sqrt(residuals @ residuals / freedom)
-    if not size > 1e-9 * abs(values).max():  # nothing is left for the markers to explain
+    sd = np.sqrt(residuals @ residuals / freedom)
+    if not sd > 1e-9 * abs(values).max():  # nothing is left for the markers to explain
         exact = np.full((1, 1, len(offsets)), 1e-12 * (1 + abs(values).max()))
         return Ridge(offsets, np.zeros_like(values), np.ones((1, 1)), offsets[None], exact)
-    data = spectrum.vectors.T @ np.column_stack([design, residuals / size])
+    data = spectrum.vectors.T @ np.column_stack([design, residuals / sd])
     products = np.einsum("ij,ik->ijk", data, data).reshape(len(data), -1)
 
     logits = np.linspace(-_LOGITS, _LOGITS, _POINTS)
@@ -83,27 +84,27 @@ def fit_ridge(
         determinant = 2 * np.log(pivots[:, :-1]).sum(axis=1) - np.log(precision).sum(axis=1)
         steps = _TOTALS * np.sqrt(2 / freedom) if bayesian else np.zeros(1)
         totals = pivots[:, -1:] ** 2 / freedom * np.exp(steps)
-        density = -0.5 * (determinant[:, None] + freedom * (np.log(totals) + np.exp(-steps)))
+        log_density = -0.5 * (determinant[:, None] + freedom * (np.log(totals) + np.exp(-steps)))
         if bayesian:
             points = np.log(np.stack([totals * share, totals * rest], axis=-1))
-            density += _PRIOR(points.reshape(-1, 2))[0].reshape(density.shape)
-        height = density.max(axis=1)
-        near = np.flatnonzero(height > height.max() - 12) if bayesian else height.argmax()[None]
+            log_density += _PRIOR(points.reshape(-1, 2))[0].reshape(log_density.shape)
+        profile = log_density.max(axis=1)
+        near = np.flatnonzero(profile > profile.max() - 12) if bayesian else profile.argmax()[None]
         if not last:
             low, high = logits[np.clip([near[0] - 1, near[-1] + 1], 0, _POINTS - 1)]
             logits = np.linspace(low, high, _POINTS)
 
-    weights = np.exp(density[near] - height.max())
+    weights = np.exp(log_density[near] - profile.max())
     weights /= weights.sum()
     inverse = np.linalg.inv(root[near, :-1, :-1])
     means = np.einsum("gi,gij->gj", root[near, -1, :-1], inverse)
     duals = (share * precision)[near] * (data[:, -1] - means @ data[:, :-1].T)
-    marginal, means = weights.sum(axis=1), offsets + size * means
+    marginal, means = weights.sum(axis=1), offsets + sd * means
     variances = ((inverse**2).sum(axis=1) - share[near] * absorbed).clip(1e-300)
     return Ridge(
         marginal @ means,
-        spectrum.vectors @ (marginal @ duals) * size / scale,
+        spectrum.vectors @ (marginal @ duals) * sd / scale,
         weights,
         means,
-        size * np.sqrt(totals[near, :, None] * variances[:, None, :]),
+        sd * np.sqrt(totals[near, :, None] * variances[:, None, :]),
     )

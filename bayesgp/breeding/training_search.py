@@ -66,11 +66,11 @@ class Criterion:
             if sweep % _FRESH == 0:
                 state = _Exchange(self, targets, chosen)
             least = _GAIN * state.error
-            hopes = state.gains(np.arange(kept, len(chosen))).max(axis=1)
-            hopeful = kept + np.argsort(-hopes)[: (hopes > least).sum()]
-            if not len(hopeful):
+            best_gains = state.gains(np.arange(kept, len(chosen))).max(axis=1)
+            replaceable = kept + np.argsort(-best_gains)[: (best_gains > least).sum()]
+            if not len(replaceable):
                 break
-            for place in hopeful:
+            for place in replaceable:
                 gains = state.gains(np.array([place]))[0]
                 if gains.max() > least:
                     state.swap(place, int(gains.argmax()))

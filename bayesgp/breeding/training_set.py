@@ -108,7 +108,7 @@ def training_set(
     lists = {"targets": targets, "candidates": candidates, "include": include, "exclude": exclude}
     source = genotypes.genotypes if isinstance(genotypes, Dataset) else genotypes
     calls = read_genotypes(source, **reading)
-    problem, notes = _pose(calls.lines.sort_values(), size, lists)
+    problem, notes = _problem(calls.lines.sort_values(), size, lists)
     selector = Selector(calls, heritability, components)
     names, labels = selector.genome.lines, None
     if method == "Clustering":
@@ -177,7 +177,9 @@ def _is_file(value: str | Path) -> bool:
     return len(Path(value).name) < 256 and Path(value).expanduser().is_file()
 
 
-def _pose(lines: pd.Index, size: int, lists: dict[str, Lines | None]) -> tuple[Problem, list[Note]]:
+def _problem(
+    lines: pd.Index, size: int, lists: dict[str, Lines | None]
+) -> tuple[Problem, list[Note]]:
     notes: list[Note] = []
     named = {role: np.zeros(len(lines), dtype=bool) for role in lists}
     for role, source in lists.items():

@@ -85,12 +85,14 @@ def predict(
 
 
 def show_model(model: Model, priors: bool = True) -> Model:
+    """Print a model, with or without its `priors`, and its notes; then give it back."""
     print(model if priors else str(model).partition("\nPriors:")[0])
     show_notes(model.notes)
     return model
 
 
 def show_fit(result: Fit, variances: pd.DataFrame, lines: pd.DataFrame) -> None:
+    """Print how a fit was sampled, with its tables of `variances` and of `lines`."""
     how = result.sampling
     if reason := how.get("moved_to_nuts"):
         print(f"Note: moved to NUTS, because {reason}")
@@ -108,4 +110,5 @@ def show_fit(result: Fit, variances: pd.DataFrame, lines: pd.DataFrame) -> None:
 
 
 def show_best(lines: pd.DataFrame) -> None:
+    """Print the five highest rows of a table of `lines`."""
     show_table("Highest performance", lines.nlargest(5, "mean").drop(columns="term"))

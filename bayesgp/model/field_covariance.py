@@ -40,13 +40,13 @@ class FieldCovariance:
 
     def matrix(self, theta: np.ndarray) -> np.ndarray:
         """R, plots × plots."""
-        parts = self.slopes(theta)
+        parts = self.derivatives(theta)
         total = next(parts).copy()
         for _ in self.variances[1:]:
             total += next(parts)
         return total
 
-    def slopes(self, theta: np.ndarray) -> Iterator[np.ndarray]:
+    def derivatives(self, theta: np.ndarray) -> Iterator[np.ndarray]:
         """∂R/∂θ for each parameter in turn. For a variance that is the term's own part of R."""
         values = dict(zip(self.parameters, np.exp(theta), strict=True))
         for name, levels in self.factors.items():

@@ -42,6 +42,7 @@ class Table:
 
     @property
     def rows(self) -> list[tuple[str, ...]]:
+        """The cells of the rows that are shown, as text."""
         head = self.frame.head(self.most)
         errors = head[head.columns.intersection(_ERRORS)[:1]].to_numpy(float)
         error = errors[errors > 0].min() if (errors > 0).any() else 0
@@ -50,6 +51,8 @@ class Table:
 
 @dataclass(frozen=True)
 class Code:
+    """Text that is shown as it is, in a fixed-width font."""
+
     text: str
 
 
@@ -108,6 +111,7 @@ def listed(names: Iterable[object], most: int = 6) -> str:
 
 
 def count(number: int, noun: str) -> str:
+    """A number with its noun, as in "1 line" and "2 lines"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 

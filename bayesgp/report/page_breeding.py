@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 
 def selection_page(result: Selection) -> Page:
+    """The page for a `result` of `select`."""
     table, size = result.table, result.size
     best = table.iloc[0]
     found = cautions(result.notes) | {
@@ -56,6 +57,7 @@ def selection_page(result: Selection) -> Page:
 
 
 def crosses_page(result: Crosses) -> Page:
+    """The page for a `result` of `crosses`."""
     table = result.table
     best = table.iloc[0]
     uses = table[["parent1", "parent2"]].stack().value_counts()
@@ -92,6 +94,7 @@ def crosses_page(result: Crosses) -> Page:
 
 
 def chromosomes_page(result: ChromosomeValues) -> Page:
+    """The page for a `result` of `chromosome_values`."""
     table = result.variances.sort_values("mean", ascending=False)
     first = table.iloc[0]
     found = cautions(result.notes)
@@ -106,6 +109,7 @@ def chromosomes_page(result: ChromosomeValues) -> Page:
 
 
 def correlations_page(result: MultiTraitFit | MultiTraitReml) -> Page:
+    """The page for a `result` of `correlations`."""
     table = result.correlations("genetic")
     sampled = "mean" in table
     found = {"Strongest": "No genetic correlation could be estimated."}

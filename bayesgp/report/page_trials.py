@@ -22,6 +22,7 @@ _INFLATED = 1.2
 
 
 def qc_page(result: Cleaned) -> Page:
+    """The page for a `result` of `qc`."""
     lines, markers = result.genotypes.dosage.shape
     reasons, options = result.summary(), result.details["options"]
     found = {"Kept": f"{count(lines, 'line')} and {count(markers, 'marker')}."}
@@ -50,6 +51,7 @@ def qc_page(result: Cleaned) -> Page:
 
 
 def blues_page(result: Blues) -> Page:
+    """The page for a `result` of `blues`."""
     table, trials = result.blues.sort_values("blue", ascending=False), result.environments
     bases = [
         f"{r.heritability:.2f} ± {r.se:.2f} per {r.basis}" for r in result.heritability.itertuples()
@@ -125,6 +127,7 @@ def blues_page(result: Blues) -> Page:
 
 
 def gwas_page(result: Associations) -> Page:
+    """The page for a `result` of `gwas`."""
     table = result.table.sort_values("p")
     best, hits = table.iloc[0], int(table["significant"].sum())
     where = f" on {best['chromosome']}" if best["chromosome"] else ""
@@ -160,6 +163,7 @@ def gwas_page(result: Associations) -> Page:
 
 
 def training_page(result: TrainingSet) -> Page:
+    """The page for a `result` of `training_set`."""
     curve = result.curve.set_index("size")
     matched = curve.index[curve["random"] >= result.reliability]
     need = f"{matched[0]:,}" if len(matched) else f"more than {curve.index[-1]:,}"
@@ -194,6 +198,7 @@ def training_page(result: TrainingSet) -> Page:
 
 
 def experiment_page(result: Experiment) -> Page:
+    """The page for a `result` of `experiment`."""
     summary, pairs = result.summary, result.comparisons
     plain, sizes = summary[summary["fixed_markers"] == "none"], summary["size"].unique()
     found = {}

@@ -26,9 +26,8 @@ if TYPE_CHECKING:
 
 def blues(result: Blues, top: int = 20) -> c.Figure:
     """The BLUEs, each with the 95% interval of its deviation from their mean."""
-    table, reach = result.blues, Z95 * result.blues["se_deviation"]
-    mean = table["blue"]
-    table = table.assign(mean=mean, lower=mean - reach, upper=mean + reach)
+    mean, half_width = result.blues["blue"], Z95 * result.blues["se_deviation"]
+    table = result.blues.assign(mean=mean, lower=mean - half_width, upper=mean + half_width)
     return ranked(table, f"BLUE ({result.trait})", top=top)
 
 
@@ -37,9 +36,8 @@ def environments(result: Blues) -> c.Figure:
     table = result.environments
     figure, (ax,) = c.panels(1, 2.4)
     sd = np.sqrt(table["residual"])
-    ax.scatter(
-        table["mean"], sd, 12 + 90 * table["records"] / table["records"].max(), c.WHOLE, alpha=0.6
-    )
+    areas = 12 + 90 * table["records"] / table["records"].max()
+    ax.scatter(table["mean"], sd, areas, c.WHOLE, alpha=0.6)
     for place in sd.nlargest(3).index if np.ptp(sd) else ():
         text, where = c.plain(table["environment"][place], 24), (table["mean"][place], sd[place])
         ax.annotate(text, where, (0, 7), textcoords="offset points", ha="center", size=8)
@@ -82,8 +80,8 @@ def fixed_markers(result: Experiment) -> c.Figure:
     entries: dict = {}
     figure, axes = c.panels(len(methods), 2.1, columns=3, gap=0.85, top=0.85)
     for ax, method in zip(axes, methods, strict=True):
+        ax.sharey(axes[0])
         entries |= _abilities(ax, table[table["method"] == method], "fixed_markers")
-        ax.set_ylim(*_span(table["mean"] - table["se"], table["mean"] + table["se"]))
         c.name(ax, method, "Lines in the training set", "Predictive ability")
     c.key(figure, entries)
     return figure
@@ -176,8 +174,3 @@ def _abilities(ax: Axes, table: pd.DataFrame, by: str) -> dict:
     if len(sizes) <= 7:
         ax.set_xticks(sizes)
     return entries
-
-
-def _span(low: pd.Series, high: pd.Series) -> tuple[float, float]:
-    margin = 0.05 * (high.max() - low.min()) or 0.05
-    return low.min() - margin, high.max() + margin

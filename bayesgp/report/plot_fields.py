@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _MAPS = {"value": "Plots", "trend": "Trend", "residual": "Residuals"}
 _COLOURS = colormaps["RdYlBu"].with_extremes(bad="#eceef1")
-_REACH = 2.5  # SDs, from the middle of the colours to each end
+_COLOUR_SDS = 2.5  # SDs, from the middle of the colours to each end
 _WIDEST = 200  # a field with more rows or columns than this is drawn without its empty ones
 _GAP = 0.08
 
@@ -63,7 +63,7 @@ def _grids(plots: pd.DataFrame) -> np.ndarray:
     """
     values = plots[list(_MAPS)]
     spread = plots[["value", "value", "residual"]].std().to_numpy()
-    values = 0.5 + (values - values.mean()) / (2 * _REACH * np.where(spread > 0, spread, 1))
+    values = 0.5 + (values - values.mean()) / (2 * _COLOUR_SDS * np.where(spread > 0, spread, 1))
     known = [name for name in POSITIONS if name in plots and plots[name].nunique() > 1]
     plots = plots.dropna(subset=known)
     labels = plots.reindex(columns=["field", "block"], fill_value="")

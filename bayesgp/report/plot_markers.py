@@ -28,11 +28,7 @@ _SHAPES = "o^sDvPX*"
 
 def marker_quality(cleaned: Cleaned) -> c.Figure:
     """Markers and lines as they were read, with the filters' limits, and markers by chromosome."""
-    markers, lines, limits = (
-        cleaned.marker_quality,
-        cleaned.line_quality,
-        cleaned.details["options"],
-    )
+    markers, lines = cleaned.marker_quality, cleaned.line_quality
     shown = [
         (markers, "Markers", "maf", "Minor allele frequency", "min_maf"),
         (markers, "Markers", "missing", "Share of calls missing", "max_marker_missing"),
@@ -43,7 +39,7 @@ def marker_quality(cleaned: Cleaned) -> c.Figure:
     placed = markers[markers["kept"] & (markers["chromosome"] != "")]
     figure, axes = c.panels(len(shown) + bool(len(placed)), 1.5, columns=3, top=0.65)
     for ax, (table, title, column, label, option) in zip(axes, shown, strict=False):
-        values, limit = table[column].to_numpy(float), limits[option] % 1
+        values, limit = table[column].to_numpy(float), cleaned.details["options"][option] % 1
         edges = np.linspace(0, 1.05 * np.nanmax([0.05, limit, *values]), 31)
         ax.stairs(np.histogram(values, edges)[0], edges, fill=True, color=c.PALE)
         ax.stairs(np.histogram(values[table["kept"]], edges)[0], edges, fill=True, color=c.WHOLE)
@@ -54,10 +50,8 @@ def marker_quality(cleaned: Cleaned) -> c.Figure:
         names = _in_order(counts.index[:_MOST_CHROMOSOMES])
         subgenome = placed.groupby("chromosome")["subgenome"].first()
         axes[-1].bar(range(len(names)), counts[names], color=[*map(c.colour, subgenome[names])])
-        size = min(8, 130 / len(names))
-        axes[-1].set_xticks(
-            range(len(names)), [c.plain(n, 7) for n in names], rotation=90, size=size
-        )
+        labels, size = [c.plain(name, 7) for name in names], min(8, 130 / len(names))
+        axes[-1].set_xticks(range(len(names)), labels, rotation=90, size=size)
         c.name(axes[-1], "Kept, by chromosome")
     entries = {"Kept": c.swatch(c.WHOLE), "Removed": c.swatch(c.PALE)}
     c.key(figure, entries | {"Limit": c.stroke(c.ALERT, style=":")})
@@ -120,8 +114,8 @@ def manhattan(scan: Associations) -> c.Figure:
         if name and by_position:
             along = (part["position"] - part["position"].min()).to_numpy()
         tint = c.colour(subgenome[name]) if name in subgenome else (c.WHOLE, c.GREY)[place % 2]
-        many = len(table) > c.MOST_POINTS
-        ax.plot(start + along, _scores(part["p"]), "o", color=tint, ms=3, mew=0, rasterized=many)
+        style: dict = {"ms": 3, "mew": 0, "rasterized": len(table) > c.MOST_POINTS}
+        ax.plot(start + along, _minus_log10(part["p"]), "o", color=tint, **style)
         middles.append(start + along.max() / 2)
         start += along.max() + 0.008 * pitch * len(table)
     labels = [c.plain(name or "unplaced", 9) for name in names]
@@ -137,7 +131,7 @@ def qq(scan: Associations) -> c.Figure:
     """The p-values against those that chance gives, with the 95% band of independent tests."""
     from scipy.special import betaincinv
 
-    observed = _scores(np.sort(scan.table["p"]))
+    observed = _minus_log10(np.sort(scan.table["p"]))
     count = len(observed)
     ranks = np.unique(np.geomspace(1, count, 600).round().astype(int))
     expected = -np.log10(ranks / (count + 1))
@@ -150,7 +144,7 @@ def qq(scan: Associations) -> c.Figure:
     return figure
 
 
-def _scores(p: pd.Series | np.ndarray) -> np.ndarray:
+def _minus_log10(p: pd.Series | np.ndarray) -> np.ndarray:
     return -np.log10(np.maximum(np.asarray(p), np.finfo(float).tiny))
 
 

@@ -27,6 +27,7 @@ class Split:
 
     @property
     def title(self) -> str:
+        """What is divided."""
         return f"{self.kind.capitalize()} variance"
 
 

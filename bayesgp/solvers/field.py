@@ -14,7 +14,6 @@ units of about one SD.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
@@ -64,14 +63,6 @@ class FieldSeries:
         )
 
 
-@dataclass(frozen=True, eq=False)
-class Slopes:
-    """The derivatives of log L in θ."""
-
-    gradient: np.ndarray
-    information: np.ndarray  # the average of the observed and the expected
-
-
 class SolvedSeries:
     """A series at one θ.
 
@@ -88,9 +79,8 @@ class SolvedSeries:
         for trial in trials:
             values = trial.mean + trial.deviations * np.exp(-theta[trial.scale])
             covariance = trial.covariance.matrix(theta[trial.parameters])
-            covariance[np.diag_indices(len(values))] += LEAST_VARIANCE * np.exp(
-                -2 * theta[trial.scale]
-            )
+            least = LEAST_VARIANCE * np.exp(-2 * theta[trial.scale])
+            covariance[np.diag_indices(len(values))] += least
             inverse, determinant = invert(covariance)
             weights = trial.sums @ inverse
             blocks.append(trial.sums @ weights.T)
@@ -116,9 +106,10 @@ class SolvedSeries:
             variances[self.series.trials[number].members] = block.diagonal()
         return variances
 
-    def slopes(self) -> Slopes:
-        """The gradient is (y'PV_lPy - tr PV_l) / 2, and the information W'PW / 2, W_l = V_lPy.
+    def derivatives(self) -> tuple[np.ndarray, np.ndarray]:
+        """The gradient of log L in θ, and the average of the observed and expected information.
 
+        These are (y'PV_lPy - tr PV_l) / 2 and W'PW / 2, with the working variates W_l = V_lPy.
         Each W_l is w + ZGa, with w in one trial or zero. With b = Z'R⁻¹w - a,
         W'PW = w'R⁻¹w + a'Ga - b'C⁻¹b.
         """
@@ -131,20 +122,20 @@ class SolvedSeries:
             projected, weights = self.projected[number], trial.sums @ inverse
             projection = inverse - weights.T @ (block @ weights)  # the trial's block of P
             w = []
-            slopes = trial.covariance.slopes(self.theta[trial.parameters])
-            for place, slope in zip(trial.parameters, slopes, strict=True):
-                w.append(slope @ projected)
-                gradient[place] += (w[-1] @ projected - np.vdot(projection, slope)) / 2
+            derivatives = trial.covariance.derivatives(self.theta[trial.parameters])
+            for place, derivative in zip(trial.parameters, derivatives, strict=True):
+                w.append(derivative @ projected)
+                gradient[place] += (w[-1] @ projected - np.vdot(projection, derivative)) / 2
             deviations = self.values[number] - trial.mean
             least = LEAST_VARIANCE * np.exp(-2 * self.theta[trial.scale])
             gradient[trial.scale] += deviations @ projected - trial.contrasts
             gradient[trial.scale] -= least * (projected @ projected - projection.trace())
             w.append(deviations + self.errors[number])
-            pull = trial.sums @ (projected - projected.mean())
-            entries.append((pull, trial.members, np.full(len(pull), trial.scale)))
-            places, moves = np.append(trial.parameters, trial.scale), np.transpose(w)
-            information[np.ix_(places, places)] += moves.T @ inverse @ moves
-            b[np.ix_(trial.members, places)] += weights @ moves
+            a_of_scale = trial.sums @ (projected - projected.mean())
+            entries.append((a_of_scale, trial.members, np.full_like(trial.members, trial.scale)))
+            places, working = np.append(trial.parameters, trial.scale), np.transpose(w)
+            information[np.ix_(places, places)] += working.T @ inverse @ working
+            b[np.ix_(trial.members, places)] += weights @ working
             error_variances[trial.members] = block.diagonal()
 
         random = np.flatnonzero(self.random)
@@ -155,4 +146,4 @@ class SolvedSeries:
         b[rows, columns] -= values
         a = sparse.csr_array((values, (rows, columns)), b.shape)[random]
         information += a.T @ (a / self.precision[random, None]) - self.equations.quadratic(b)
-        return Slopes(gradient, (information + information.T) / 4)
+        return gradient, (information + information.T) / 4

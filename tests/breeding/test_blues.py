@@ -4,8 +4,8 @@ import pytest
 from scipy.optimize import minimize
 
 import bayesgp as bgp
-from bayesgp.breeding.trial_design import codes_of
-from bayesgp.breeding.trial_likelihood import TrialLikelihood, Trials
+from bayesgp.breeding.stage_one.design import codes_of
+from bayesgp.breeding.stage_one.likelihood import TrialLikelihood, Trials
 from bayesgp.io.stage_one import read_stage_one
 
 TRAIT = "grain_yield"

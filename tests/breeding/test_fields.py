@@ -7,15 +7,15 @@ import pytest
 from scipy.optimize import minimize
 
 import bayesgp as bgp
-from bayesgp.breeding import field_variances
-from bayesgp.breeding.field_model import FieldModel
-from bayesgp.breeding.trial_design import find_design
+from bayesgp.breeding.stage_one import field_variances
+from bayesgp.breeding.stage_one.design import find_design
+from bayesgp.breeding.stage_one.field_model import FieldModel
 from bayesgp.cli.app import run
 from bayesgp.io.phenotypes import read_phenotypes
 from bayesgp.io.stage_one import read_stage_one
 from bayesgp.model.field_covariance import FieldCovariance
+from bayesgp.plots import fields
 from bayesgp.report.pages import page_of
-from bayesgp.report.plot_fields import fields
 from bayesgp.solvers.field import FIXED, FieldSeries, FieldTrial, SolvedSeries
 
 TRAIT = "grain_yield"
@@ -70,7 +70,7 @@ def dense_gls(v, x, y):
 def dense_loglik(model, theta, fixed_lines):
     plots = model.design.plots
     trial = plots.groupby("environment").ngroup()
-    y = (plots["value"] - model.centre) / model.unit
+    y = (plots["value"] - model.centre) / model.sd
     mean, jacobian, estimates = y.groupby(trial).transform("mean"), 0, []
     for (term, own, _), value in zip(model.parameters.to_numpy(), np.exp(theta), strict=True):
         inside = (trial.groupby(plots["line"]).transform("min") if term == "line" else trial) == own
@@ -104,7 +104,7 @@ def test_the_likelihood_and_its_gradient_equal_the_dense_ones(seed, fixed_lines)
     assert at.loglik == pytest.approx(dense_loglik(model, theta, fixed_lines))
     for step in 1e-5 * rng.standard_normal((2, len(theta))):
         ahead, behind = (dense_loglik(model, theta + s, fixed_lines) for s in (step, -step))
-        assert at.slopes().gradient @ step == pytest.approx((ahead - behind) / 2, rel=1e-4)
+        assert at.derivatives()[0] @ step == pytest.approx((ahead - behind) / 2, rel=1e-4)
 
 
 def test_the_information_is_the_dense_average_information():
@@ -125,7 +125,7 @@ def test_the_information_is_the_dense_average_information():
     step = np.random.default_rng(0).normal(size=len(theta)) * (model.parameters["term"] != "scale")
     step = step.to_numpy()
     move = (covariance(theta + 1e-6 * step) - covariance(theta)) @ p @ np.hstack(at.values) / 1e-6
-    assert step @ at.slopes().information @ step == pytest.approx(move @ p @ move / 2, rel=1e-3)
+    assert step @ at.derivatives()[1] @ step == pytest.approx(move @ p @ move / 2, rel=1e-3)
 
 
 @pytest.mark.parametrize("model", ["full", "merged"])
@@ -338,6 +338,26 @@ def test_the_command_prints_the_model_and_writes_the_field(tmp_path, capsys):
     assert "trend" not in capsys.readouterr().out
 
 
+def test_one_alpha_design_gives_the_dense_reml_variances():
+    plots = simulate(24, environments=1, replicates=3).phenotypes
+    result = bgp.blues(plots, TRAIT, spatial="none")
+    found = result.variances.set_index("term")["reml"]
+    assert {"replicate", "block", "residual"} == set(found.index)
+    plots = plots.rename(columns={"rep": "replicate"})
+    blocks, replicates = (
+        plots.groupby(by).ngroup().to_numpy() for by in (["replicate", "block"], "replicate")
+    )
+    parts = {"replicate": replicates, "block": blocks, "residual": np.arange(len(plots))}
+    matrices = np.array([np.equal.outer(parts[term], parts[term]) for term in found.index])
+    x, y = pd.get_dummies(plots["line"]).to_numpy(float), plots[TRAIT].to_numpy()
+    best = minimize(
+        lambda theta: -dense_gls(np.tensordot(theta, matrices, 1), x, y)[0],
+        np.full(3, 0.5),
+        bounds=[(0, None)] * 3,
+    )
+    np.testing.assert_allclose(found, best.x, atol=2e-3)
+
+
 @real
 def test_the_alpha_design_of_john_and_williams():
     result = bgp.blues(FIELDS / "john.alpha.txt", "yield", spatial="none")
@@ -355,7 +375,7 @@ def test_the_nebraska_trial_of_stroup_and_others():
 
     def loss(theta):
         at = SolvedSeries(series, np.append(theta, 0))
-        return -at.loglik, -at.slopes().gradient[:3]
+        return -at.loglik, -at.derivatives()[0][:3]
 
     variance, *ranges = np.exp(minimize(loss, [3, 0, 0], jac=True).x)
     assert variance == pytest.approx(48.7, abs=0.05)

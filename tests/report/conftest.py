@@ -52,6 +52,9 @@ def results(sim, data, tmp_path_factory):
         "reml": model.reml,
         "qc": lambda: bgp.qc(data.genotypes),
         "blues": lambda: bgp.blues(data.phenotypes, TRAIT),
+        "fields": lambda: bgp.blues(
+            bgp.simulate(24, 42, replicates=2, columns=8).phenotypes, "grain_yield"
+        ),
         "gwas": lambda: bgp.gwas(data, TRAIT),
         "training": lambda: bgp.training_set(data.genotypes, 15),
         "experiment": lambda: bgp.experiment(

@@ -21,6 +21,7 @@ PLOTS = {
     "additive": "pairs trace ranks",
     "qc": "marker_quality",
     "blues": "blues environments",
+    "fields": "fields",
     "gwas": "manhattan qq",
     "training": "training_curve",
     "experiment": "training_methods fixed_markers",

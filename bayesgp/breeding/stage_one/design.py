@@ -1,6 +1,7 @@
 """Which stage-1 model a series of trials supports."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -54,6 +55,21 @@ class Design:
     headers: list[str]
     notes: tuple[Note, ...]
 
+    @property
+    def by_plot(self) -> bool:
+        """Whether the records are plots, and not means."""
+        return MODELS[self.model][1] or self.fields
+
+    @cached_property
+    def trial(self) -> np.ndarray:
+        """Each record's trial, as a place in `trial_names`."""
+        return codes_of(self.plots, "environment")
+
+    @property
+    def trial_names(self) -> np.ndarray:
+        """The environments, in order."""
+        return np.sort(self.plots["environment"].unique().astype(object))
+
 
 def find_design(records: Records, model: str | None = None, spatial: bool = True) -> Design:
     """The named model, or the fullest that the records support, without terms they confound.
@@ -104,9 +120,8 @@ def find_design(records: Records, model: str | None = None, spatial: bool = True
         )
     terms, twins = _distinct_terms(plots.drop(columns=[*LAYOUT] * fields, errors="ignore"))
     if lost := [text for term, text in twins.items() if by_plot or term != "line_by_environment"]:
-        notes.append(
-            Note("terms", "Terms that this design cannot separate were left out", (*lost,))
-        )
+        message = "Terms that this design cannot separate were left out"
+        notes.append(Note("terms", message, (*lost,)))
     shared = {term: terms.pop(term) for term in _SHARED if term in terms}
     if (levels := sum(codes.max() + 1 for codes in shared.values())) > MOST_SHARED_LEVELS:
         raise InputError(

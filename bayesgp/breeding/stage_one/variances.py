@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bayesgp.breeding.trial_checks import check_trials
-from bayesgp.breeding.trial_design import Design, codes_of, has_copied_replicates
-from bayesgp.breeding.trial_likelihood import TrialLikelihood, Trials
+from bayesgp.breeding.stage_one.checks import check_trials
+from bayesgp.breeding.stage_one.design import Design, has_copied_replicates
+from bayesgp.breeding.stage_one.likelihood import TrialLikelihood, Trials
 from bayesgp.data.field_layout import LAYOUT
 from bayesgp.errors import Note
 from bayesgp.inference.reml import Optimum, maximise
@@ -37,18 +37,17 @@ class Variances:
 def estimate_variances(design: Design, by_environment: bool) -> Variances:
     """Fit the model of a design with no fields, with a residual variance for each trial or all."""
     plots, line = design.plots, design.own["line"]
-    environment = codes_of(plots, "environment")
-    names = np.sort(plots["environment"].unique().astype(object))
+    environment, names = design.trial, design.trial_names
     centre, scale = plots["value"].mean(), plots["value"].std()
     value = ((plots["value"] - centre) / scale).to_numpy()
     trials = Trials(value, environment, [*design.shared.values()], [*design.own.values()])
     terms = [*design.shared, *design.own, *["line_by_environment"] * design.cell_term, "residual"]
+    # The `noise` of `TrialLikelihood`, with a residual variance for each trial, or a common one.
     each = np.eye(1 + len(names))[:, 1 - design.cell_term :]
     common = np.c_[each[:, : int(design.cell_term)], each[:, int(design.cell_term) :].sum(axis=1)]
 
-    within = np.var(
-        value - (np.bincount(environment, value) / np.bincount(environment))[environment]
-    )
+    trial_means = np.bincount(environment, value) / np.bincount(environment)
+    within = np.var(value - trial_means[environment])
     shared = len(design.shared)
     start = np.full(len(terms), max(within, _EXACT) / (len(terms) - shared))
     start[:shared] = max(1 - within, 0.01) / max(shared, 1)
@@ -66,16 +65,16 @@ def estimate_variances(design: Design, by_environment: bool) -> Variances:
     likelihood = TrialLikelihood(trials, common, fixed_lines=True)
     fixed = maximise(likelihood, np.delete(random.theta, shared), lower, free)
     if by_environment:
-        pooled, thin = fixed.theta[-1], _thin(plots, line, environment)
+        pooled, too_few = fixed.theta[-1], _too_few_records(plots, line, environment)
         repeats = np.append(np.ones(len(terms) - 1, dtype=int), len(names))
-        free = np.append(free[:-1], ~thin)
+        free = np.append(free[:-1], ~too_few)
         lower[-1] = _LEAST_RESIDUAL * pooled
         likelihood = TrialLikelihood(trials, each, fixed_lines=True)
         fixed = maximise(likelihood, fixed.theta.repeat(repeats), lower.repeat(repeats), free)
         terms[-1:] = [f"residual[{name}]" for name in names]
         low = fixed.theta[-len(names) :] <= lower[-1]
         for which, message in (
-            (thin, "have too few distinct records for their own residual variance, and keep the "
+            (too_few, "have too few distinct records for their own residual variance, and keep the "
              "common one"),
             (low, "have a residual variance of nearly zero, and so weigh heavily (--residuals one "
              "weighs all plots alike)"),
@@ -89,14 +88,14 @@ def estimate_variances(design: Design, by_environment: bool) -> Variances:
     blocks = sum(effects[term][design.shared[term]] for term in LAYOUT if term in effects)
     checks = check_trials(plots, plots["value"] - scale * blocks, residuals * scale**2)
     return Variances(
-        random_table,
-        random.covariance * scale**4,
-        _table(terms, fixed, scale),
-        checks.assign(residual=residuals * scale**2, scale=1.0),
-        fixed.loglik - likelihood.df * np.log(scale),
-        centre + scale * blues,
-        np.c_[own * scale**2, shared_factors[:, shared_factors.any(axis=0)] * scale],
-        tuple(notes),
+        random=random_table,
+        random_covariance=random.covariance * scale**4,
+        fixed=_table(terms, fixed, scale),
+        trials=checks.assign(residual=residuals * scale**2, scale=1.0),
+        loglik=fixed.loglik - likelihood.df * np.log(scale),
+        blues=centre + scale * blues,
+        factors=np.c_[own * scale**2, shared_factors[:, shared_factors.any(axis=0)] * scale],
+        notes=tuple(notes),
     )
 
 
@@ -110,7 +109,7 @@ def _nested(line: np.ndarray, codes: np.ndarray) -> bool:
     return bool(pd.Series(codes).groupby(line).nunique().max() == 1)
 
 
-def _thin(plots: pd.DataFrame, line: np.ndarray, environment: np.ndarray) -> np.ndarray:
+def _too_few_records(plots: pd.DataFrame, line: np.ndarray, environment: np.ndarray) -> np.ndarray:
     """Environments with hardly a record that can be compared, or whose replicates are copies."""
     compared = np.bincount(environment, np.bincount(line)[line] > 1)
     return (compared < FEWEST_RECORDS) | has_copied_replicates(plots).to_numpy()

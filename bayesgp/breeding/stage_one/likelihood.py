@@ -8,7 +8,8 @@ Z, variances Γ. With N = D⁻¹, less each block's projection on its ones when 
     P = N - N Z C Z'N          C = Γ^½ (I + Γ^½ Z'NZ Γ^½)⁻¹ Γ^½
 
 which holds at Γ = 0 too. When lines are random, the mean is one more column of Z, without the I.
-The cost is linear in plots and lines, and cubic only in the levels of the shared terms.
+The cost is linear in plots and lines, and cubic only in the levels of the shared terms. That of
+`solvers.field` is cubic in a trial's plots, which is why it serves only trials with a layout.
 """
 
 from collections.abc import Sequence
@@ -54,9 +55,10 @@ class Trials:
         self.shared, self.cells, self.line_plots = len(shared), len(cells), np.bincount(line)
         self.constant = np.log(np.bincount(cell)).sum()
         first = np.unique(cell, return_index=True)[1]
-        height = len(rows.kind)
+        row_count = len(rows.kind)
         self.own = [
-            indicator(codes[first], np.ones(len(first)), (codes.max() + 1, height)) for codes in own
+            indicator(codes[first], np.ones(len(first)), (codes.max() + 1, row_count))
+            for codes in own
         ]
         self.blocks, columns = [], []  # lines × cells, and whether two cells share each own term
         for width in np.unique(size):
@@ -64,8 +66,11 @@ class Trials:
             levels = np.array([codes[first[block]] for codes in own])
             self.blocks.append((block, levels[..., None] == levels[..., None, :]))
             columns.append(np.repeat(block, width, axis=0).ravel())
-        widths = np.r_[0, size[rows.unit], np.ones(height - len(cells), dtype=int)]
-        self.pattern = np.concatenate([*columns, np.arange(len(cells), height)]), np.cumsum(widths)
+        widths = np.r_[0, size[rows.unit], np.ones(row_count - len(cells), dtype=int)]
+        self.pattern = (
+            np.concatenate([*columns, np.arange(len(cells), row_count)]),
+            np.cumsum(widths),
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +102,7 @@ class TrialLikelihood:
         self._constant = trials.constant - np.log(counts).sum() + self.df * np.log(2 * np.pi)
 
     def value(self, theta: np.ndarray) -> float:
+        """The restricted log-likelihood at θ, or -∞ where θ gives no valid covariance."""
         try:
             at = self._solve(theta)
         except np.linalg.LinAlgError:
@@ -104,31 +110,38 @@ class TrialLikelihood:
         return float(-0.5 * (at.determinant + self._value @ (at.absorbed @ at.residual)))
 
     def derivatives(self, theta: np.ndarray) -> Derivatives:
+        """The parts of the likelihood's gradient and of its average information at θ.
+
+        These are tr(PΣ_l), y'PΣ_lPy and W'PW, where W has the working variates Σ_lPy.
+        """
         trials, at, design = self.trials, self._solve(theta), self._design
         own, levels = trials.own[self._own], len(trials.term)
         projected = at.absorbed @ at.residual  # Py
-        left = at.products.diagonal() - ((at.products @ at.root) ** 2).sum(axis=1)  # of Z'PZ
+        shared_diagonal = at.products.diagonal() - ((at.products @ at.root) ** 2).sum(
+            axis=1
+        )  # Z'PZ
         own_traces, diagonal = at.own_traces.copy(), at.absorbed.diagonal() * trials.count
         step = max(1, _ENTRIES_AT_ONCE // len(projected))
         for start in range(0, len(at.root), step):
-            gain = at.absorbed @ (design @ at.root[:, start : start + step])
-            diagonal -= np.einsum("ij,ij->i", gain, gain)
-            own_traces -= [np.linalg.norm(term @ gain) ** 2 for term in own]
+            factor = at.absorbed @ (design @ at.root[:, start : start + step])
+            diagonal -= np.einsum("ij,ij->i", factor, factor)
+            own_traces -= [np.linalg.norm(term @ factor) ** 2 for term in own]
         scores = np.zeros((design.shape[1], trials.shared))
         scores[np.arange(levels), trials.term] = (projected @ design)[:levels]
-        moves = np.column_stack([design @ scores, *(term @ projected @ term for term in own)])
-        moves = sparse.hstack(
-            [sparse.csr_array(moves), sparse.diags_array(projected) @ self._loadings], format="csr"
+        working = np.column_stack([design @ scores, *(term @ projected @ term for term in own)])
+        working = sparse.hstack(
+            [sparse.csr_array(working), sparse.diags_array(projected) @ self._loadings],
+            format="csr",
         )  # Σ_l P y
-        solved = at.absorbed @ moves
+        solved = at.absorbed @ working
         explained = at.root.T @ (design.T @ solved).toarray()
-        average = (moves.T @ solved).toarray() - explained.T @ explained
-        shared_traces = np.bincount(trials.term, left[:levels], trials.shared)
+        average = (working.T @ solved).toarray() - explained.T @ explained
+        shared_traces = np.bincount(trials.term, shared_diagonal[:levels], trials.shared)
         return Derivatives(
             at.determinant,
             float(self._value @ projected),
             np.concatenate([shared_traces, own_traces, diagonal @ self._loadings]),
-            projected @ moves,
+            projected @ working,
             (average + average.T) / 2,
         )
 

@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from bayesgp.breeding.field_model import FieldModel
-from bayesgp.breeding.trial_checks import check_trials
-from bayesgp.breeding.trial_design import Design, codes_of
-from bayesgp.breeding.trial_variances import Variances
+from bayesgp.breeding.stage_one.checks import check_trials
+from bayesgp.breeding.stage_one.design import Design, codes_of
+from bayesgp.breeding.stage_one.field_model import FieldModel
+from bayesgp.breeding.stage_one.variances import Variances
 from bayesgp.data.field_layout import LAYOUT
 from bayesgp.errors import Note
 from bayesgp.inference.field_mode import pooled_mode
@@ -24,8 +24,7 @@ _OF_THE_FIELD = (*LAYOUT, TREND)
 def estimate_fields(design: Design, by_environment: bool) -> Variances:
     """Fit the model of a design with fields. Unless `by_environment`, the trials have one residual
     variance and one scale."""
-    model, plots = FieldModel(design, by_environment), design.plots
-    names = np.sort(plots["environment"].unique().astype(object))
+    model, plots, names = FieldModel(design, by_environment), design.plots, design.trial_names
     random, covariance = pooled_mode(model.series(fixed_lines=False), model.pools(), model.start())
     field, genetic = _plot_effects(model, random)
     own = _own_parameters(model, random.theta)
@@ -33,8 +32,8 @@ def estimate_fields(design: Design, by_environment: bool) -> Variances:
     checks = check_trials(plots, plots["value"] - field["trend"], residual, genetic)
 
     # A trial with a shifted plot list has a scale near 0, which must not shrink every BLUE.
-    sound = (checks["flag"] == "").to_numpy() & (scale > _LEAST_SCALE * np.median(scale))
-    shift = np.log(scale[sound] if sound.any() else scale).mean()
+    unflagged = (checks["flag"] == "").to_numpy() & (scale > _LEAST_SCALE * np.median(scale))
+    shift = np.log(scale[unflagged] if unflagged.any() else scale).mean()
     terms, theta = model.parameters["term"], random.theta.copy()
     theta[terms == "scale"] -= shift
     theta[terms.isin([*design.own, *_OF_THE_FIELD, "line_by_environment", "residual"])] += 2 * shift
@@ -48,28 +47,30 @@ def estimate_fields(design: Design, by_environment: bool) -> Variances:
             f"every variance, but only the {_DIRECTIONS} main directions of the rest"
         )
         notes.append(Note("covariance", message))
-    factors = _error_factors(fixed, _least_errors(model, theta)) * model.unit
-    factors[:, 0] *= model.unit
-    typical, typical_covariance = _typical(model, theta, covariance, sound)
-    constant = np.log(plot_counts).sum() / 2 - (len(plots) - lines) * np.log(model.unit)
+    factors = _error_factors(fixed, _least_errors(model, theta)) * model.sd
+    factors[:, 0] *= model.sd
+    typical, typical_covariance = _typical(model, theta, covariance, unflagged)
+    constant = np.log(plot_counts).sum() / 2 - (len(plots) - lines) * np.log(model.sd)
     used = typical[typical["term"] != "line"]
     if by_environment:
-        logs = np.eye(len(theta))[terms == "residual"] + 2 * np.eye(len(theta))[terms == "scale"]
-        errors = residual * np.sqrt(((logs @ covariance) * logs).sum(axis=1))
+        # In the trait's unit, a trial's log residual variance is θ_residual + 2 θ_scale.
+        sums = np.eye(len(theta))[terms == "residual"] + 2 * np.eye(len(theta))[terms == "scale"]
+        errors = residual * np.sqrt(np.vecdot(sums @ covariance, sums))
         each = {"term": "residual[" + names + "]", "reml": residual, "reml_se": errors}
         used = pd.concat([used[:-1], pd.DataFrame(each)])
     own = own[own["term"] != "scale"].reset_index(drop=True)
+    own.insert(0, "environment", names[own.pop("trial")])
     return Variances(
-        typical,
-        typical_covariance,
-        used.reset_index(drop=True),
-        checks.assign(residual=residual, scale=scale / np.exp(shift)),
-        fixed.loglik + constant,
-        model.centre + model.unit * fixed.effects[:lines],
-        factors,
-        tuple(notes),
-        field,
-        own.assign(trial=names[own["trial"]]).rename(columns={"trial": "environment"}),
+        random=typical,
+        random_covariance=typical_covariance,
+        fixed=used.reset_index(drop=True),
+        trials=checks.assign(residual=residual, scale=scale / np.exp(shift)),
+        loglik=fixed.loglik + constant,
+        blues=model.centre + model.sd * fixed.effects[:lines],
+        factors=factors,
+        notes=tuple(notes),
+        field=field,
+        field_variances=own,
     )
 
 
@@ -78,14 +79,14 @@ def _plot_effects(model: FieldModel, at: SolvedSeries) -> tuple[pd.DataFrame, np
     trend, residual = np.zeros((2, len(model.design.plots)))
     genetic, own_terms = [], len(model.design.own)
     for rows, trial, projected in zip(model.rows, at.series.trials, at.projected, strict=True):
-        unit, theta = model.unit * np.exp(at.theta[trial.scale]), at.theta[trial.parameters]
-        parts = zip(trial.covariance.variances, trial.covariance.slopes(theta), strict=False)
-        effects = {term: unit * part @ projected for term, part in parts}
+        sd, theta = model.sd * np.exp(at.theta[trial.scale]), at.theta[trial.parameters]
+        parts = zip(trial.covariance.variances, trial.covariance.derivatives(theta), strict=False)
+        effects = {term: sd * part @ projected for term, part in parts}
         trend[rows] = sum(effects.get(term, 0) for term in _OF_THE_FIELD)
         residual[rows] = effects["residual"]
         variances = dict(zip(trial.covariance.parameters, np.exp(theta), strict=True))
         of_lines = 1 / at.precision[trial.effects[:, :own_terms]]
-        genetic.append(unit**2 * (of_lines.mean(0).sum() + variances.get("line_by_environment", 0)))
+        genetic.append(sd**2 * (of_lines.mean(0).sum() + variances.get("line_by_environment", 0)))
     field = pd.DataFrame({"trend": trend, "residual": residual}, model.design.plots.index)
     return field, np.array(genetic)
 
@@ -95,8 +96,8 @@ def _own_parameters(model: FieldModel, theta: np.ndarray) -> pd.DataFrame:
     table = model.parameters.assign(estimate=np.exp(theta)).query("trial >= 0 and term != 'line'")
     term, estimate = table["term"], table["estimate"]
     is_range, is_scale = term.str.endswith("_range"), term == "scale"
-    unit = model.unit * estimate[is_scale].to_numpy()[table["trial"]]
-    estimate = estimate.where(is_range | is_scale, estimate * unit**2)
+    sd = model.sd * estimate[is_scale].to_numpy()[table["trial"]]
+    estimate = estimate.where(is_range | is_scale, estimate * sd**2)
     return table[["trial"]].assign(
         term=term.str.replace("_range", "_correlation"),
         estimate=estimate.mask(is_range, np.exp(-1 / estimate)),
@@ -104,17 +105,17 @@ def _own_parameters(model: FieldModel, theta: np.ndarray) -> pd.DataFrame:
 
 
 def _typical(
-    model: FieldModel, theta: np.ndarray, covariance: np.ndarray, sound: np.ndarray
+    model: FieldModel, theta: np.ndarray, covariance: np.ndarray, unflagged: np.ndarray
 ) -> tuple[pd.DataFrame, np.ndarray]:
-    """Each variance's mean over the plots of the sound trials, on the common scale, and the
+    """Each variance's mean over the plots of the unflagged trials, on the common scale, and the
     covariance of these means by the delta method."""
     design, parameters = model.design, model.parameters
     order = [*design.shared, *_OF_THE_FIELD, *design.own, "line_by_environment", "residual"]
     terms = [term for term in order if (parameters["term"] == term).any()]
-    counts = (parameters["term"] == "line") | sound[parameters["trial"]]
+    counts = (parameters["term"] == "line") | unflagged[parameters["trial"]]
     weight = parameters["weight"] * np.where(counts, 1, _NEXT_TO_NOTHING)
     weights = np.array([weight * (parameters["term"] == term) for term in terms])
-    parts = model.unit**2 * np.exp(theta) * weights / weights.sum(axis=1, keepdims=True)
+    parts = model.sd**2 * np.exp(theta) * weights / weights.sum(axis=1, keepdims=True)
     variances, errors = parts.sum(axis=1), parts @ covariance @ parts.T
     table = {"term": terms, "reml": variances, "reml_se": np.sqrt(errors.diagonal())}
     return pd.DataFrame(table), errors
@@ -126,11 +127,9 @@ def _least_errors(model: FieldModel, theta: np.ndarray) -> np.ndarray:
     residual, interaction = np.exp(theta[terms == "residual"]), np.zeros(len(model.rows))
     if model.design.cell_term:
         interaction = np.exp(theta[terms == "line_by_environment"])
-    trial = codes_of(model.design.plots, "environment")
-    cell = codes_of(model.design.plots, "line", "environment")
-    return 1 / np.bincount(
-        line, 1 / (residual[trial] + np.bincount(cell)[cell] * interaction[trial])
-    )
+    trial, cell = model.design.trial, codes_of(model.design.plots, "line", "environment")
+    plot_precision = 1 / (residual[trial] + np.bincount(cell)[cell] * interaction[trial])
+    return 1 / np.bincount(line, plot_precision)
 
 
 def _error_factors(at: SolvedSeries, least: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 import pandas as pd
 
-from bayesgp.breeding.trial_design import Design, codes_of
+from bayesgp.breeding.stage_one.design import Design
 from bayesgp.data.field_layout import layout_terms
 from bayesgp.inference.field_mode import Pool
 from bayesgp.model.field_covariance import FieldCovariance
@@ -27,7 +27,7 @@ _NO_SPREAD = 1e-4
 
 
 class FieldModel:
-    """A design's trials in standard units: `value = centre + unit * y`.
+    """A design's trials in standard units: `value = centre + sd * y`.
 
     `parameters` has the `term` of each element of θ, the `trial` (a number) that it belongs to or
     -1, and its `weight` in the term's typical value. `rows` has each trial's places in the plots.
@@ -38,14 +38,14 @@ class FieldModel:
 
     def __init__(self, design: Design, by_environment: bool) -> None:
         self.design, self.by_environment, plots = design, by_environment, design.plots
-        trial, line = codes_of(plots, "environment"), design.own["line"]
+        trial, line = design.trial, design.own["line"]
         self.rows = np.split(np.argsort(trial, kind="stable"), np.bincount(trial).cumsum()[:-1])
         values = plots["value"].groupby(trial)
         spread = values.std().where(values.nunique() > 1)
         self.centre = plots["value"].mean()
-        self.unit = np.exp(np.log(spread).mean()) if spread.any() else plots["value"].std()
-        self._log_spread = np.log(spread / self.unit).fillna(0).to_numpy()
-        self._between = max(values.mean().var(ddof=0) / self.unit**2, 0.1)
+        self.sd = np.exp(np.log(spread).mean()) if spread.any() else plots["value"].std()
+        self._log_spread = np.log(spread / self.sd).fillna(0).to_numpy()
+        self._between = max(values.mean().var(ddof=0) / self.sd**2, 0.1)
 
         self._parameters: list[tuple[str, int, int]] = []
         first_trial = pd.Series(trial).groupby(line).min().to_numpy()
@@ -73,7 +73,7 @@ class FieldModel:
             levels["mean"], variance_of["mean"] = 0 * levels["line"], np.array([FIXED])
         starts = np.cumsum([0, *map(len, variance_of.values())])[:-1]
         effects = np.column_stack(list(levels.values())) + starts
-        y = (self.design.plots["value"].to_numpy() - self.centre) / self.unit
+        y = (self.design.plots["value"].to_numpy() - self.centre) / self.sd
         trials = [
             FieldTrial(y[rows], covariance, effects[rows], places[:-1], places[-1])
             for rows, (covariance, places) in zip(self.rows, self._fields, strict=True)
@@ -87,12 +87,12 @@ class FieldModel:
         }
         priors, pools = defaultdict(lambda: _OTHER_PRIOR, _PRIORS | shared), []
         for term, places in self.parameters.groupby("term").indices.items():
-            median, doubt, spread = priors[str(term)]
+            median, centre_sd, spread = priors[str(term)]
             if term in ("residual", "scale") and not self.by_environment:
                 spread = _NO_SPREAD
             if term == "scale" and len(places) == 1:
-                doubt = _NO_SPREAD
-            pools.append(Pool(np.asarray(places), np.log(median), doubt, spread))
+                centre_sd = _NO_SPREAD
+            pools.append(Pool(np.asarray(places), np.log(median), centre_sd, spread))
         return pools
 
     def start(self) -> np.ndarray:
@@ -101,9 +101,8 @@ class FieldModel:
         for pool in self.pools():
             theta[pool.places] = pool.centre
         if self.by_environment:
-            for log_spread, (covariance, places) in zip(
-                self._log_spread, self._fields, strict=True
-            ):
+            for trial, (covariance, places) in enumerate(self._fields):
+                log_spread = self._log_spread[trial]
                 theta[places[: len(covariance.variances)]] += log_spread
                 theta[places[-1]] = log_spread / 2
         return theta

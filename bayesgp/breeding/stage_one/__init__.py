@@ -1,0 +1,1 @@
+"""The designs, variances and checks of trials, behind `blues`."""
