@@ -12,7 +12,8 @@ from bayesgp.errors import InputError, Note, some
 from bayesgp.io.agreement import match_distinct, orient, unnamed
 from bayesgp.io.alleles import flip
 from bayesgp.io.cells import Cells, cell_blocks, repeats_names
-from bayesgp.io.coding_check import STRAY, Verdict, check_coding
+from bayesgp.io.coding_check import Verdict, check_coding
+from bayesgp.io.frequencies import STRAY
 from bayesgp.io.genes import add_genes, read_genes
 from bayesgp.io.genotype_tables import Hints, from_cells, markers_in_rows
 from bayesgp.io.genotypes import Genotypes
@@ -151,17 +152,17 @@ def _arrange(new: Genotypes, markers: pd.DataFrame, required: Sequence[str]) -> 
     swapped, clash = np.zeros((2, len(markers)), bool)
     own = replace(new, markers=new.markers.iloc[places[found]])
     own, swapped[found], clash[found] = orient(own, markers[found])
-    usable = found & ~clash
-    if lacking := [name for name in required if not usable[markers.index.get_loc(name)]]:
+    matched = found & ~clash
+    if lacking := [name for name in required if not matched[markers.index.get_loc(name)]]:
         raise InputError(
             f"The fit has the fixed markers {some(lacking)}, which the new genotypes lack or call "
             "with other alleles. Add them; a sheet of gene calls goes in --genes."
         )
     panel = ~markers["fixed_only"].to_numpy(bool)
-    if usable[panel].sum() < LEAST_IN_COMMON * panel.sum():
+    if matched[panel].sum() < LEAST_IN_COMMON * panel.sum():
         other = f", and {clash.sum():,} more have other alleles" if clash.any() else ""
         raise InputError(
-            f"Too few markers in common: the new genotypes have {usable[panel].sum():,} of the "
+            f"Too few markers in common: the new genotypes have {matched[panel].sum():,} of the "
             f"fit's {panel.sum():,}{other}, and {LEAST_IN_COMMON:.0%} are needed. The fit has "
             f"{some(markers.index, 3)}; they have {some(new.markers.index, 3)}. Give genotypes "
             "from the same platform, or fit again on the markers in common."
@@ -170,7 +171,7 @@ def _arrange(new: Genotypes, markers: pd.DataFrame, required: Sequence[str]) -> 
     same = len(places) == len(new.markers) and (places == np.arange(len(places))).all()
     dosage = new.dosage if same else new.dosage.take(places, axis=1)
     flip(dosage, swapped)
-    dosage[:, ~usable] = np.nan
+    dosage[:, ~matched] = np.nan
     return Genotypes(new.lines, markers, dosage, (*own.notes, *matches.notes("markers"))).noting(
         "absent",
         "{n} of the fit's markers [is|are] absent from the new genotypes",

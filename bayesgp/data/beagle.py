@@ -35,12 +35,12 @@ def fill(
     Beagle sees made-up names and alleles. It takes 1 Mb as 1 cM, so a map in cM is scaled to that,
     and each chromosome is one window, since it stops at a window with a single marker.
     """
-    unit = 1 if in_base_pairs(positions) else 1e6
+    to_base_pairs = 1 if in_base_pairs(positions) else 1e6
     with tempfile.TemporaryDirectory() as folder:
         with Path(folder, "in.vcf").open("wb") as file:
             file.write((_HEADER + "\t".join(f"s{i}" for i in range(len(dosage))) + "\n").encode())
             for number, columns in enumerate(chromosomes, 1):
-                places = (positions[columns] - positions[columns[0]]) * unit
+                places = (positions[columns] - positions[columns[0]]) * to_base_pairs
                 places = places * min(1, _LAST_POSITION / max(places[-1], 1)) + 1
                 calls = np.nan_to_num(np.rint(dosage[:, columns].T), nan=3).astype(np.int8)
                 for k, row in enumerate(calls):

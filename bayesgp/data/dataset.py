@@ -66,7 +66,7 @@ class Dataset:
                 f"the genotypes have {some(self.genotypes.lines, 3)}. Use the same names in both, "
                 "or name the phenotypes' column of lines with --line-column."
             )
-        self._places = pd.Series(matches.index, index=names)
+        self._places = dict(zip(matches.names, matches.index.tolist(), strict=True))
 
     @property
     def traits(self) -> list[str]:
@@ -87,14 +87,16 @@ class Dataset:
         """The trait's records on genotyped lines, spelled as the genotypes are; not screened."""
         records = self.phenotypes.records(trait, environment)
         typed, lines = records.table["line"], self.genotypes.lines
-        places = self._places[typed].to_numpy()
+        codes, names = pd.factorize(typed)
+        matches = Matches(
+            names.tolist(), lines.tolist(), np.array([self._places[n] for n in names.tolist()])
+        )
+        places = matches.index[codes]
         if (places < 0).all():
             raise InputError(
                 f"No line with a value of {records.trait!r} is genotyped: {some(typed.unique())}. "
                 "Choose another trait or environment, or add these lines' genotypes."
             )
-        names = typed.unique()
-        matches = Matches(list(names), lines.tolist(), self._places[names].to_numpy())
         fate = tally("[has|have] no genotypes", (~matches.found).sum()) + tally(
             ", so {n} record[s] [was|were] set aside", np.sum(places < 0)
         )

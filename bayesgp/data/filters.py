@@ -78,19 +78,14 @@ def filter_calls(genotypes: Genotypes, limits: Thresholds) -> tuple[Genotypes, l
 
     changed = limits != PRESETS["none"] and panel.any()
     while changed:
-        missing, heterozygous, frequency = _rates(genotypes.dosage, lines, markers, axis=0)
+        missing, heterozygous, maf = _rates(genotypes.dosage, lines, markers, axis=0)
         apply(
             "marker",
             markers,
             genotypes.markers.index,
             ("missing calls", missing, "over", limits.max_marker_missing),
             ("heterozygous calls", heterozygous, "over", limits.max_marker_heterozygous),
-            (
-                "minor allele frequency",
-                np.minimum(frequency, 1 - frequency),
-                "under",
-                limits.min_maf,
-            ),
+            ("minor allele frequency", maf, "under", limits.min_maf),
         )
         missing, heterozygous, _ = _rates(genotypes.dosage, lines, markers, axis=1)
         changed = apply(
@@ -109,7 +104,7 @@ def filter_calls(genotypes: Genotypes, limits: Thresholds) -> tuple[Genotypes, l
 def _rates(
     dosage: np.ndarray, lines: np.ndarray, markers: np.ndarray, axis: int
 ) -> tuple[np.ndarray, ...]:
-    """The share missing, the share of calls that are heterozygous, and the allele frequency."""
+    """The share missing, the share of calls that are heterozygous, and the MAF."""
     sums = np.zeros((3, dosage.shape[1 - axis]))
     for start in range(0, len(dosage), _ROWS_AT_ONCE):
         part = slice(start, start + _ROWS_AT_ONCE)
@@ -120,15 +115,16 @@ def _rates(
             else:
                 sums[k, part] = values.astype(np.float32, copy=False) @ markers.astype(np.float32)
     calls = np.maximum(sums[0], 1)
-    return 1 - sums[0] / (markers if axis else lines).sum(), sums[1] / calls, sums[2] / calls / 2
+    missing, frequency = 1 - sums[0] / (markers if axis else lines).sum(), sums[2] / calls / 2
+    return missing, sums[1] / calls, np.minimum(frequency, 1 - frequency)
 
 
 def call_quality(read: Genotypes, kept: Genotypes) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Each marker's and each line's rates as they were read, and whether it was kept."""
     lines, panel = np.ones(len(read.lines), bool), ~read.markers["fixed_only"].to_numpy(bool)
-    missing, heterozygous, frequency = _rates(read.dosage, lines, panel, axis=0)
+    missing, heterozygous, maf = _rates(read.dosage, lines, panel, axis=0)
     by_marker = read.markers[["chromosome", "subgenome"]].assign(
-        maf=np.minimum(frequency, 1 - frequency),
+        maf=maf,
         missing=missing,
         heterozygous=heterozygous,
         kept=read.markers.index.isin(kept.markers.index),
@@ -171,14 +167,12 @@ def filter_plots(records: Records, limits: Thresholds) -> np.ndarray:
     """Why each record goes, or "": too far from the grand mean, or a line in too few trials."""
     table, reasons = records.table, np.full(len(records), "", object)
     if limits.max_plot_sd:
-        far = (table["value"] - table["value"].mean()).abs() > limits.max_plot_sd * table[
-            "value"
-        ].std()
+        values = table["value"]
+        far = (values - values.mean()).abs() > limits.max_plot_sd * values.std()
         reasons[far] = f"over {limits.max_plot_sd:g} SD from the grand mean"
     if table["environment"].nunique() >= limits.min_trials:
-        trials = (
-            table["environment"].where(reasons == "").groupby(table["line"]).transform("nunique")
-        )
+        trials = table["environment"].where(reasons == "")
+        trials = trials.groupby(table["line"]).transform("nunique")
         few = (reasons == "") & (trials < limits.min_trials).to_numpy()
         reasons[few] = f"line in fewer than {limits.min_trials} trials"
     return reasons

@@ -56,8 +56,8 @@ def _call(
     by_line = (het.sum(axis=1) + 10 * overall) / (called.sum(axis=1) + 10)
     rate = (het.sum(axis=0) / called.sum(axis=0))[columns] * by_line[rows] / overall
     rate = np.clip(rate, 1e-9, 1 / 3)
-    reach = 0.5 + _CALL_VARIANCE * np.log(2 * rate / (1 - rate))
-    return np.where(np.abs(expected - 1) < reach, 1, 2 * (expected > 1))
+    half_width = 0.5 + _CALL_VARIANCE * np.log(2 * rate / (1 - rate))
+    return np.where(np.abs(expected - 1) < half_width, 1, 2 * (expected > 1))
 
 
 def conditional_means(
@@ -71,7 +71,9 @@ def conditional_means(
     residual = -(z @ precision) * mask
     direction, size = residual.copy(), np.einsum("ij,ij->i", residual, residual)
     for _ in range(steps):
-        direction[size < 1e-8] = 0  # solved: going on would reach denormal numbers, which are slow
+        direction[size < 1e-8] = (
+            0  # solved: going on would half_width denormal numbers, which are slow
+        )
         image = direction @ precision
         image *= mask
         step = (size / (np.einsum("ij,ij->i", direction, image) + 1e-12))[:, None]

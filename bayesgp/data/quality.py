@@ -131,9 +131,8 @@ def qc(
         raise unknown("treatment of heterozygotes", heterozygotes, ("keep", "mode"))
     if not 0.5 <= duplicate_identity <= 1 or seed < 0:
         raise InputError("Give a --duplicate-identity from 0.5 to 1, and a --seed of 0 or more.")
-    if phenotypes is None and (
-        extra := [*options.keys() - _READING, *(["traits"] if traits else [])]
-    ):
+    extra = [*options.keys() - _READING, *(["traits"] if traits else [])]
+    if phenotypes is None and extra:
         raise InputError(f"--{extra[0].replace('_', '-')} is no option of qc without --phenotypes.")
     data = None if phenotypes is None else Dataset(genotypes, phenotypes, markers, **options)
     read = data.genotypes if data else read_genotypes(genotypes, markers, **options)
@@ -152,11 +151,8 @@ def qc(
     )
     duplicates = find_duplicates(kept, duplicate_identity)
     pairs = (duplicates["line1"] + " = " + duplicates["line2"]).tolist()
-    kept = kept.noting(
-        "duplicates",
-        "{n} pair[s] of lines [has|have] duplicate genotypes, and [was|were] kept",
-        pairs,
-    )
+    message = "{n} pair[s] of lines [has|have] duplicate genotypes, and [was|were] kept"
+    kept = kept.noting("duplicates", message, pairs)
     redundant = find_redundant(kept, limits.min_distance) if limits.min_distance else None
     kept = imputation.impute(kept, method, seed)
     if redundant is not None:
@@ -167,13 +163,9 @@ def qc(
     if heterozygotes == "mode":
         kept = _without_heterozygotes(kept)
 
-    settings = {
-        "preset": preset,
-        **asdict(limits),
-        "impute": method,
-        "heterozygotes": heterozygotes,
-    }
-    settings |= {"duplicate_identity": duplicate_identity, "traits": split_names(traits), **keep}
+    settings = {"preset": preset, **asdict(limits), "impute": method}
+    settings |= {"heterozygotes": heterozygotes, "duplicate_identity": duplicate_identity}
+    settings |= {"traits": split_names(traits), **keep}
     sources = {"genotypes": genotypes, "phenotypes": phenotypes, "markers": markers}
     inputs = data.checksums if data else checksums(**sources, genes=options.get("genes"))
     options.pop("genes", None)

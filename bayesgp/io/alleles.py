@@ -61,7 +61,7 @@ def count_calls(codes: np.ndarray, pairs: list[Pair]) -> tuple[np.ndarray, pd.Da
     counted_bit = np.array([bit.get(row[0], 0) for row in found], kind)[places]
     dosage = np.add(one == counted_bit, two == counted_bit, dtype=np.float32)
     dosage[one == 0] = np.nan
-    table = pd.DataFrame(found, columns=["counted_allele", "other_allele", "alleles"])
+    table = pd.DataFrame(found, columns=[*ALLELES, "alleles"])
     return dosage, table.iloc[places]
 
 
@@ -95,13 +95,17 @@ def flip(dosage: np.ndarray, markers: np.ndarray) -> None:
         dosage += np.where(markers, 2, 0).astype(np.float32)
 
 
+def swapped_alleles(markers: pd.DataFrame, swapped: np.ndarray) -> np.ndarray:
+    """The `markers`' counted and other alleles, in two columns, exchanged where `swapped`."""
+    alleles = markers[ALLELES].to_numpy(object)
+    return np.where(swapped[:, None], alleles[:, ::-1], alleles)
+
+
 def recount(genotypes: Genotypes, want: pd.DataFrame) -> tuple[Genotypes, np.ndarray]:
     """Count, in place, the alleles that `want` states; also which markers have other alleles."""
     swapped, clash = compare_alleles(genotypes.markers, want)
     flip(genotypes.dosage, swapped)
-    have = genotypes.markers[ALLELES].to_numpy(object)
-    have = np.where(swapped[:, None], have[:, ::-1], have)
-    stated = want[ALLELES].to_numpy(object)
+    have, stated = swapped_alleles(genotypes.markers, swapped), want[ALLELES].to_numpy(object)
     counted, other = np.where((have == "") & ~clash[:, None], stated, have).T
     markers = genotypes.markers.assign(counted_allele=counted, other_allele=other)
     if "coding" in markers:

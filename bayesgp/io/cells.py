@@ -10,11 +10,7 @@ import pyarrow as pa
 
 from bayesgp.errors import InputError
 from bayesgp.io import text
-from bayesgp.io.names import (
-    LINE_HEADERS,
-    find_header,
-    fold,
-)
+from bayesgp.io.names import LINE_HEADERS, find_header, fold
 from bayesgp.io.tables import Source, as_text, clean
 from bayesgp.io.vocabulary import WORD, Vocabulary
 from bayesgp.io.wide_rows import (

@@ -4,14 +4,14 @@ import numpy as np
 import pandas as pd
 
 from bayesgp.errors import InputError, some, unknown
-from bayesgp.io.alleles import LETTERS, Pair, count_calls, split_call
+from bayesgp.io.alleles import ALLELES, LETTERS, Pair, count_calls, split_call
 from bayesgp.io.cells import Cells
-from bayesgp.io.genotypes import Genotypes, line_index
+from bayesgp.io.genotypes import MULTI_ALLELIC, Genotypes, line_index
 from bayesgp.io.numbers import MISSING_CODES
 from bayesgp.io.vocabulary import WORD
 
 CODINGS = {"0/1/2": (0, 2), "0/1": (0, 1), "-1/0/1": (-1, 1), "2/1/0": (0, 2)}
-_SLACK = 0.1  # imputed dosages stray a little past their range
+_OVERSHOOT = 0.1  # imputed dosages stray a little past their range
 _CELLS_AT_ONCE = 2**20
 _MOST_ALLELES = 56
 
@@ -43,10 +43,9 @@ def decode(
         lettered = np.fmin.reduce(values, axis=0) <= WORD
         mixed = lettered & (np.fmax.reduce(values, axis=0) > WORD)
         if mixed.any():
-            words = values[:, mixed.argmax()] <= WORD
-            odd = np.zeros(values.shape, bool)
+            calls, odd = values[:, mixed.argmax()], np.zeros(values.shape, bool)
             odd[:, mixed.argmax()] = (
-                words if words.mean() <= 0.5 else values[:, mixed.argmax()] > WORD
+                calls <= WORD if np.mean(calls <= WORD) <= 0.5 else calls > WORD
             )
             raise InputError(
                 f"{cells.locate(odd.T if by_marker else odd)} is unlike the marker's other calls. "
@@ -57,9 +56,7 @@ def decode(
         genotypes = _scale(genotypes, cells, ~lettered, coding, usual)
     many = _count(genotypes, _pairs(cells, by_marker), lettered) if lettered.any() else lettered
     genotypes = Genotypes(genotypes.lines, markers, _by_rows(values), genotypes.notes)
-    return genotypes.set_aside(
-        many, "multi-allelic", "{n} multi-allelic marker[s] [was|were] set aside"
-    )
+    return genotypes.set_aside(many, *MULTI_ALLELIC)
 
 
 def _by_rows(values: np.ndarray) -> np.ndarray:
@@ -87,15 +84,15 @@ def _scale(
             array[array == low] = np.nan
         genotypes = genotypes.noting("coding", f"{low:g} was read as a missing call")
         low, high = np.fmin.reduce(dosage, axis=None), np.fmax.reduce(dosage, axis=None)
-    if high > 2 + _SLACK:
-        names = genotypes.markers.index[np.fmax.reduce(genotypes.dosage, axis=0) > 2 + _SLACK]
-        raise polyploid(cells.locate(cells.values > 2 + _SLACK), some(names))
+    if high > 2 + _OVERSHOOT:
+        names = genotypes.markers.index[np.fmax.reduce(genotypes.dosage, axis=0) > 2 + _OVERSHOOT]
+        raise polyploid(cells.locate(cells.values > 2 + _OVERSHOOT), some(names))
     chosen = coding or (
-        "0/1/2" if high > 1 + _SLACK else "-1/0/1" if low < -_SLACK else usual or "0/1"
+        "0/1/2" if high > 1 + _OVERSHOOT else "-1/0/1" if low < -_OVERSHOOT else usual or "0/1"
     )
     least, most = CODINGS[chosen]
-    if low < least - _SLACK or high > most + _SLACK:
-        outside = (cells.values < least - _SLACK) | (cells.values > most + _SLACK)
+    if low < least - _OVERSHOOT or high > most + _OVERSHOOT:
+        outside = (cells.values < least - _OVERSHOOT) | (cells.values > most + _OVERSHOOT)
         raise InputError(
             f"{cells.locate(outside & (cells.values > WORD))} does not fit the coding {chosen}. "
             "If it is a mark for missing, replace it with NA."
@@ -150,7 +147,7 @@ def _count(genotypes: Genotypes, pairs: list[Pair], lettered: np.ndarray) -> np.
         genotypes.dosage[:, part], table = count_calls(genotypes.dosage[:, part], pairs)
         tables.append(table)
     found = pd.concat(tables)
-    for column in ("counted_allele", "other_allele"):
+    for column in ALLELES:
         named = found[column].mask(found["other_allele"] == "0", "")  # 0/1 names no allele
         genotypes.markers.loc[lettered, column] = named.to_numpy()
     by_convention = found["counted_allele"].isin(["B", "Y", "1"])

@@ -57,7 +57,7 @@ def with_nested_blocks(table: pd.DataFrame) -> pd.DataFrame:
     """
     several = table["environment"].nunique() > 1
     nested = {}
-    for name in table.columns.difference(OWN_COLUMNS):
+    for name in sorted(set(table) - set(OWN_COLUMNS)):
         is_rep = "rep" in table and table[name].equals(table["rep"])
         within = ["environment"] * several
         if not is_rep and BLOCK.fullmatch(fold(name)):
@@ -69,7 +69,7 @@ def with_nested_blocks(table: pd.DataFrame) -> pd.DataFrame:
             for outer in reversed(within):
                 labels = table[outer] + ":" + labels
             nested[nested_name(name)] = labels
-    return table.assign(**nested)
+    return table.assign(**nested) if nested else table
 
 
 def weigh_other_columns(table: pd.DataFrame) -> tuple[pd.DataFrame, list[Note]]:
@@ -110,12 +110,15 @@ def _could_be_trials(table: pd.DataFrame, column: pd.Series) -> bool:
 
 def _explained_shares(table: pd.DataFrame) -> dict[str, float]:
     """Column → its adjusted R² within environments, where that is large and beyond chance."""
+    others = [name for name in table if name not in (*OWN_COLUMNS, *PARTS)]
+    if not others:
+        return {}
     values = table["value"].to_numpy()
     values = np.clip(values, *np.quantile(values, [0.02, 0.98]))  # typing errors explain nothing
     environment = pd.factorize(table["environment"])[0]
     total, total_freedom = _squares_within(environment, values)
     shares: dict[str, float] = {}
-    for name in table.columns.difference([*OWN_COLUMNS, *PARTS], sort=False):
+    for name in others:
         codes, levels = pd.factorize(table[name])
         if not 1 < len(levels) <= len(table) / 4 or _OF_THE_LINE.fullmatch(fold(name)):
             continue

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayesgp.errors import InputError, some
-from bayesgp.io.alleles import Pair, split_call
+from bayesgp.io.alleles import ALLELES, Pair, split_call
 from bayesgp.io.genotypes import Genotypes, line_index, marker_table, stack_markers
 from bayesgp.io.names import LINE_HEADERS, PLAIN_HEADERS, find_header, fold, match_names
 from bayesgp.io.repeats import merge_repeats
@@ -51,11 +51,10 @@ def read_genes(source: Source, known: pd.DataFrame | None = None) -> Genotypes:
         ):
             unused.append(heading)
         elif numeric:
-            coding = (
-                "0/1/2" if "2" in words else earlier["coding"].iloc[0] if len(earlier) else "0/1"
-            )
+            fitted_coding = earlier["coding"].iloc[0] if len(earlier) else "0/1"
+            coding = "0/1/2" if "2" in words else fitted_coding
             scale = 2 if coding == "0/1" else 1
-            rows.append((gene, gene, "", "", coding))
+            rows.append((gene, "", "", coding, gene))
             columns.append(column.map({word: scale * int(word) for word in words}))
         else:
             calls = _calls(words, fitted)
@@ -65,7 +64,7 @@ def read_genes(source: Source, known: pd.DataFrame | None = None) -> Genotypes:
             odd = column.isin(set(words) - calls.keys())
             unclear += (lines[odd] + f" at {gene}: " + column[odd]).tolist()
             for name, allele in targets.items():
-                rows.append((name, gene, allele, baseline, "0/1/2"))
+                rows.append((name, allele, baseline, "0/1/2", gene))
                 columns.append(
                     column.map({word: pair.count(allele) for word, pair in calls.items()})
                 )
@@ -74,15 +73,8 @@ def read_genes(source: Source, known: pd.DataFrame | None = None) -> Genotypes:
             f"{label} has no column of gene calls among {some(table.columns)}. Give a row per "
             "line, and calls such as X:Y, A:G, 0/1/2 or Rht-D1b."
         )
-    names, genes, counted, other, codings = zip(*rows, strict=True)
-    markers = marker_table(
-        names,
-        counted_allele=counted,
-        other_allele=other,
-        fixed_only=True,
-        coding=codings,
-        gene=genes,
-    )
+    described = pd.DataFrame(rows, columns=["marker", *ALLELES, "coding", "gene"])
+    markers = marker_table(described.pop("marker"), fixed_only=True, **described)
     dosage = np.column_stack(columns).astype(np.float32)
     doubled = markers.index[markers["coding"] == "0/1"]
     return merge_repeats(
@@ -138,8 +130,8 @@ def _spell_out_presence(column: pd.Series, fitted: set[str]) -> pd.Series:
     column = column.mask(stray, column + "?")
     signs = bool(words & {"+", "+/+"})
     absent = _NO if signs else _NO - {"-", "-/-"}
-    carrier = next((a for a in fitted if a.lower() in _YES), "+" if signs else "present")
-    column = column.mask(lower.isin(_YES), carrier).mask(lower.isin(absent), ABSENT)
+    present = next((a for a in fitted if a.lower() in _YES), "+" if signs else "present")
+    column = column.mask(lower.isin(_YES), present).mask(lower.isin(absent), ABSENT)
     return column.mask(lower.isin(_BOTH), "het")
 
 

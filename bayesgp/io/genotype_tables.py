@@ -9,19 +9,13 @@ import numpy as np
 import pandas as pd
 
 from bayesgp.errors import InputError, unknown
-from bayesgp.io.alleles import recount
+from bayesgp.io.alleles import ALLELES, recount
 from bayesgp.io.cells import Cells
 from bayesgp.io.dart import read_dart
 from bayesgp.io.dosages import decode
 from bayesgp.io.genotypes import Genotypes, marker_table
 from bayesgp.io.maps import map_columns
-from bayesgp.io.names import (
-    CHROMOSOME_HEADERS,
-    LINE_HEADERS,
-    MARKER_HEADERS,
-    find_header,
-    fold,
-)
+from bayesgp.io.names import CHROMOSOME_HEADERS, LINE_HEADERS, MARKER_HEADERS, find_header, fold
 from bayesgp.io.variant_files import plink_lines
 from bayesgp.io.vocabulary import WORD
 from bayesgp.io.wide_rows import REMARKS, is_dart
@@ -151,10 +145,9 @@ def _keep(cells: Cells, rows: np.ndarray, columns: np.ndarray) -> Cells:
 
 def _marker_rows(cells: Cells, coding: str | None, usual: str | None) -> Genotypes:
     stated = marker_table(cells.names, **map_columns(cells.lead, cells.label, extras=False))
-    named = ["counted_allele", "other_allele"]
     if (header := find_header(cells.lead, ["alleles"])) and cells.words:
         pairs = cells.lead[header].str.upper().str.extract(r"^([^/|])[/|]?([^/|])?$").fillna("")
-        stated[named] = pairs[[1, 0]].replace("N", "").to_numpy()
+        stated[ALLELES] = pairs[[1, 0]].replace("N", "").to_numpy()
         _settle_dashes(cells, cells.lead[header].str.upper())
     elif {"-", "--"} & set(cells.words):
         _settle_dashes(cells, pd.Series([""] * len(stated)))

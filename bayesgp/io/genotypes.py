@@ -9,7 +9,7 @@ import pandas as pd
 from bayesgp.errors import Note
 from bayesgp.io.names import tally
 
-type Picks = np.ndarray | slice
+type Selection = np.ndarray | slice
 
 MARKER_COLUMNS = {
     "chromosome": "",
@@ -19,6 +19,7 @@ MARKER_COLUMNS = {
     "other_allele": "",
     "fixed_only": False,
 }
+MULTI_ALLELIC = "multi-allelic", "{n} multi-allelic marker[s] [was|were] set aside"  # topic, note
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,13 +36,14 @@ class Genotypes:
     dosage: np.ndarray
     notes: tuple[Note, ...] = ()
 
-    def take(self, lines: Picks = slice(None), markers: Picks = slice(None)) -> "Genotypes":
+    def take(self, lines: Selection = slice(None), markers: Selection = slice(None)) -> "Genotypes":
         """The lines and markers that masks, or arrays of positions, pick."""
         dosage = self.dosage[lines]
-        if not isinstance(markers, slice):
+        if isinstance(markers, slice):
+            dosage = dosage[:, markers]
+        else:
             dosage = dosage.take(np.arange(dosage.shape[1])[markers], axis=1)
-            return Genotypes(self.lines[lines], self.markers.iloc[markers], dosage, self.notes)
-        return Genotypes(self.lines[lines], self.markers[markers], dosage[:, markers], self.notes)
+        return Genotypes(self.lines[lines], self.markers.iloc[markers], dosage, self.notes)
 
     def noting(self, topic: str, message: str, items: Iterable[str] | None = None) -> "Genotypes":
         """These genotypes with one more note, unless `items` is empty. See `tally`."""

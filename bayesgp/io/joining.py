@@ -8,7 +8,7 @@ import pandas as pd
 
 from bayesgp.errors import InputError, Note
 from bayesgp.io.agreement import match_distinct, orient, unnamed
-from bayesgp.io.alleles import ALLELES, flip
+from bayesgp.io.alleles import ALLELES, flip, swapped_alleles
 from bayesgp.io.coding_check import check_coding
 from bayesgp.io.genotypes import Genotypes, stack_markers
 from bayesgp.io.repeats import consensus, named_by_place
@@ -97,13 +97,9 @@ def _recounted(own: Genotypes, earlier: Genotypes) -> Genotypes:
     own, swapped, clash = orient(own, earlier.markers)
     flip(own.dosage, swapped)
     own.dosage[:, clash] = np.nan
-    alleles = own.markers[ALLELES].to_numpy(object)
-    counted, other = np.where(swapped[:, None], alleles[:, ::-1], alleles).T
     known = ~clash & ~unnamed(earlier.markers)
-    markers = own.markers.assign(
-        counted_allele=np.where(known, counted, ""), other_allele=np.where(known, other, "")
-    )
-    return replace(own, markers=markers)
+    counted, other = np.where(known[:, None], swapped_alleles(own.markers, swapped), "").T
+    return replace(own, markers=own.markers.assign(counted_allele=counted, other_allele=other))
 
 
 def _checked(own: Genotypes, earlier: Genotypes, label: str, named: bool) -> Genotypes:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from bayesgp.errors import InputError, some
 from bayesgp.io.alleles import ALLELES, LETTERS, recount
-from bayesgp.io.genotypes import MARKER_COLUMNS, Genotypes
+from bayesgp.io.genotypes import Genotypes
 from bayesgp.io.names import (
     CHROMOSOME_HEADERS,
     MARKER_HEADERS,
@@ -47,24 +47,14 @@ def read_map(source: Source) -> pd.DataFrame:
         if not find_header(table, known) and (bare := _without_header(source)) is not None:
             table = bare
     header = find_header(table, (*MARKER_HEADERS, *PLAIN_HEADERS))
-    if (
-        not find_header(table, known)
-        or table.empty
-        or not (header or not find_header(table.columns[:1], known))
-    ):
+    names_first = not find_header(table.columns[:1], known)
+    if table.empty or not find_header(table, known) or not (header or names_first):
         raise InputError(
             f"{label} is not a map: its columns are {some(table.columns)}. "
             "It needs rows under the headers marker, chromosome and position."
         )
     names = table.pop(header or table.columns[0])
-    index = pd.Index(names, name="marker")
-    return pd.DataFrame(
-        {
-            k: np.asarray(v) if k == "position" else pd.Series(v).array
-            for k, v in map_columns(table, label).items()
-        },
-        index=index,
-    )
+    return pd.DataFrame(map_columns(table, label), table.index).set_axis(names.rename("marker"))
 
 
 def _without_header(source: Source) -> pd.DataFrame | None:
@@ -137,7 +127,7 @@ def apply_map(genotypes: Genotypes, table: pd.DataFrame) -> Genotypes:
         "map", "{n} marker[s] [is|are] not in the map", markers.index[lost].tolist()
     )
     if not set(ALLELES).isdisjoint(stated):
-        want = stated.reindex(columns=ALLELES, fill_value=MARKER_COLUMNS["counted_allele"])
+        want = stated.reindex(columns=ALLELES, fill_value="")
         genotypes, clash = recount(genotypes, want)
         message = "{n} marker[s] [has|have] other alleles than the map states; their own were kept"
         genotypes = genotypes.noting("map", message, markers.index[clash])

@@ -32,7 +32,7 @@ POSITION_HEADERS = ("position", "pos", "positionbp", "posbp", "bp", "positioncm"
 
 def fold(name: object) -> str:
     """A name without its case, spaces and punctuation."""
-    return "".join(_words(name))
+    return _PUNCTUATION.sub("", _caseless(name))
 
 
 def find_header(headers: Iterable[str], wanted: Iterable[str]) -> str | None:
@@ -105,13 +105,13 @@ def match_names(names: Iterable[object], known: Iterable[object]) -> Matches:
     typed, targets = _strings(names), _strings(known)
     places = {name: i for i, name in reversed(list(enumerate(targets)))}
     if rest := set(typed) - places.keys():
-        candidates, rivals = _by_key(places), _by_key(set(typed))
+        candidates, namesakes = _by_key(places), _by_key(set(typed))
         for name in rest:
             key = fold(name)
             if len(candidates.get(key, ())) != 1 or not key:
                 continue
             ours, theirs = _breaks(name), _breaks(target := candidates[key][0])
-            alone = all(_breaks(rival) == ours for rival in rivals[key])
+            alone = all(_breaks(other) == ours for other in namesakes[key])
             if ours == theirs or (alone and (ours < theirs or theirs < ours)):
                 places[name] = places[target]
     return Matches(typed, targets, np.array([places.get(name, -1) for name in typed], np.intp))
@@ -119,12 +119,10 @@ def match_names(names: Iterable[object], known: Iterable[object]) -> Matches:
 
 def respellings(names: pd.Series) -> dict[str, str]:
     """Each name that differs from a commoner one only in case, spaces or punctuation → that one."""
-    alike = defaultdict(list)
-    for name in names.value_counts().sort_index().sort_values(ascending=False, kind="stable").index:
-        alike[fold(name)].append(name)
+    counts = names.value_counts().sort_index().sort_values(ascending=False, kind="stable")
     return {
         name: group[0]
-        for group in alike.values()
+        for group in _by_key(counts.index).values()
         if len(group) > 1
         for name, found in zip(group[1:], match_names(group, group[:1]).found[1:], strict=True)
         if found
@@ -147,8 +145,8 @@ def _strings(names: Iterable[object]) -> list[str]:
     return [str(name) for name in (names.tolist() if hasattr(names, "tolist") else names)]
 
 
-def _words(name: object) -> list[str]:
-    return _PUNCTUATION.split(unicodedata.normalize("NFKC", str(name)).casefold())
+def _caseless(name: object) -> str:
+    return unicodedata.normalize("NFKC", str(name)).casefold()
 
 
 def _by_key(names: Iterable[str]) -> dict[str, list[str]]:
@@ -161,7 +159,7 @@ def _by_key(names: Iterable[str]) -> dict[str, list[str]]:
 def _breaks(name: str) -> set[int]:
     """Where, in the folded name, punctuation stood between two digits."""
     breaks, joined = set(), ""
-    for word in _words(name):
+    for word in _PUNCTUATION.split(_caseless(name)):
         if joined[-1:].isdigit() and word[:1].isdigit():
             breaks.add(len(joined))
         joined += word

@@ -12,6 +12,7 @@ MISSING = frozenset(
     | {"null", "none", "nd", "n.d.", "missing", "\\n"}
     | {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#nv", "#wert!", "#zahl!"}
 )
+_MARKS = pa.array([*MISSING, None], pa.large_string())
 MISSING_CODES = (-9, -99, -999, -9999)
 NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 COMMA_NUMBER = r"[+-]?(?:[1-9]\d{0,2}(?:\.\d{3})+|\d+)(?:,\d+)?(?:[eE][+-]?\d+)?"
@@ -21,7 +22,8 @@ _AS_ASCII = {code + 0xFEE0: code for code in range(33, 127)} | {ord("−"): ord(
 
 def is_missing(column: pd.Series) -> np.ndarray:
     """Which cells of a text column hold a mark for missing."""
-    return (column.isna() | column.str.lower().isin(MISSING)).to_numpy(bool)
+    cells = pa.array(column, pa.large_string(), from_pandas=True)
+    return pc.is_in(pc.utf8_lower(cells), _MARKS).to_numpy(zero_copy_only=False)
 
 
 def with_points(column: pd.Series) -> pd.Series:

@@ -1,6 +1,5 @@
 """Trial data from one file or several, and each trait's records from them."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,16 +15,14 @@ from bayesgp.io.environments import (
     weigh_other_columns,
     with_nested_blocks,
 )
+from bayesgp.io.false_records import without_pasted_rows, without_placeholders
 from bayesgp.io.names import find_name, split_names
 from bayesgp.io.numbers import to_numbers
-from bayesgp.io.plots import on_one_date, plot_means, without_pasted_rows, without_placeholders
+from bayesgp.io.plots import on_one_date, plot_means
 from bayesgp.io.records import FILE, FILE_ROW, RENAMED, Records
-from bayesgp.io.sources import Sources, each_source
+from bayesgp.io.sources import Sources, data_sources
 from bayesgp.io.stage_one import is_stage_one
-from bayesgp.io.tables import Source
 from bayesgp.io.trial_file import TrialFile, read_trial_file
-
-_DOCUMENT = re.compile(r"(?i)readme.*|.*\.(md|pdf|docx?|pptx?|html|json|png|jpe?g|log|ini|db|r|py)")
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,8 +106,9 @@ class Phenotypes:
         if named and any(table["environment"]):
             self._among(named, table["environment"])
         first = ["line", "environment", "value", "row"]
-        table = table[first + [name for name in table if name not in first]].dropna(subset="value")
-        return Records(names[0], table.fillna("").reset_index(drop=True), tuple(notes))
+        table = table[first + [name for name in table if name not in first]]
+        records = Records(names[0], table, tuple(notes)).take(table["value"].notna())
+        return replace(records, table=records.table.fillna("")) if len(tables) > 1 else records
 
     def _among(self, named: list[str], column: pd.Series, require: bool = True) -> pd.Series:
         """Which rows are in the named environments. A name that was split stands for its parts."""
@@ -167,7 +165,9 @@ def read_phenotypes(
         "trait": trait_column,
         "value": value_column,
     }
-    sources = _tables_among(source)
+    if is_stage_one(source):
+        raise InputError(f"{source} is a folder of results. Give the files of the trials.")
+    sources = data_sources(source, "table of phenotypes")
     files = [
         read_trial_file(each, sheet, stated, environment_columns, len(sources) > 1)
         for each in sources
@@ -183,23 +183,6 @@ def read_phenotypes(
     given_names = dict(zip(environment[first], rows["environment"][first], strict=True))
     notes = [*dict.fromkeys(note for file in files for note in file.notes), *notes]
     return Phenotypes(tuple(files), tuple(notes), given_names, None if date is None else str(date))
-
-
-def _tables_among(source: Sources) -> list[Source]:
-    """The tables named, without the READMEs and other documents that lie beside them."""
-    if is_stage_one(source):
-        raise InputError(f"{source} is a folder of results. Give the files of the trials.")
-    found = each_source(source)
-    tables = [
-        each
-        for each in found
-        if isinstance(each, pd.DataFrame)
-        or len(found) == 1
-        or not _DOCUMENT.fullmatch(Path(each).name)
-    ]
-    if not tables:
-        raise InputError(f"There is no table of phenotypes among: {some(found) or 'nothing'}.")
-    return tables
 
 
 def _files_as_trials(records: Records) -> Records:

@@ -21,16 +21,12 @@ from bayesgp.io.joining import join
 from bayesgp.io.maps import apply_map, assign_subgenomes, read_map
 from bayesgp.io.repeats import merge_repeats
 from bayesgp.io.samples import with_line_names
-from bayesgp.io.sources import Sources, each_source
+from bayesgp.io.sources import Sources, data_sources
 from bayesgp.io.tables import Source, label_of
 from bayesgp.io.variant_files import bed_blocks, read_vcf
 from bayesgp.limits import require_size
 
 _PLINK = (".bed", ".bim", ".fam")
-_COMPANION = re.compile(
-    r"(?i).*\.(tbi|csi|idx|gzi|log|nosex|hh|map|md5|sha\d+|md|pdf|docx?|html|json|png)"
-    r"|(readme|md5sum|checksum).*|thumbs\.db|desktop\.ini"
-)
 
 
 def read_genotypes(
@@ -71,9 +67,7 @@ def read_genotypes(
 
 def genotype_files(sources: Sources, *others: Source | None) -> list[Source]:
     """Each table, file and PLINK set once, without indexes, logs and the `others` of a folder."""
-    if not isinstance(sources, str | Path | pd.DataFrame | Sequence):
-        raise _unreadable(sources)
-    found = each_source(sources)
+    found = data_sources(sources, "genotype file")
     if len(found) == 1:
         return found
     taken = {
@@ -84,12 +78,12 @@ def genotype_files(sources: Sources, *others: Source | None) -> list[Source]:
         if isinstance(source, str | Path):
             path = Path(source).expanduser()
             place = (bed_path(path) if path.suffix in _PLINK else path).resolve()
-            if place in taken or _COMPANION.fullmatch(path.name):
+            if place in taken:
                 continue
             taken.add(place)
         files.append(source)
     if not files:
-        raise InputError(f"There is no genotype file among: {some(found) or 'nothing'}. Give one.")
+        raise InputError(f"There is no genotype file among: {some(found)}. Give one.")
     return files
 
 
@@ -97,9 +91,13 @@ def read_joined(
     files: Sequence[Source], hints: Hints, table: pd.DataFrame | None = None, check: bool = True
 ) -> Genotypes:
     """The files as one set, with repeats merged. `table` is a map, and `check` goes to `join`."""
+
+    def read(file: Source, hints: Hints) -> Genotypes:
+        return with_line_names(merge_repeats(read_calls(file, hints)), hints.lines)
+
     parts: list[Genotypes] = []
     for file in files:
-        parts.append(with_line_names(merge_repeats(read_calls(file, hints)), hints.lines))
+        parts.append(read(file, hints))
         if len(files) == 1:
             return flag_missing(parts[0])
         lines, markers = parts[-1].lines, parts[-1].markers.index
@@ -110,8 +108,7 @@ def read_joined(
         if codings[k] == "0/1" and not shows_inbreds(part.dosage / 2):
             for other, coding in zip(parts, codings, strict=True):
                 if coding != "0/1" and part.markers.index.isin(other.markers.index).any():
-                    again = read_calls(files[k], replace(hints, usual_coding=coding))
-                    parts[k] = with_line_names(merge_repeats(again), hints.lines)
+                    parts[k] = read(files[k], replace(hints, usual_coding=coding))
                     break
         if table is not None:
             stated = table[~table.index.duplicated()].reindex(parts[k].markers.index)
@@ -146,13 +143,6 @@ def file_kind(source: Source) -> str:
     with text.open_text(path, peek=True) as (stream, _):
         start = stream.read(2**12)
     return "vcf" if re.search(r"(?m)^\W*(##fileformat=VCF|#CHROM\tPOS\tID)", start) else "table"
-
-
-def _unreadable(source: object) -> InputError:
-    return InputError(
-        f"Genotypes cannot be read from a {type(source).__name__}. Give a path, or a DataFrame "
-        "with line names and marker names."
-    )
 
 
 def bed_path(source: Source) -> Path:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bayesgp.io.alleles import compare_alleles, flip
-from bayesgp.io.genotypes import Genotypes
+from bayesgp.io.genotypes import MULTI_ALLELIC, Genotypes
 
 _AGREE = 0.1  # fractional dosages of one sample differ a little between runs
 
@@ -67,11 +67,7 @@ def _merge_markers(genotypes: Genotypes) -> Genotypes:
     conflicts = _merge_rows(genotypes.dosage.T, names.where(~many, None), genotypes.lines)
     return (
         genotypes.take(markers=~names.duplicated() & ~many)
-        .noting(
-            "multi-allelic",
-            "{n} multi-allelic marker[s] [was|were] set aside",
-            names[many].unique(),
-        )
+        .noting(*MULTI_ALLELIC, names[many].unique())
         .noting(
             "repeats",
             "{n} repeated marker[s] [was|were] merged",

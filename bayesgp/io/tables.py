@@ -87,9 +87,8 @@ def read_names(source: Source | Iterable[object]) -> list[str]:
             source = read_table(source)
         else:
             cells = [row[0] for row in rows]
-            source = cells[
-                next((i + 1 for i, c in enumerate(cells[:4]) if fold(c) in headers), 0) :
-            ]
+            below_header = (i + 1 for i, cell in enumerate(cells[:4]) if fold(cell) in headers)
+            source = cells[next(below_header, 0) :]
     if isinstance(source, pd.DataFrame):
         table = read_table(source)
         column = find_header(table, headers) or (table.columns[0] if table.shape[1] == 1 else None)

@@ -13,11 +13,10 @@ from bayesgp.io import text
 from bayesgp.io.alleles import ALLELES
 from bayesgp.io.cells import read_cells
 from bayesgp.io.dosages import decode, polyploid
-from bayesgp.io.genotypes import Genotypes, line_index, marker_table
+from bayesgp.io.genotypes import MULTI_ALLELIC, Genotypes, line_index, marker_table
 from bayesgp.io.tables import clean
 from bayesgp.limits import require_memory, require_size
 
-_MULTI = "{n} multi-allelic marker[s] [was|were] set aside"
 _FROM_TYPE = np.array([0, 1, 2, np.nan], np.float32)  # cyvcf2's gt_types
 _VARIANTS_AT_ONCE = 256
 
@@ -78,11 +77,8 @@ def _records(path: Path) -> tuple[list[str], pd.DataFrame, list[np.ndarray]]:
                 raise InputError(f"{path} has neither GT nor DS at {name}. Give called genotypes.")
         if not sites:
             raise InputError(f"{path} has no markers. Give a VCF with records below its header.")
-        return (
-            vcf.samples,
-            pd.DataFrame(sites, columns=["#CHROM", "POS", "ID", "REF", "ALT"]),
-            calls,
-        )
+        table = pd.DataFrame(sites, columns=["#CHROM", "POS", "ID", "REF", "ALT"])
+        return vcf.samples, table, calls
 
 
 def _survey(path: Path) -> tuple[list[str], float]:
@@ -114,10 +110,8 @@ def _vcf_as_table(path: Path) -> Genotypes:
 
 
 def _vcf_markers(sites: pd.DataFrame) -> pd.DataFrame:
-    names = sites["ID"].mask(
-        sites["ID"].isna() | sites["ID"].isin([".", ""]),
-        sites["#CHROM"] + "_" + sites["POS"].astype("str"),
-    )
+    unnamed = sites["ID"].isna() | sites["ID"].isin([".", ""])
+    names = sites["ID"].mask(unnamed, sites["#CHROM"] + "_" + sites["POS"].astype("str"))
     return marker_table(
         names,
         chromosome=sites["#CHROM"],
@@ -137,7 +131,7 @@ def _biallelic(genotypes: Genotypes, gone: Iterable[str] = ()) -> Genotypes:
         many = many | (kinds.max(axis=1) > 1).to_numpy()
     names = [*gone, *markers.index[many].unique()]
     return (genotypes.take(markers=~many) if many.any() else genotypes).noting(
-        "multi-allelic", _MULTI, names
+        *MULTI_ALLELIC, names
     )
 
 

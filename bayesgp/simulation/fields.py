@@ -63,9 +63,8 @@ def field_effects(
             if term == "trend":
                 for lanes in (grid, grid.swapaxes(0, 1)):
                     for k in range(1, len(lanes)):
-                        lanes[k] = (
-                            correlation * lanes[k - 1] + np.sqrt(1 - correlation**2) * lanes[k]
-                        )
+                        lanes[k] *= np.sqrt(1 - correlation**2)
+                        lanes[k] += correlation * lanes[k - 1]
             total[trial.index] += np.sqrt(variances[term]) * grid[*places.T]
     return total
 

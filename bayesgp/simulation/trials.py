@@ -11,6 +11,7 @@ from bayesgp.simulation.traits import correlated
 
 _FIRST_YEAR = 2011
 _RETESTED = 0.08  # share of a nursery's entries that return for a second year
+_OF_THE_TRIAL = ("environment", "year", "location")  # shift a whole trial, and are not scaled
 _GROUPINGS = {
     "environment": ["environment"],
     "year": ["year"],
@@ -116,7 +117,5 @@ def deviations(
             raise InputError(f"A variance for {term} needs years and locations. Give them too.")
         level = plots.groupby(columns).ngroup().to_numpy()
         effects = np.sqrt(variances[term]) * correlated(rng, level.max() + 1, root)[level]
-        total += (
-            effects if term in ("environment", "year", "location") else effects * scale[:, None]
-        )
+        total += effects if term in _OF_THE_TRIAL else effects * scale[:, None]
     return total
