@@ -37,7 +37,7 @@ def one_blas_thread() -> Iterator[None]:
 
 
 def blas_for(order: int) -> AbstractContextManager[None]:
-    """BLAS's own threads only for a matrix large enough to repay them."""
+    """A context with BLAS's own threads only if a matrix of this `order` repays them."""
     return nullcontext() if order > 1000 else one_blas_thread()
 
 
@@ -74,5 +74,5 @@ def stream[T, R](work: Callable[[T], R], items: Iterable[T], ahead: int = 2) -> 
 
 
 def spread[T, R](work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """`stream`, collected."""
+    """The list of work(item) for the `items`, computed on all cores."""
     return list(stream(work, items, ahead=1024))

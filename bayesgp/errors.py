@@ -26,14 +26,14 @@ class Note:
 
 
 def some(names: Iterable[object], most: int = 5) -> str:
-    """The first few names, and how many more there are."""
+    """The first of the `names`, at `most` so many, and how many more there are."""
     listed = [str(name) for name in names]
     rest = f" and {len(listed) - most:,} more" if len(listed) > most else ""
     return ", ".join(listed[:most]) + rest
 
 
 def unknown(kind: str, name: object, choices: Iterable[object]) -> InputError:
-    """The error for a name that is not among the choices."""
+    """The error for a `name` of some `kind`, such as "trait", that is not among the `choices`."""
     known = [str(choice) for choice in choices]
     folded = {choice.casefold(): choice for choice in known}
     near = get_close_matches(str(name).casefold(), folded, n=1)

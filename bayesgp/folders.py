@@ -30,7 +30,7 @@ command: ContextVar[list[str] | None] = ContextVar("command", default=None)
 
 
 def read_run(folder: str | Path) -> dict[str, Any]:
-    """The `run.json` of a result, once every file that it lists is known to be whole."""
+    """The `run.json` in `folder`, once every file that it lists is known to be whole."""
     folder = Path(folder)
     run = _manifest(folder)
     if run is None:
@@ -51,7 +51,7 @@ def read_run(folder: str | Path) -> dict[str, Any]:
 
 
 def check_destination(folder: str | Path, kind: str) -> None:
-    """Refuse, before any work is done, a place where a result of this kind cannot go."""
+    """Refuse, before any work is done, a `folder` where a result of this `kind` cannot go."""
     folder = Path(folder)
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):

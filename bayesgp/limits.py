@@ -40,7 +40,10 @@ def require_memory(
     what: str,
     way_out: str = "Use fewer lines or markers, or a machine with more memory.",
 ) -> None:
-    """Refuse a job that needs more memory than is free. `what` starts the sentence."""
+    """Refuse a job that needs `n_bytes` of memory if fewer are free.
+
+    `what` starts the message, and `way_out` ends it.
+    """
     if n_bytes > _SMALL and n_bytes > (free := available_memory()):
         raise InputError(
             f"{what[:1].upper()}{what[1:]} needs about {n_bytes / 2**30:,.1f} GiB of memory, "

@@ -47,11 +47,12 @@ _REMEDIES = (
 def align(
     source: Sources | Genotypes, fitted: Genotypes, required: Sequence[str] = (), **options: Any
 ) -> Genotypes:
-    """Genotypes with the markers of the `fitted` ones; a marker that they lack has no calls.
+    """The genotypes in `source` at the markers of the `fitted` ones, counting the same alleles.
 
-    Too few markers in common is refused, and so is the lack of a `required` one. The options are
-    `new_markers` (a map that states the new file's alleles), `genes`, `orientation` and `coding`.
-    Calls that show another coding are recounted or refused, unless `trust_coding` is set.
+    A marker that they lack has no calls. Too few markers in common is refused, and so is the lack
+    of a `required` one. The options are `new_markers` (a map that states the new file's alleles),
+    `genes`, `orientation` and `coding`. Calls that show another coding are recounted or refused,
+    unless `trust_coding` is set.
     """
     return next(aligned_blocks(source, fitted, required, most_cells=np.inf, **options))
 
@@ -68,7 +69,7 @@ def aligned_blocks(
     trust_coding: bool = False,
     most_cells: float = BLOCK_CELLS,
 ) -> Iterator[Genotypes]:
-    """`align`, in blocks of lines where the format allows. No note is given twice."""
+    """`align`, in blocks of about `most_cells` where the format allows. No note is given twice."""
     markers = fitted.markers
     table = None if new_markers is None else read_map(new_markers)
     states_alleles = table is not None and any(table.get("counted_allele", ()))

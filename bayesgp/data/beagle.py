@@ -32,8 +32,9 @@ def fill(
 ) -> np.ndarray:
     """Beagle's calls for the markers of `chromosomes`, each a list of columns in map order.
 
-    Beagle sees made-up names and alleles. It takes 1 Mb as 1 cM, so a map in cM is scaled to that,
-    and each chromosome is one window, since it stops at a window with a single marker.
+    `dosage` and `positions` cover all markers, and `seed` is Beagle's. Beagle sees made-up names
+    and alleles. It takes 1 Mb as 1 cM, so a map in cM is scaled to that, and each chromosome is one
+    window, since it stops at a window with a single marker.
     """
     to_base_pairs = 1 if in_base_pairs(positions) else 1e6
     with tempfile.TemporaryDirectory() as folder:

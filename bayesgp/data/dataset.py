@@ -22,11 +22,31 @@ from bayesgp.io.tables import Source
 
 
 class Dataset:
-    """The genotypes, phenotypes and map of an analysis, from files or DataFrames.
+    """The genotypes, phenotypes and map of an analysis, joined by line name.
 
-    `genotypes` and `phenotypes` may each be a list of files, or a folder of them.
-    `genes`, `orientation`, `coding` and `numbering` go to `read_genotypes`, and the other options
-    to `read_phenotypes`. With a result of `blues` as phenotypes, `error_covariance` is theirs.
+    Parameters
+    ----------
+    genotypes, phenotypes
+        Each a file or a DataFrame, a list of them, or a folder. The phenotypes may also be a
+        result of `blues`, or its folder.
+    markers, genes, orientation, coding, numbering
+        The map, a sheet of gene calls, and how to read the genotypes: see `read_genotypes`.
+    **phenotype_options
+        How to read the phenotypes: see `read_phenotypes`.
+
+    Attributes
+    ----------
+    genotypes, phenotypes
+        What the two readers gave.
+    error_covariance
+        That of the BLUEs, if the phenotypes are a result of `blues`; else None.
+
+    Examples
+    --------
+    >>> import bayesgp as bgp
+    >>> sim = bgp.simulate(20, 42, environments=2)
+    >>> bgp.Dataset(sim.genotypes, sim.phenotypes, sim.markers)
+    Dataset: 20 lines × 42 markers; 40 phenotype rows; traits grain_yield
     """
 
     def __init__(
@@ -84,7 +104,10 @@ class Dataset:
         return checksums(**self._sources)
 
     def records(self, trait: str, environment: str | Sequence[str] | None = None) -> Records:
-        """The trait's records on genotyped lines, spelled as the genotypes are; not screened."""
+        """The `trait`'s records on genotyped lines, spelled as the genotypes are; not screened.
+
+        `environment` names those to take. By default all are.
+        """
         records = self.phenotypes.records(trait, environment)
         typed, lines = records.table["line"], self.genotypes.lines
         codes, names = pd.factorize(typed)

@@ -44,11 +44,12 @@ def first_near_copy(lines: pd.Series, genotypes: Genotypes | None) -> pd.Series:
 
 
 def find_duplicates(genotypes: Genotypes, identity: float = 0.99) -> pd.DataFrame:
-    """`line1, line2, identity, markers`: pairs that agree at this share of the markers that vary.
+    """`line1, line2, identity, markers`: pairs in `genotypes` with this share of calls alike.
 
-    Only markers called in both lines count, and there must be `LEAST_SHARED` of them. All pairs
-    are compared on a random sample of markers, by matrix products. Those whose mismatches there
-    are not far beyond chance (a true pair fails under one time in a million) are compared in full.
+    Only markers that vary and are called in both lines count, and there must be `LEAST_SHARED` of
+    them. All pairs are compared on a random sample of markers, by matrix products. Those whose
+    mismatches there are not far beyond chance (a true pair fails under one time in a million) are
+    compared in full.
     """
     calls = np.empty(genotypes.dosage.shape, np.int8)
     for i, row in enumerate(genotypes.dosage):

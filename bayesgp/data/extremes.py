@@ -20,8 +20,9 @@ _PILE = 0.25  # the share of values at 0, or at 100%, that leaves a trait no spr
 def find_extremes(table: pd.DataFrame, genotypes: Genotypes | None) -> tuple[pd.Index, pd.Index]:
     """The records over `OUTLIER_SDS` from their trial: the errors, and those that may be real.
 
-    An extreme may be real if it repeats for its line or a near copy, if it lies in the long tail
-    of a skewed trait, or if the trait has no spread to judge by.
+    The result is two sets of rows of `table`. `genotypes` tell which lines are near copies. An
+    extreme may be real if it repeats for its line or a near copy, if it lies in the long tail of a
+    skewed trait, or if the trait has no spread to judge by.
     """
     values, trial = table["value"].to_numpy(float), pd.factorize(table["environment"])[0]
     distance = standard_distances(values, trial) if len(values) else values
@@ -112,7 +113,7 @@ def _without_spread(values: np.ndarray, trial: np.ndarray, extreme: np.ndarray) 
 
 
 def require_one_unit(table: pd.DataFrame, trait: str) -> None:
-    """Refuse trials that seem to be in other units than the rest.
+    """Refuse the `trait` if some trials in its `table` seem to be in other units than the rest.
 
     A unit multiplies a trial's level and its spread alike. So does an epidemic, but such traits
     vary widely within a trial too, and for them only a factor of hundreds is taken for a unit.

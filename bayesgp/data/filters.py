@@ -50,14 +50,17 @@ PRESETS = {
 def removals(
     kind: str, names: object, reason: object, value: object, **more: object
 ) -> pd.DataFrame:
-    """Rows of `removed.csv`."""
+    """Rows of `removed.csv` for `names` of a `kind`, with the `reason` and the failing `value`."""
     return pd.DataFrame(
         {"kind": kind, "name": np.asarray(names), "reason": reason, "value": value, **more}
     )
 
 
 def filter_calls(genotypes: Genotypes, limits: Thresholds) -> tuple[Genotypes, list[pd.DataFrame]]:
-    """Filter markers, then lines, until neither changes. Fixed-only markers are exempt."""
+    """The `genotypes` within the `limits`, and tables of the `removals`.
+
+    Markers are filtered, then lines, until neither changes. Fixed-only markers are exempt.
+    """
     panel = ~genotypes.markers["fixed_only"].to_numpy(bool)
     lines, markers = np.ones(len(genotypes.lines), bool), panel.copy()
     removed: list[pd.DataFrame] = []
@@ -135,9 +138,10 @@ def call_quality(read: Genotypes, kept: Genotypes) -> tuple[pd.DataFrame, pd.Dat
 
 
 def find_redundant(genotypes: Genotypes, distance: float) -> pd.DataFrame | None:
-    """Markers under `distance` bp after a kept one that gives the same calls, or their opposites.
+    """The `removals` of markers under `distance` bp after a kept one with the same information.
 
-    None where the map is not in base pairs.
+    That is the same calls in `genotypes`, or their opposites. None where the map is not in base
+    pairs.
     """
     markers = genotypes.markers
     positions, rows = markers["position"].to_numpy(), []
@@ -164,7 +168,7 @@ def _alike(first: np.ndarray, second: np.ndarray) -> bool:
 
 
 def filter_plots(records: Records, limits: Thresholds) -> np.ndarray:
-    """Why each record goes, or "": too far from the grand mean, or a line in too few trials."""
+    """Why each of the `records` fails the `limits`, or "": too far out, or in too few trials."""
     table, reasons = records.table, np.full(len(records), "", object)
     if limits.max_plot_sd:
         values = table["value"]

@@ -8,8 +8,9 @@ TREES, MOST_ROUNDS = 100, 10
 def fill(dosage: np.ndarray, seed: int) -> np.ndarray:
     """Calls for one chromosome's markers, each from a random forest on all the others.
 
-    Missing calls start at the mode. Markers are then imputed in turn, the best called first, and
-    round after round until a round changes no fewer calls than the one before.
+    `dosage` is lines × markers, and `seed` fixes the forests. Missing calls start at the mode.
+    Markers are then imputed in turn, the best called first, and round after round until a round
+    changes no fewer calls than the one before.
     """
     from sklearn import config_context
     from sklearn.ensemble import RandomForestClassifier

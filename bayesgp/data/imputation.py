@@ -25,9 +25,10 @@ def check_method(method: str) -> None:
 
 
 def impute(genotypes: Genotypes, method: str = "neighbours", seed: int = 1) -> Genotypes:
-    """Genotypes with their missing calls filled in, and every other call as it was.
+    """The `genotypes` with their missing calls filled in, and every other call as it was.
 
-    Fixed-only markers, and markers without any call, are left as they are.
+    `method` is one of `METHODS`, and `seed` fixes the random ones. Fixed-only markers, and markers
+    without any call, are left as they are.
     """
     check_method(method)
     if method == "none" or not np.isnan(genotypes.dosage.min()):
@@ -70,7 +71,7 @@ def impute(genotypes: Genotypes, method: str = "neighbours", seed: int = 1) -> G
 def chromosome_columns(
     markers: pd.DataFrame, used: np.ndarray
 ) -> tuple[list[np.ndarray], np.ndarray]:
-    """The used columns of each chromosome in map order, and those that have no neighbours."""
+    """The `used` columns of each chromosome of `markers` in map order, and those with no place."""
     table = markers[["chromosome", "position"]].reset_index(drop=True)
     placed = table[used & is_placed(table["chromosome"]) & table["position"].notna()]
     groups = placed.sort_values("position", kind="stable").groupby("chromosome")

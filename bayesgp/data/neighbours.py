@@ -63,7 +63,10 @@ def _call(
 def conditional_means(
     z: np.ndarray, missing: np.ndarray, ridge: float, steps: int = STEPS
 ) -> np.ndarray:
-    """`z` with its missing entries moved to their conditional means."""
+    """`z` with its `missing` entries moved to their conditional means.
+
+    `ridge` is added to the correlations' diagonal, and conjugate gradients take so many `steps`.
+    """
     z, mask = z.copy(), missing.astype(np.float32)
     covariance = z.T @ z / np.float32(len(z))
     covariance[np.diag_indices_from(covariance)] += ridge

@@ -65,7 +65,11 @@ class Cleaned(Shown):
         return counts.reset_index(name="count")
 
     def save(self, folder: str | Path, report: bool = True) -> None:
-        """Write the tables that `fit` reads, `removed.csv`, `duplicates.csv` and `run.json`."""
+        """Write to `folder` the tables that `fit` reads, `removed.csv`, `duplicates.csv` and
+        `run.json`.
+
+        `report` adds `report.html`.
+        """
         kept = self.genotypes
         protect_inputs(folder, [file["path"] for file in self.details["inputs"].values()])
         with result_folder(folder, "qc", self.details, self.notes, self if report else None) as out:
@@ -85,7 +89,7 @@ class Cleaned(Shown):
 
 
 def protect_inputs(folder: str | Path, inputs: Sequence[str | Path | None]) -> None:
-    """Refuse a folder in which the cleaned tables would replace the files that they came from."""
+    """Refuse a `folder` in which the cleaned tables would replace their own `inputs`."""
     written = {
         Path(folder, f"{name}.csv").resolve() for name in ("genotypes", "markers", "phenotypes")
     }
@@ -112,10 +116,41 @@ def qc(
 ) -> Cleaned:
     """Apply a preset's filters, impute, and look for duplicate lines.
 
-    `genotypes` and `phenotypes` may each be a list of files, or a folder of them.
-    `options` are thresholds, which replace the preset's (see `Thresholds`), and the reading options
-    of `Dataset`. `impute` is "neighbours" by default, and "none" with the preset "none".
-    `heterozygotes` is "keep", or "mode", the default for paper 1's own route (paper1 and forest).
+    Parameters
+    ----------
+    genotypes, phenotypes, markers
+        As for `Dataset`. Without phenotypes only the genotypes are cleaned.
+    preset
+        Whose thresholds: "standard", "paper1", "paper2" or "none".
+    impute
+        "none", "mean", "neighbours", "forest" or "beagle". The default is "neighbours", and "none"
+        with the preset "none".
+    heterozygotes
+        "keep", or "mode" to make them the commoner homozygote: the default for paper1 with forest.
+    duplicate_identity
+        The share of identical calls at which two lines are listed as duplicates.
+    traits
+        The traits whose plots are filtered. By default all are.
+    keep_zeros, keep_outliers, keep_constant
+        Keep false zeros, gross errors, or trials in which every value is the same.
+    seed
+        That of the forest and of Beagle.
+    **options
+        Thresholds that replace the preset's (min_maf, max_marker_missing, max_marker_heterozygous,
+        max_line_missing, max_line_heterozygous, min_distance, max_plot_sd and min_trials), and the
+        reading options of `Dataset`.
+
+    Returns
+    -------
+    Cleaned
+        What was kept, and a table `removed` of the rest. `dataset()` is ready for a model.
+
+    Examples
+    --------
+    >>> import bayesgp as bgp, pandas as pd
+    >>> calls = pd.DataFrame({"line": list("abcd"), "m1": [0, 2, 2, 0], "m2": [2, 2, 2, 2]})
+    >>> bgp.qc(calls).removed[["name", "reason"]].to_numpy().tolist()
+    [['m2', 'minor allele frequency under 0.01']]
     """
     if preset not in PRESETS:
         raise unknown("preset", preset, PRESETS)

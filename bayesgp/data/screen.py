@@ -118,7 +118,7 @@ def heavy_losses(records: Records, lost: np.ndarray) -> list[Note]:
 
 
 def describe(records: Records, places: np.ndarray | pd.Index) -> tuple[str, ...]:
-    """The records at these positions, as a person would look them up."""
+    """The `records` at the positions `places`, as a person would look them up."""
     chosen = records.table[["line", "environment", "value"]].iloc[places].itertuples(index=False)
     return tuple(
         f"{row} ({line}{' in ' if environment else ''}{environment}: {value:g})"

@@ -21,7 +21,7 @@ _OF_OBSERVATION = re.compile(r"(observation|observationvariable|variable|trait)d
 
 
 def without_genotypes(phenotypes: Phenotypes) -> Genotypes:
-    """The phenotyped lines, with no markers."""
+    """The lines of the `phenotypes`, with no markers."""
     lines = line_index(sorted(set(phenotypes.table["line"]) - {""}))
     return Genotypes(lines, marker_table([]), np.empty((len(lines), 0), np.float32))
 
@@ -29,8 +29,11 @@ def without_genotypes(phenotypes: Phenotypes) -> Genotypes:
 def trait_records(
     data: Dataset, traits: Sequence[str], environment: str | Sequence[str] | None
 ) -> Records:
-    """Each trait's records, in the columns `TRAIT` and `PLOT` too. A plot is a row of the file or,
-    where its traits are in different rows, what the columns of the design say."""
+    """The records of several `traits` of `data`, in the named `environment` or in all.
+
+    They gain the columns `TRAIT` and `PLOT`. A plot is a row of the file or, where its traits are
+    in different rows, what the columns of the design say.
+    """
     _require_count(traits, "traits", "For one trait across environments, give --environments all.")
     each = [data.records(trait, environment) for trait in traits]
     names = [records.trait for records in each]
@@ -57,7 +60,10 @@ def trait_records(
 
 
 def environment_records(data: Dataset, trait: str, environments: str | Sequence[str]) -> Records:
-    """One trait's records, with each environment as a trait. "all" takes those with enough data."""
+    """The records of one `trait` of `data`, with each of the `environments` as a trait.
+
+    "all" takes those with enough data.
+    """
     every = split_names(environments) == ["all"]
     records = data.records(trait, None if every else environments)
     by_environment = records.table.groupby("environment")

@@ -20,7 +20,11 @@ def clean_plots(
     limits: Thresholds,
     keep: dict[str, bool],
 ) -> tuple[pd.DataFrame, list[pd.DataFrame], list[Note]]:
-    """The phenotypes that pass, those that do not, and notes. Each trait is filtered alone."""
+    """The phenotypes of `data` that pass, the `removals` of those that do not, and notes.
+
+    Each of the `traits` is filtered alone, among the kept `lines`, by the screen and then the
+    `limits`. `keep` turns the screen's rules off.
+    """
     kept, removed, notes = {}, [], list[Note]()
     names = [str(traits)] if traits in data.traits else split_names(traits) or data.traits
     if not names:

@@ -12,7 +12,9 @@ from bayesgp.io.names import Matches, match_names
 
 
 def match_distinct(names: pd.Index, known: pd.Index) -> Matches:
-    """`match_names`, with no known name taken twice: an exact match wins over a loose one."""
+    """`match_names` of `names` among `known`, with no known name taken twice: an exact match wins
+    over a loose one.
+    """
     matches = match_names(names, known)
     loose = matches.found & ~names.isin(known)
     contested = pd.Index(matches.index).duplicated(keep=False)

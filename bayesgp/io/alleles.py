@@ -23,7 +23,8 @@ _UNCALLED = {"N", ".", "?"}
 def split_call(word: str, kasp: bool = False) -> Pair | None:
     """The alleles of a call such as AG, A:G, R, H or 0/1; () if partly missing; None if no call.
 
-    One letter is an IUPAC code, except that Y is KASP's second allele where `kasp` is set.
+    `word` is the call as it was typed. One letter is an IUPAC code, except that Y is KASP's second
+    allele where `kasp` is set.
     """
     word = word.upper()
     if len(word) == 1:
@@ -40,8 +41,9 @@ def split_call(word: str, kasp: bool = False) -> Pair | None:
 def count_calls(codes: np.ndarray, pairs: list[Pair]) -> tuple[np.ndarray, pd.DataFrame]:
     """Dosages for a block of `Vocabulary` codes (lines × markers), and each marker's alleles.
 
-    The later allele in the alphabet is counted: B, Y or 1. Where only one is seen it is the other
-    allele, and the counted one is unknown. The table's `alleles` column is the number seen.
+    `pairs` gives the alleles of each word. The later allele in the alphabet is counted: B, Y or 1.
+    Where only one is seen it is the other allele, and the counted one is unknown. The table's
+    `alleles` column is the number seen.
     """
     names = sorted({*_PARTNER, "A", *(allele for pair in pairs for allele in pair)})
     bit = {name: 1 << k for k, name in enumerate(names)}
@@ -84,12 +86,12 @@ def compare_alleles(have: pd.DataFrame, want: pd.DataFrame) -> tuple[np.ndarray,
 
 
 def other_strand(markers: pd.DataFrame) -> pd.DataFrame:
-    """The alleles as the opposite strand reads them."""
+    """The `markers` with their alleles as the opposite strand reads them."""
     return markers.assign(**{c: markers[c].map(lambda a: _COMPLEMENT.get(a, a)) for c in ALLELES})
 
 
 def flip(dosage: np.ndarray, markers: np.ndarray) -> None:
-    """Count the other allele, in place, at the markers that a mask picks."""
+    """Count the other allele in `dosage`, in place, at the `markers` that a mask picks."""
     if markers.any():
         dosage *= np.where(markers, -1, 1).astype(np.float32)
         dosage += np.where(markers, 2, 0).astype(np.float32)
@@ -102,7 +104,10 @@ def swapped_alleles(markers: pd.DataFrame, swapped: np.ndarray) -> np.ndarray:
 
 
 def recount(genotypes: Genotypes, want: pd.DataFrame) -> tuple[Genotypes, np.ndarray]:
-    """Count, in place, the alleles that `want` states; also which markers have other alleles."""
+    """Make `genotypes` count, in place, the alleles that the table `want` states.
+
+    Returns them, and a mask of the markers whose alleles do not fit.
+    """
     swapped, clash = compare_alleles(genotypes.markers, want)
     flip(genotypes.dosage, swapped)
     have, stated = swapped_alleles(genotypes.markers, swapped), want[ALLELES].to_numpy(object)

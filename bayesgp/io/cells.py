@@ -63,7 +63,10 @@ class Stack:
         self.count, self.label = 0, label
 
     def add(self, block: np.ndarray, share: float = 1.0) -> None:
-        """Append rows; refuse, at the first of them, a file that cannot fit in memory."""
+        """Append a `block` of rows, after which this `share` of the file has been read.
+
+        A file that cannot fit in memory is refused at its first block.
+        """
         end, width = self.count + len(block), self.array.shape[1]
         if end > len(self.array):
             rows = int(max(end / max(share, 1e-9) * 1.1, end * 1.25)) if share < 1 else end
@@ -80,14 +83,17 @@ class Stack:
 
 
 def read_cells(source: Source, label: str, dtype: type = np.float32) -> Cells:
-    """A wide table from a text file, a workbook or a DataFrame."""
+    """The cells of a text file, a workbook or a DataFrame (`source`), as floats of `dtype`.
+
+    `label` is what messages call it.
+    """
     return next(cell_blocks(source, label, dtype))
 
 
 def cell_blocks(
     source: Source, label: str, dtype: type = np.float32, most_cells: float = np.inf
 ) -> Iterator[Cells]:
-    """A wide table, in blocks of about `most_cells` where it is a text file."""
+    """`read_cells`, in blocks of about `most_cells` where the `source` is a text file."""
     if isinstance(source, pd.DataFrame):
         yield _from_frame(source, label, dtype)
     elif (path := text.existing_file(source)).suffix.lower() in text.WORKBOOKS:
@@ -102,7 +108,7 @@ def cell_blocks(
 
 
 def repeats_names(source: Source, first: Cells) -> bool:
-    """Whether two rows of a text file have the same name, given its first block."""
+    """Whether two rows of the text file `source` have the same name, given its `first` block."""
     place, start = first.lead.columns.get_loc(first.name_header), first.lead.index[0] - 1
     with text.open_text(text.existing_file(source)) as (stream, _):
         head = text.read_head(stream)

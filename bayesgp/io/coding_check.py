@@ -32,7 +32,7 @@ class Verdict:
     refused: bool = False
 
     def apply(self, genotypes: Genotypes) -> Genotypes:
-        """Recount the swapped markers and blank the doubtful ones, in place, with notes."""
+        """The `genotypes`, in place, with swapped markers recounted and doubtful ones blank."""
         flip(genotypes.dosage, self.swapped)
         genotypes.dosage[:, self.doubtful] = np.nan
         names, shown = genotypes.markers.index, f"By {self.evidence}, {{n}} marker[s]"
@@ -50,7 +50,8 @@ class Verdict:
 def check_coding(new: Genotypes, old: Genotypes, named: bool = False) -> Verdict:
     """Judge `new` against `old`, which has the same markers in the same order.
 
-    `named` says that both files name their alleles, which frequencies alone never overrule.
+    The result says which markers to recount, or why the file must be refused. `named` says that
+    both files name their alleles, which frequencies alone never overrule.
     """
     panel = ~old.markers["fixed_only"].to_numpy(bool)  # genes come from a sheet of their own
     if verdict := _by_shared_lines(new, old):

@@ -17,7 +17,7 @@ _MOST_ALLELES = 56
 
 
 def polyploid(where: str, markers: object) -> InputError:
-    """The refusal of dosages above 2."""
+    """The refusal of dosages above 2: `where` names the first such cell, and `markers` all."""
     return InputError(
         f"{where} is a polyploid dosage. bayesgp takes at most 2 copies of an allele, as where "
         f"subgenomes are called apart. Call these markers as diploid, or remove them: {markers}. "
@@ -33,7 +33,7 @@ def decode(
     coding: str | None = None,
     usual: str | None = None,
 ) -> Genotypes:
-    """The genotypes that cells hold. `by_marker` says that a row is a marker.
+    """The genotypes of `lines` at `markers` that `cells` hold. `by_marker`: a row is a marker.
 
     `coding` settles what the numbers mean. `usual` does so only where they all lie within [0, 1].
     """

@@ -51,7 +51,7 @@ def joined(columns: pd.DataFrame) -> pd.Series:
 
 
 def with_nested_blocks(table: pd.DataFrame) -> pd.DataFrame:
-    """The records with a column that names each replicate, block, row or column in its own trial.
+    """A `table` of records, with columns that name each replicate, block or row in its trial.
 
     Replicate 1 of one trial has nothing to do with replicate 1 of another.
     """
@@ -73,7 +73,7 @@ def with_nested_blocks(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def weigh_other_columns(table: pd.DataFrame) -> tuple[pd.DataFrame, list[Note]]:
-    """The records, and a note on each column of labels that explains much of the trait.
+    """A `table` of records, and a note on each column of labels that explains much of the trait.
 
     In a file that names no environment, such a column becomes the environment if the lines are
     repeated across its levels as they are across trials.

@@ -21,7 +21,7 @@ STRAY = 0.03  # the share of markers that failed assays may explain
 
 
 def frequency_evidence(new: np.ndarray, old: np.ndarray, lines: np.ndarray) -> str:
-    """What the allele frequencies hold against the new calls; "" if nothing."""
+    """What the `old` calls' frequencies hold against the `new` calls of `lines`; "" if nothing."""
     mean, old_mean = np.nanmean(new, axis=0), np.nanmean(old, axis=0)
     agreement, imbalance = correlation(mean, old_mean), abs(old_mean)
     varied = np.nanvar(new, axis=0).mean() > 0.8 * np.nanvar(old, axis=0).mean()
@@ -77,7 +77,7 @@ def _within_one_family(new: np.ndarray, old: np.ndarray, population: bool) -> st
 
 
 def alike_but_for_swaps(new: np.ndarray, old: np.ndarray) -> bool:
-    """Whether both sets are of one population: the frequencies of the minor alleles match."""
+    """Whether `new` and `old` are of one population: their minor allele frequencies match."""
     imbalance, old_imbalance = abs(np.nanmean(new, axis=0)), abs(np.nanmean(old, axis=0))
     return len(new) >= POPULATION and correlation(imbalance, old_imbalance) > 0.65
 
@@ -109,7 +109,7 @@ def _lacks_twos(new: np.ndarray, old: np.ndarray) -> bool:
 
 
 def correlation(first: np.ndarray, second: np.ndarray) -> float:
-    """Over the places where `first` is called; 0 where either is constant."""
+    """Of `first` with `second`, where the first is called; 0 where either is constant."""
     known = ~np.isnan(first)
     first, second = (x[known] - x[known].mean() for x in (first, second))
     return first @ second / max(np.sqrt((first @ first) * (second @ second)), 1e-12)

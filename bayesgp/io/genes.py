@@ -27,7 +27,7 @@ _MOST_CLASSES = 12
 
 
 def read_genes(source: Source, known: pd.DataFrame | None = None) -> Genotypes:
-    """A row per line and a column per gene or assay, as dosages.
+    """The dosages in `source`, a table with a row per line and a column per gene or assay.
 
     A gene with two alleles is one marker, named as its column. One with more gives a marker
     "gene=allele" for each allele but the baseline. `known`, a fit's markers, fixes those choices.

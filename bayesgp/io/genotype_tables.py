@@ -40,7 +40,7 @@ class Hints:
 
 
 def from_cells(cells: Cells, hints: Hints) -> Genotypes:
-    """The genotypes in a table, before repeated names are merged."""
+    """The genotypes in `cells`, read as the `hints` say, before repeated names are merged."""
     rows, columns = _margins(cells.names.tolist()), _margins(cells.columns)
     if not (rows.any() or columns.any()) or rows.all() or columns.all():
         return _by_layout(cells, hints)
@@ -81,7 +81,10 @@ def _by_layout(cells: Cells, hints: Hints) -> Genotypes:
 
 
 def markers_in_rows(cells: Cells, hints: Hints) -> tuple[bool, bool]:
-    """Whether a row is a marker, and whether anything but the table's shape says so."""
+    """Whether a row of `cells` is a marker, and whether more than the table's shape says so.
+
+    The `hints` may state it, or give names that tell.
+    """
     if hints.orientation is not None:
         if hints.orientation not in ORIENTATIONS:
             raise unknown("orientation", hints.orientation, ORIENTATIONS)

@@ -46,7 +46,10 @@ class Genotypes:
         return Genotypes(self.lines[lines], self.markers.iloc[markers], dosage, self.notes)
 
     def noting(self, topic: str, message: str, items: Iterable[str] | None = None) -> "Genotypes":
-        """These genotypes with one more note, unless `items` is empty. See `tally`."""
+        """These genotypes with one more `Note` of this `topic`, unless `items` is empty.
+
+        `tally` fits the `message` to the number of items.
+        """
         listed = tuple(() if items is None else items)
         if items is not None and not listed:
             return self
@@ -54,21 +57,23 @@ class Genotypes:
         return replace(self, notes=(*self.notes, note))
 
     def set_aside(self, markers: np.ndarray, topic: str, message: str) -> "Genotypes":
-        """These genotypes without the markers that a mask picks, which a note lists."""
+        """These genotypes without the `markers` that a mask picks, `noting` a `topic` and
+        `message`.
+        """
         if not markers.any():
             return self
         return self.take(markers=~markers).noting(topic, message, self.markers.index[markers])
 
 
 def marker_table(names: Iterable[str], **columns: object) -> pd.DataFrame:
-    """A table of markers with `MARKER_COLUMNS`, filled in from `columns` by position."""
+    """A table with `MARKER_COLUMNS` for the markers `names`, filled from `columns` by position."""
     given = {k: v.array if isinstance(v, pd.Series) else v for k, v in columns.items()}
     index = pd.Index(names, dtype="str", name="marker")
     return pd.DataFrame(MARKER_COLUMNS | given, index=index)
 
 
 def stack_markers(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
-    """Two tables of markers as one, with "" in the columns of text that only one has."""
+    """The markers of `first`, then `second`, with "" in the text columns that only one has."""
     markers = pd.concat([first, second])
     return markers.fillna(dict.fromkeys(markers.select_dtypes("str"), ""))
 

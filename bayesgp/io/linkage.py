@@ -10,7 +10,7 @@ POPULATION = 10  # lines whose frequencies mean something
 
 
 def one_family(calls: np.ndarray) -> bool:
-    """Whether lines are of one biparental cross: few rare alleles, and neighbours in step."""
+    """Whether `calls` are of one biparental cross: few rare alleles, and neighbours in step."""
     imbalance = abs(np.nanmean(calls, axis=0))
     if np.sum((imbalance > 0.8) & (imbalance < 0.96)) >= 0.15 * np.sum(imbalance < 0.96):
         return False
@@ -19,14 +19,14 @@ def one_family(calls: np.ndarray) -> bool:
 
 
 def few_founders(old: np.ndarray) -> bool:
-    """Whether one principal component dominates, as with two or three families."""
+    """Whether one principal component dominates the `old` calls, as with two or three families."""
     centred = np.nan_to_num(old - np.nanmean(old, axis=0))
     variances = np.linalg.eigvalsh(centred @ centred.T)
     return variances[-1] > 0.22 * variances.sum()
 
 
 def in_phase(new: np.ndarray, old: np.ndarray) -> bool:
-    """Whether markers that go together in the reference still do.
+    """Whether markers that go together in the `old` calls still do in the `new`.
 
     That clears a file of scattered swaps and of shuffled names. The opposite proves nothing, since
     other founders have other phases.
@@ -44,7 +44,7 @@ def in_phase(new: np.ndarray, old: np.ndarray) -> bool:
 
 
 def linked_otherwise(new: np.ndarray, old: np.ndarray) -> bool:
-    """Whether both sets have tightly linked markers, and each set's are unlinked in the other.
+    """Whether `new` and `old` both have tightly linked markers, which the other has unlinked.
 
     Founders differ in phase and in frequency, but not in the map. Shuffled names do this.
     """
@@ -63,7 +63,7 @@ def linked_otherwise(new: np.ndarray, old: np.ndarray) -> bool:
 
 
 def with_next_marker(calls: np.ndarray) -> np.ndarray:
-    """Each marker's correlation with the next."""
+    """Each marker's correlation with the next, among these `calls`."""
     scores = _standardised(calls)
     return (scores[:, 1:] * scores[:, :-1]).sum(axis=0)
 

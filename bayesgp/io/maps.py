@@ -35,7 +35,8 @@ _PLINK = ["chromosome", "marker", "cm", "position", "counted_allele", "other_all
 def read_map(source: Source) -> pd.DataFrame:
     """A map with the columns that it has, indexed by marker; a marker may be in it twice.
 
-    Without a header it is Flapjack's marker, chromosome, position, or PLINK's .map or .bim.
+    `source` is a file or a DataFrame. Without a header it is Flapjack's marker, chromosome,
+    position, or PLINK's .map or .bim.
     """
     label, known = label_of(source, "map"), [h for headers in _HEADERS.values() for h in headers]
     try:
@@ -72,7 +73,10 @@ def _without_header(source: Source) -> pd.DataFrame | None:
 
 
 def map_columns(table: pd.DataFrame, label: str, extras: bool = True) -> dict[str, object]:
-    """The columns of a table of text under their standard names and types; then the others."""
+    """The columns of a `table` of text under their standard names and types.
+
+    With `extras` its other columns follow. `label` is what messages call it.
+    """
     columns: dict[str, object] = {}
     rest = list(table.columns)
     for name, headers in _HEADERS.items():
@@ -98,7 +102,7 @@ def map_columns(table: pd.DataFrame, label: str, extras: bool = True) -> dict[st
 
 
 def apply_map(genotypes: Genotypes, table: pd.DataFrame) -> Genotypes:
-    """Genotypes with what a map says of their markers, which overrides what their file said."""
+    """The `genotypes` with what the map `table` says of their markers, which overrides the file."""
     if table.index.has_duplicates:
         genotypes, table = _settle_repeats(genotypes, table)
     markers = genotypes.markers.copy()
@@ -159,7 +163,10 @@ def in_base_pairs(positions: np.ndarray) -> bool:
 
 
 def assign_subgenomes(genotypes: Genotypes, numbering: str | None) -> Genotypes:
-    """Fill in `subgenome` from the chromosomes' names, unless the map gave it."""
+    """The `genotypes` with each marker's `subgenome`, from the chromosomes' names unless given.
+
+    `numbering`, one of `NUMBERINGS`, says how chromosomes that are bare numbers run.
+    """
     markers = genotypes.markers
     if (markers["subgenome"] != "").any():
         return genotypes

@@ -11,7 +11,7 @@ from bayesgp.io.vocabulary import WORD
 
 
 def read_matrix(source: Source) -> pd.DataFrame:
-    """A matrix of floats whose columns are in the order of its rows."""
+    """The matrix in a file or DataFrame (`source`), with its columns in the order of its rows."""
     label = label_of(source, "matrix")
     cells = read_cells(source, label, dtype=np.float64)
     rows, values = pd.Index(cells.names, dtype="str", name="line"), cells.values
@@ -52,8 +52,11 @@ def among(matrix: pd.DataFrame, lines: pd.Index, name: str) -> pd.DataFrame:
 
 
 def checked_covariance(values: np.ndarray, name: str) -> np.ndarray:
-    """The user's matrix `name`, as a valid covariance. Negative eigenvalues no larger than
-    rounding to four figures explains are set to zero; any others are refused."""
+    """The `values` of the user's matrix `name`, as a valid covariance.
+
+    Negative eigenvalues no larger than rounding to four figures explains are set to zero; any
+    others are refused.
+    """
     size = abs(values).max()
     if not np.isfinite(size) or abs(values - values.T).max() > 1e-4 * size:
         raise InputError(f"The matrix {name!r} must be symmetric, with no missing values.")

@@ -36,7 +36,7 @@ def fold(name: object) -> str:
 
 
 def find_header(headers: Iterable[str], wanted: Iterable[str]) -> str | None:
-    """The header that folds to the earliest of the wanted names."""
+    """The one of `headers` that folds to the earliest of the `wanted` names, if any."""
     folded = {fold(header): header for header in reversed(list(headers))}
     return next((folded[name] for name in wanted if name in folded), None)
 
@@ -85,7 +85,9 @@ class Matches:
         return tuple(names)
 
     def notes(self, what: str, unmatched: str | None = None) -> tuple[Note, ...]:
-        """Notes on the loose matches of `what` ("lines") and, given their fate, on the rest."""
+        """Notes on the loose matches of `what` ("lines"), and on the rest if `unmatched` is their
+        fate.
+        """
         notes = []
         if loose := self.respelled():
             message = f"{len(loose):,} of the {what} matched despite case, spaces or punctuation"
@@ -96,11 +98,11 @@ class Matches:
 
 
 def match_names(names: Iterable[object], known: Iterable[object]) -> Matches:
-    """Find each name among the known ones.
+    """The place of each of `names` among the `known` ones.
 
     An exact match wins. Otherwise a name matches the one known name that differs from it only in
-    case, spaces or punctuation. Breaks between digits carry meaning: 1-11 never matches 11-1,
-    and it matches 111 only if no other name competes for that.
+    case, spaces or punctuation. Breaks between digits carry meaning: 1-11 never matches 11-1, and
+    it matches 111 only if no other name competes for that.
     """
     typed, targets = _strings(names), _strings(known)
     places = {name: i for i, name in reversed(list(enumerate(targets)))}
@@ -118,7 +120,7 @@ def match_names(names: Iterable[object], known: Iterable[object]) -> Matches:
 
 
 def respellings(names: pd.Series) -> dict[str, str]:
-    """Each name that differs from a commoner one only in case, spaces or punctuation → that one."""
+    """Each of `names` that differs from a commoner one in case or punctuation alone → that one."""
     counts = names.value_counts().sort_index().sort_values(ascending=False, kind="stable")
     return {
         name: group[0]

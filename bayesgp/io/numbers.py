@@ -27,14 +27,15 @@ def is_missing(column: pd.Series) -> np.ndarray:
 
 
 def with_points(column: pd.Series) -> pd.Series:
-    """1.234,5 as 1234.5."""
+    """A `column` of text with 1.234,5 as 1234.5."""
     return column.str.replace(".", "", regex=False).str.replace(",", ".", regex=False)
 
 
 def to_numbers(column: pd.Series, label: str = "", whole: bool = False) -> np.ndarray:
     """A column as floats, with NaN for missing. Its index gives the rows that errors name.
 
-    `whole` says that 1,234 is a whole number, as a position in base pairs is.
+    `label` is what errors call the file. `whole` says that 1,234 is a whole number, as a position
+    in base pairs is.
     """
     if pd.api.types.is_numeric_dtype(column):
         values = column.to_numpy(float, na_value=np.nan)

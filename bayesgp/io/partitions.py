@@ -16,7 +16,10 @@ type Partition = Source | Mapping[str, str] | pd.Series
 def with_partition(
     genotypes: Genotypes, partition: Partition
 ) -> tuple[Genotypes, tuple[Note, ...]]:
-    """The genotypes with each marker's set in a column of their map."""
+    """The `genotypes` with each marker's set in the column `partition` of their map, and notes.
+
+    `partition` is a mapping from marker to set, or a table of the two.
+    """
     if isinstance(partition, Mapping | pd.Series):
         sets = pd.Series(partition, dtype="str")
     else:

@@ -148,11 +148,34 @@ def read_phenotypes(
 ) -> Phenotypes:
     """Read trial data as one data set.
 
-    `source` is a CSV, TSV or Excel file, a T3 or Breedbase download, a DataFrame, a list of these,
-    or a folder of files. `sheet` chooses a workbook's table. The `*_column` arguments name columns
-    whose headers do not say what they are; `environment_column` may name several ("site,year").
-    `environment_columns` names the columns that each hold one environment, or is "all". `date`
-    chooses among repeated measurements of the plots: a date, "first" or "last".
+    Parameters
+    ----------
+    source
+        A CSV, TSV or Excel file, a T3 or Breedbase download, a DataFrame, a list of these, or a
+        folder of files.
+    sheet
+        Which of a workbook's tables to read.
+    line_column, environment_column, year_column, location_column, rep_column
+        The columns whose headers do not say what they are. `environment_column` may name several
+        ("site,year"), and is never split further.
+    trait_column, value_column
+        With a row per observation, the columns of traits and of values.
+    environment_columns
+        With a column per environment, those columns, or "all".
+    date
+        Which of the plots' repeated measurements to use: a date, "first" or "last".
+
+    Returns
+    -------
+    Phenotypes
+        Its `traits` are the traits' names, and `records(trait)` gives one value for each plot.
+
+    Examples
+    --------
+    >>> import bayesgp as bgp, pandas as pd
+    >>> plots = pd.DataFrame({"line": "a", "site": "Lund", "year": [2021, 2022], "y": [5.1, 6.3]})
+    >>> bgp.read_phenotypes(plots).records("y").table["environment"].tolist()
+    ['2021_Lund', '2022_Lund']
     """
     if isinstance(source, Phenotypes):
         return source

@@ -90,7 +90,7 @@ def plot_means(records: Records) -> Records:
 
 
 def numbered_plots(table: pd.DataFrame) -> pd.Series:
-    """Which records say what plot they are from, by its number or by its row and column."""
+    """Which records of `table` say what plot they are from, by number or by row and column."""
     row = find_header(table, ["fieldrow", "rownumber"])
     column = find_header(table, ["column", "col", "colnumber", "range"])
     numbered = pd.Series(False, table.index)

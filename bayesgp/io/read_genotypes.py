@@ -41,11 +41,35 @@ def read_genotypes(
 ) -> Genotypes:
     """Read a VCF, a PLINK set, or a table of dosages or calls. No marker or line is filtered.
 
-    `source` is a file or a DataFrame, a list of them, or a folder; several are joined by name.
-    `markers` is a map, and `genes` a sheet of major-gene calls to add as fixed-only markers.
-    `orientation` ("lines-in-rows" or "markers-in-rows") and `coding` (one of `CODINGS`)
-    settle what a table leaves open. `numbering` says how chromosomes that are bare numbers run.
-    `known_lines`, such as the phenotyped ones, help to tell which way round a table is.
+    Parameters
+    ----------
+    source
+        A file or a DataFrame, a list of them, or a folder. Several are joined by name.
+    markers
+        A map: marker, chromosome, position, and optionally subgenome and counted_allele.
+    genes
+        A sheet of major-gene calls, added as markers that can be fixed effects only.
+    orientation
+        "lines-in-rows" or "markers-in-rows", where a table's headers do not say.
+    coding
+        "0/1/2", "0/1", "-1/0/1" or "2/1/0", where a table's numbers do not show it.
+    numbering
+        How chromosomes that are bare numbers run, such as "wheat-by-group".
+    known_lines
+        Names from elsewhere, such as the phenotypes. They tell which way round a table is, and
+        which part of a sample's name is the line's.
+
+    Returns
+    -------
+    Genotypes
+        `lines`, `markers`, `dosage` (0 to 2, NaN where missing), and `notes` on what was assumed.
+
+    Examples
+    --------
+    >>> import bayesgp as bgp, pandas as pd
+    >>> calls = pd.DataFrame({"line": list("abc"), "m1": ["AA", "AG", "GG"], "m2": [2, None, 0]})
+    >>> bgp.read_genotypes(calls).dosage.tolist()
+    [[0.0, 2.0], [1.0, nan], [2.0, 0.0]]
     """
     table = None if markers is None else read_map(markers)
     if not isinstance(source, Genotypes):
@@ -66,7 +90,7 @@ def read_genotypes(
 
 
 def genotype_files(sources: Sources, *others: Source | None) -> list[Source]:
-    """Each table, file and PLINK set once, without indexes, logs and the `others` of a folder."""
+    """Each table, file and PLINK set among `sources` once, without a folder's logs and `others`."""
     found = data_sources(sources, "genotype file")
     if len(found) == 1:
         return found
@@ -90,7 +114,10 @@ def genotype_files(sources: Sources, *others: Source | None) -> list[Source]:
 def read_joined(
     files: Sequence[Source], hints: Hints, table: pd.DataFrame | None = None, check: bool = True
 ) -> Genotypes:
-    """The files as one set, with repeats merged. `table` is a map, and `check` goes to `join`."""
+    """The `files` as one set of genotypes, read as the `hints` say, with repeats merged.
+
+    `table` is a map, and `check` goes to `join`.
+    """
 
     def read(file: Source, hints: Hints) -> Genotypes:
         return with_line_names(merge_repeats(read_calls(file, hints)), hints.lines)
@@ -118,7 +145,7 @@ def read_joined(
 
 
 def shows_inbreds(values: np.ndarray) -> bool:
-    """Whether calls of only 0 and 1 are so many that real dosages would have shown a 2 or a -1."""
+    """Whether `values` of only 0 and 1 are so many that dosages would have shown a 2 or a -1."""
     return min(values.shape) >= 10 and int(np.count_nonzero(values == 1)) >= 1000
 
 
@@ -146,13 +173,13 @@ def file_kind(source: Source) -> str:
 
 
 def bed_path(source: Source) -> Path:
-    """The .bed file of a PLINK set that is named by any of its files, or by their stem."""
+    """The .bed file of the PLINK set that `source` names by any of its files, or by their stem."""
     path = Path(source).expanduser()
     return path.with_suffix(".bed") if path.suffix in _PLINK else Path(f"{path}.bed")
 
 
 def read_calls(source: Source, hints: Hints) -> Genotypes:
-    """A source's own lines, markers and dosages, with any repeats still in them."""
+    """The genotypes in one `source`, read as the `hints` say, with any repeats still in them."""
     kind, label = file_kind(source), label_of(source, "genotype table")
     if kind == "bed":
         genotypes = next(bed_blocks(bed_path(source)))
@@ -170,7 +197,7 @@ def read_calls(source: Source, hints: Hints) -> Genotypes:
 
 
 def flag_missing(genotypes: Genotypes) -> Genotypes:
-    """Note the lines that lack more than half of their calls."""
+    """The `genotypes`, with a note on the lines that lack more than half of their calls."""
     if not np.isnan(genotypes.dosage.min()):
         return genotypes
     missing = np.array([np.count_nonzero(np.isnan(row)) for row in genotypes.dosage])

@@ -42,7 +42,10 @@ class Records:
         return replace(self, table=self.table.iloc[np.asarray(mask)].reset_index(drop=True))
 
     def without(self, mask: np.ndarray | pd.Series, topic: str, message: str) -> "Records":
-        """The records that a mask does not pick, with a note on the rest. See `tally`."""
+        """The records that a `mask` does not pick, with a `Note` of this `topic` on the rest.
+
+        `tally` fits the `message` to their number.
+        """
         if not mask.any():
             return self
         message = tally(message, int(mask.sum())) + self.by_trial(mask)
@@ -66,7 +69,7 @@ class Records:
         return tuple(f"row {row}" for row in table["row"])
 
     def by_trial(self, mask: np.ndarray | pd.Series) -> str:
-        """How many of the picked records each trial has, in brackets; "" without trials."""
+        """How many records each trial has in the `mask`, in brackets; "" without trials."""
         counts = self.table["environment"].iloc[np.asarray(mask)].value_counts()
         listed = [f"{count:,} in {name}" for name, count in counts.items() if name]
         return f" ({some(listed, 30)})" if listed else ""
@@ -81,7 +84,7 @@ class Records:
         return to_numbers(self._find(column).set_axis(self.table["row"]), "The phenotypes")
 
     def column(self, name: str) -> pd.Series:
-        """A column as floats if it is wholly numeric, else as text; NaN where missing."""
+        """The column `name` as floats if it is wholly numeric, else as text; NaN where missing."""
         column = self._find(name)
         if pd.api.types.is_numeric_dtype(column):
             return column.astype(float)

@@ -12,7 +12,10 @@ _AGREE = 0.1  # fractional dosages of one sample differ a little between runs
 
 
 def merge_repeats(genotypes: Genotypes) -> Genotypes:
-    """One row a line and one column a marker. Conflicting calls become missing, and are listed."""
+    """The `genotypes` with one row a line and one column a marker.
+
+    Conflicting calls become missing, and are listed.
+    """
     if genotypes.markers.index.has_duplicates:
         genotypes = _merge_markers(genotypes)
     lines = genotypes.lines
@@ -43,7 +46,7 @@ def consensus(repeats: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def named_by_place(markers: pd.DataFrame) -> pd.Index:
-    """Each marker's name with its place after it, such as snp1@1A:500."""
+    """The name of each of `markers` with its place after it, such as snp1@1A:500."""
     places = markers["chromosome"] + ":" + markers["position"].map("{:.10g}".format)
     return (markers.index + "@" + places.array).rename("marker")
 

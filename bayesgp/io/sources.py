@@ -18,7 +18,7 @@ _COMPANION = re.compile(
 
 
 def each_source(sources: Sources) -> list[Source]:
-    """The tables and files named, with each folder's files in order of name.
+    """The tables and files that `sources` name, with each folder's files in order of name.
 
     Hidden files and the lock files of open workbooks are passed over.
     """
@@ -36,7 +36,7 @@ def each_source(sources: Sources) -> list[Source]:
 
 
 def data_sources(sources: Sources, what: str) -> list[Source]:
-    """`each_source`, without the indexes, logs and documents that lie among several files.
+    """Each of `sources`, without the indexes, logs and documents that lie among several files.
 
     `what` is the kind of file that messages ask for.
     """

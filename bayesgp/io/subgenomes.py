@@ -26,7 +26,10 @@ _NUMBERED = re.compile(rf"(?i)(N|Arahy[._]?(?:chr)?|{_CHR})(\d\d?)")
 
 
 def subgenomes_of(chromosomes: Iterable[str], numbering: str | None = None) -> dict[str, str]:
-    """Chromosome → subgenome, for those names that say it beyond doubt."""
+    """Chromosome → subgenome, for those `chromosomes` whose names say it beyond doubt.
+
+    `numbering`, one of `NUMBERINGS`, says how bare numbers run.
+    """
     if numbering is not None and numbering not in NUMBERINGS:
         raise unknown("numbering", numbering, NUMBERINGS)
     names = list(dict.fromkeys(chromosomes))
@@ -55,7 +58,7 @@ def subgenomes_of(chromosomes: Iterable[str], numbering: str | None = None) -> d
 
 
 def whole_chromosomes(markers: pd.DataFrame) -> pd.Series:
-    """Each marker's chromosome, arms and parts joined (chr1A_part2, 1AL → 1A); "" if unplaced."""
+    """The chromosome of each of `markers`, arms and parts joined (1AL → 1A); "" if unplaced."""
     names = markers["chromosome"]
     whole = names.str.replace(rf"(?i)^{_CHR}|[_.-]?part\d$|_random$", "", regex=True)
     whole = whole.str.replace(r"(?i)^([1-7][A-Z])[SL]$", r"\1", regex=True)
@@ -69,7 +72,7 @@ def is_placed(chromosomes: pd.Series) -> np.ndarray:
 
 
 def why_no_subgenomes(markers: pd.DataFrame) -> str:
-    """Why a map gives fewer than two subgenomes, and the way out: for a model that needs them."""
+    """A message on why the map `markers` gives fewer than two subgenomes, and the way out."""
     names = [name for name in markers["chromosome"].unique() if name]
     column = "give the map a `subgenome` column"
     if not names:

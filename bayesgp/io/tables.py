@@ -21,7 +21,7 @@ _GUARDED = re.compile(f"'{FORMULA}")
 
 
 def label_of(source: object, role: str = "table") -> str:
-    """What messages call a source."""
+    """What messages call a `source`: its path or, for a DataFrame, its `role`."""
     return str(source) if isinstance(source, str | Path) else f"The {role}"
 
 
@@ -34,8 +34,9 @@ def clean(cell: str) -> str:
 def read_table(source: Source, sheet: str | None = None, header: bool = True) -> pd.DataFrame:
     """A CSV, TSV or Excel table, or a DataFrame, as text, indexed by the file's row numbers.
 
-    Empty cells are "". Titles and empty rows are passed over; `attrs["titles"]` keeps the former.
-    A repeated header gets " (2)" after it. Without `header`, columns are numbered from 1.
+    `source` is the file or the DataFrame, and `sheet` chooses among a workbook's tables. Empty
+    cells are "". Titles and empty rows are passed over; `attrs["titles"]` keeps the former. A
+    repeated header gets " (2)" after it. Without `header`, columns are numbered from 1.
     """
     if isinstance(source, pd.DataFrame):
         return _from_frame(source)
@@ -76,7 +77,7 @@ def read_table(source: Source, sheet: str | None = None, header: bool = True) ->
 
 
 def read_names(source: Source | Iterable[object]) -> list[str]:
-    """Line names, each once: from a list, a table's `line` column, or a file of one name a row."""
+    """The line names in `source`, each once: a list, a table, or a file of one name a row."""
     headers = (*LINE_HEADERS, *PLAIN_HEADERS)
     if isinstance(source, str | Path):
         rows, delimiter = text.read_rows(source)

@@ -26,7 +26,7 @@ _QUOTED = re.compile(r'"[^"]*"')
 
 
 def existing_file(source: str | Path) -> Path:
-    """The path, once it is known to name a file."""
+    """The path `source`, once it is known to name a file."""
     if not isinstance(source, str | Path):
         raise InputError(f"A {type(source).__name__} cannot be read. Give a path or a DataFrame.")
     path = Path(source).expanduser()
@@ -37,7 +37,7 @@ def existing_file(source: str | Path) -> Path:
 
 
 def require_whole(path: Path) -> None:
-    """Refuse a bgzipped file without its closing block: it unzips well if cut between blocks."""
+    """Refuse a bgzipped `path` without its closing block: it unzips well if cut between blocks."""
     with path.open("rb") as file:
         start = file.read(16)
         file.seek(max(path.stat().st_size - len(_BGZF_END), 0))
@@ -58,7 +58,7 @@ def _encoding(stream: io.BufferedIOBase, most_bytes: float) -> str:
 
 @contextmanager
 def open_text(path: Path, peek: bool = False) -> Iterator[tuple[TextIO, Callable[[], float]]]:
-    """Yield a plain or gzipped file as text, and a function that gives the share read so far.
+    """Yield a plain or gzipped `path` as text, and a function that gives the share read so far.
 
     `peek` says that only the first lines will be read.
     """
@@ -83,7 +83,7 @@ def open_text(path: Path, peek: bool = False) -> Iterator[tuple[TextIO, Callable
 
 
 def read_head(text: Iterable[str]) -> list[str]:
-    """Enough of the first lines to find the header in."""
+    """Enough of the first lines of `text` to find the header in."""
     head, rows, size = [], 0, 0
     for line in text:
         head.append(line)
@@ -97,8 +97,9 @@ def read_head(text: Iterable[str]) -> list[str]:
 def find_delimiter(head: Sequence[str]) -> str:
     """The tab, semicolon or comma that runs down the table; a space where only that does.
 
-    Decimal commas and commas in names are common, so the comma must beat the others both in the
-    length of its unbroken run of rows and in the number of rows that agree on a width.
+    `head` is the file's first lines. Decimal commas and commas in names are common, so the comma
+    must beat the others both in the length of its unbroken run of rows and in the number of rows
+    that agree on a width.
     """
     rows = [_QUOTED.sub("q", line) for line in head if line.strip()]
     rows = [row for row in rows if row[0] != "#"] or rows
@@ -119,14 +120,14 @@ def _regularity(counts: list[int]) -> tuple[int, int]:
 
 
 def split_rows(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
-    """The cells of each row."""
+    """The cells of each of `lines`, parted at the `delimiter`."""
     if delimiter == " ":
         lines = (line.strip() for line in lines)
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
 
 
 def extent(row: Sequence[str]) -> int:
-    """The number of cells up to the last that is filled."""
+    """The number of cells in `row`, up to the last that is filled."""
     width = len(row)
     while width and not row[width - 1].strip():
         width -= 1
@@ -136,8 +137,9 @@ def extent(row: Sequence[str]) -> int:
 def header_place(rows: Sequence[Sequence[str]], label: str) -> int:
     """Which row is the header: the first that is as wide as the table.
 
-    Titles, comments and DArT's starred rows are passed over. So is a wide title, if a row as full
-    below it names the column of lines or markers.
+    `rows` are the file's, and `label` is what messages call it. Titles, comments and DArT's starred
+    rows are passed over. So is a wide title, if a row as full below it names the column of lines or
+    markers.
     """
     start = next((i for i, row in enumerate(rows) if extent(row) and row[0][:1] != "#"), 0)
     skipped = max(start - HEAD_ROWS, 0)  # of a long preamble, only the end may be the header
@@ -170,13 +172,13 @@ def _has_key(row: Sequence[object]) -> bool:
 
 
 def lacks_corner(header: Sequence[str], rows: Collection[Sequence[str]]) -> bool:
-    """Whether the header leaves out the column of row names, as R's does."""
+    """Whether the `header` leaves out the column of names that the `rows` have, as R's does."""
     longer = set(map(len, rows)) == {len(header) + 1}
     return bool(longer and header[-1] and any(row[-1] for row in rows))
 
 
 def read_rows(source: str | Path, sheet: str | None = None) -> tuple[list[list[str]], str]:
-    """Every row of a file as it stands, and its delimiter ("|" for a workbook)."""
+    """Every row of the file `source`, or of a workbook's `sheet`; and the delimiter ("|" there)."""
     path = existing_file(source)
     if path.suffix.lower() in WORKBOOKS:
         return _read_sheet(path, sheet), "|"

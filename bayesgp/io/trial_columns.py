@@ -77,7 +77,10 @@ _SUMMARIES = ("mean", "average", "avg", "overall", "rank", "sd", "se", "cv")
 
 
 def find_roles(table: pd.DataFrame, stated: dict[str, str | None], label: str) -> dict[str, str]:
-    """Role → header: those that the user stated, then those that the headers tell."""
+    """Role → header in `table`: those that the user `stated`, then those that the headers tell.
+
+    `label` is what messages call the table.
+    """
     roles = {role: _column(name, table) for role, name in stated.items() if name is not None}
     for role, headers in ROLES.items():
         free = [name for name in table if name not in roles.values()]
@@ -115,7 +118,7 @@ def _of_each_plot(role: str, column: pd.Series) -> bool:
 
 
 def named_columns(names: str | None, table: pd.DataFrame) -> list[str]:
-    """The headers that an option names: one, or several with commas between them."""
+    """The headers of `table` that an option `names`: one, or several with commas between them."""
     whole = names and find_name(names, table)
     return [whole] if whole and "," in whole else [_column(n, table) for n in split_names(names)]
 
@@ -129,7 +132,10 @@ def _column(name: str, table: pd.DataFrame) -> str:
 def wide_columns(
     named: str | Sequence[str] | None, table: pd.DataFrame, design: set[str], label: str
 ) -> tuple[str, ...]:
-    """The columns that each hold one environment."""
+    """The columns of `table` that each hold one environment, as the user `named` them.
+
+    "all" is every column of numbers but those of the `design`. `label` is what messages call it.
+    """
     names = split_names(named)
     if names and (table["environment"] != "").any():
         raise InputError(f"{label} names its environments by row. Leave out --environment-columns.")
@@ -142,7 +148,7 @@ def wide_columns(
 
 
 def guess_environments(trait: str, traits: list[str], named: Sequence[str]) -> dict[str, str]:
-    """Column → environment, for a trait that has no column of its own.
+    """Column → environment, for a `trait` that is none of the file's columns, `traits`.
 
     That takes headers that can only be environments (E1, Ithaca2019, yield_E1), or `named`
     environments that are columns.
@@ -161,7 +167,10 @@ def guess_environments(trait: str, traits: list[str], named: Sequence[str]) -> d
 
 
 def find_trait(name: str, traits: Iterable[str]) -> str | None:
-    """The trait so named. "Grain yield - kg/ha|CO_321:0001218" answers to each of its parts."""
+    """The one of `traits` that has this `name`, if any.
+
+    "Grain yield - kg/ha|CO_321:0001218" answers to each of its parts.
+    """
     traits = list(traits)
     if found := find_name(name, traits):
         return found

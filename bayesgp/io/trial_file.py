@@ -87,9 +87,11 @@ def read_trial_file(
     environment_columns: str | Sequence[str] | None,
     one_of_several: bool,
 ) -> TrialFile:
-    """Read one table. `stated` gives the header that the user named for each role, if any.
+    """The table in `source`, or in its `sheet`, with the roles of its columns settled.
 
-    One of several files that has no column of years takes the year that its name holds.
+    `stated` gives the header that the user named for each role, if any, and `environment_columns`
+    those that each hold one environment. A file that is `one_of_several`, and has no column of
+    years, takes the year that its name holds.
     """
     label, table = label_of(source, "phenotype table"), read_table(source, sheet)
     if table.empty or table.shape[1] < 2:

@@ -24,8 +24,9 @@ _VARIANTS_AT_ONCE = 256
 def read_vcf(path: Path) -> Genotypes:
     """The count of the ALT allele, from GT or, in records without it, from DS.
 
-    cyvcf2 has no Windows build, and htslib refuses repeated samples and files that an editor has
-    touched. The table reader takes those, and names the row of any real fault.
+    `path` is a VCF, gzipped or not, or a BCF. cyvcf2 has no Windows build, and htslib refuses
+    repeated samples and files that an editor has touched. The table reader takes those, and names
+    the row of any real fault.
     """
     binary = path.suffix.lower() == ".bcf"
     text.require_whole(path)
@@ -136,7 +137,7 @@ def _biallelic(genotypes: Genotypes, gone: Iterable[str] = ()) -> Genotypes:
 
 
 def plink_lines(families: Iterable[str], individuals: Iterable[str]) -> list[str]:
-    """The individuals' names, with the family's before them where they would not be distinct."""
+    """The names of `individuals`, after those of their `families` where they are not distinct."""
     pairs = list(zip(families, individuals, strict=True))
     distinct = len({name for _, name in pairs}) == len(set(pairs))
     return [name if distinct else f"{family}_{name}" for family, name in pairs]
@@ -153,7 +154,7 @@ def _plink_table(path: Path, columns: list[str]) -> pd.DataFrame:
 
 
 def bed_blocks(path: Path, most_cells: float = np.inf) -> Iterator[Genotypes]:
-    """The count of allele 1 in a .bed file, with its .bim and .fam, in blocks of lines."""
+    """The count of allele 1 in the .bed file `path`, in blocks of lines of about `most_cells`."""
     from bed_reader import open_bed
 
     try:

@@ -33,7 +33,7 @@ class Vocabulary:
         self._by_bytes: np.ndarray = np.full(2**16, np.inf, dtype)
 
     def value(self, text: str) -> float:
-        """The float for one cell."""
+        """The float for the `text` of one cell."""
         text = text.strip()
         if text.lower() in NO_CALL and text not in self.calls:
             return np.nan
@@ -57,7 +57,7 @@ class Vocabulary:
         return values.take(coded.indices.to_numpy())
 
     def of_rows(self, rows: list[str], delimiter: str, width: int) -> np.ndarray:
-        """The floats for rows of text that each hold `width` cells."""
+        """The floats for `rows` of text that each hold `width` cells, parted by the `delimiter`."""
         size, count = sum(map(len, rows)) + len(rows), len(rows) * width
         if size <= 3 * count and (values := self._of_short(rows, delimiter, count)) is not None:
             return values.reshape(len(rows), width)

@@ -13,7 +13,10 @@ type Weights = str | Sequence[float] | Mapping[str, float]
 
 
 def read_weights(given: Weights, names: Sequence[str], kind: str) -> dict[str, float]:
-    """Weights as "0,0,1", "D=1", a list or a mapping. A name that is left out has weight zero."""
+    """The weight of each of `names`, which are of a `kind` such as "trait".
+
+    `given` is "0,0,1", "D=1", a list or a mapping. A name that is left out has weight zero.
+    """
     entries: Any = split_names(given) if isinstance(given, str) else given
     if isinstance(given, str) and "=" in given:
         pairs = [entry.rpartition("=")[::2] for entry in entries]
@@ -54,6 +57,6 @@ def direction(lower_is_better: bool, *weights: Mapping[str, float] | None) -> in
 
 
 def formula(weights: Mapping[str, float]) -> str:
-    """A weighted sum as one would write it."""
+    """The sum with these `weights`, as one would write it."""
     parts = (name if w == 1 else f"{w:.4g} × {name}" for name, w in weights.items() if w)
     return " + ".join(parts).replace("+ -", "- ")

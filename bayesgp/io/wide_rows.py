@@ -44,7 +44,10 @@ def is_dart(header: Sequence[str]) -> bool:
 
 
 def count_lead(header: Sequence[str], above: Sequence[Sequence[str]]) -> int:
-    """How many columns come before the calls. DArT marks its own with stars in the rows `above`."""
+    """How many columns of the `header` come before the calls.
+
+    DArT marks its own with stars in the rows `above`.
+    """
     folded = [fold(cell) for cell in header[:100]]
     if stars := [_starred(row) for row in above if row and row[0].strip() == "*"]:
         return min(stars) + len(list(takewhile(_DART.fullmatch, folded[min(stars) :])))
@@ -66,7 +69,11 @@ def _starred(row: Sequence[str]) -> int:
 def part_rows(
     lines: Iterable[tuple[int, str]], delimiter: str, lead: int, width: int, header: str, label: str
 ) -> Iterator[Row]:
-    """Part each row's leading cells from the rest, which is left with exactly `width` cells."""
+    """Part the `lead` cells of each of the numbered `lines` from the `width` cells that follow.
+
+    Repeats of the `header` are passed over. A row of another length is refused, in the file
+    `label`.
+    """
     quoted_lead = re.compile(f'(?:(?: *"(?:[^"]|"")*" *|[^{delimiter}]*){delimiter}){{{lead}}}')
     for number, line in lines:
         if line == header or not line.lstrip(f'{delimiter} \t\n"'):

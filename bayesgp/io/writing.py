@@ -20,13 +20,13 @@ _CELLS_AT_ONCE = 2_000_000
 
 
 def write_tables(tables: Mapping[str, pd.DataFrame], folder: Path) -> None:
-    """Write each table as a CSV file of its name."""
+    """Write each of the `tables` in the `folder`, as a CSV file of its name."""
     for name, table in tables.items():
         write_table(table, folder / f"{name}.csv")
 
 
 def write_table(frame: pd.DataFrame, path: str | Path) -> None:
-    """Write a CSV without the index, every float in full. A name ending in .gz is gzipped."""
+    """Write a `frame` as CSV, with no index and floats in full. A .gz `path` is gzipped."""
     step = max(_CELLS_AT_ONCE // max(frame.shape[1], 1), 1000)
     blocks = (frame.iloc[start : start + step] for start in range(0, len(frame), step))
     _write(path, frame.columns, ([_cells(column) for _, column in b.items()] for b in blocks))
@@ -35,7 +35,10 @@ def write_table(frame: pd.DataFrame, path: str | Path) -> None:
 def write_matrix(
     values: np.ndarray, rows: pd.Index, columns: pd.Index, path: str | Path, corner: str = "line"
 ) -> None:
-    """Write a wide table of numbers, such as genotypes, with each row's name before it."""
+    """Write `values`, such as genotypes, to `path`, under the names of their `rows` and `columns`.
+
+    `corner` is the header of the rows' names.
+    """
     step = max(_CELLS_AT_ONCE // len(columns), 1)
 
     def blocks() -> Iterator[list[pa.Array]]:

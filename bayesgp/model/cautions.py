@@ -36,7 +36,10 @@ def cautions(model: Observed) -> tuple[Note, ...]:
 
 
 def connected_sets(line: np.ndarray, environment: np.ndarray) -> np.ndarray:
-    """For each record, the set of trials linked to its own by common lines; 1 is the largest."""
+    """For each record, the set of trials linked to its own by common lines; 1 is the largest.
+
+    `line` and `environment` are the records' integer codes.
+    """
     from scipy.sparse.csgraph import connected_components
 
     size = line.max() + environment.max() + 2

@@ -48,6 +48,7 @@ def field_effects(
 ) -> np.ndarray:
     """The sum of each plot's block, row, column and trend effects, plots × traits.
 
+    `variances` gives each term's, and `root` is a square root of the traits' correlation matrix.
     The trend is AR1 × AR1, with this `correlation` between neighbours in both directions.
     """
     total = np.zeros((len(plots), len(root)))
@@ -70,6 +71,9 @@ def field_effects(
 
 
 def trial_scales(rng: np.random.Generator, trials: int, scale_spread: float) -> np.ndarray:
-    """Log-normal scales with a geometric mean of 1, and `scale_spread` as the SD of their logs."""
+    """A log-normal scale for each of so many `trials`, with a geometric mean of 1.
+
+    `scale_spread` is the SD of their logs.
+    """
     logs = scale_spread * rng.standard_normal(trials)
     return np.exp(logs - logs.mean())

@@ -14,7 +14,10 @@ _WIDE_CROSSES = 0.2  # share of families whose parents need not be of one group
 def make_map(
     rng: np.random.Generator, loci: int, subgenomes: Mapping[str, float], chromosomes: int
 ) -> pd.DataFrame:
-    """Loci at uniform positions in cM, each subgenome holding its share of them."""
+    """A map of so many `loci` at uniform positions in cM.
+
+    Each of the `subgenomes` (letter → weight) has so many `chromosomes`, and its share of the loci.
+    """
     names = [(f"{k + 1}{letter}", letter) for k in range(chromosomes) for letter in subgenomes]
     weights = np.array([subgenomes[letter] for _, letter in names], dtype=float)
     ends = np.round(np.cumsum(weights) / weights.sum() * (loci - len(names))).astype(int)
@@ -42,7 +45,11 @@ def breed(
     groups: int,
     divergence: float,
 ) -> tuple[np.ndarray, pd.DataFrame]:
-    """Dosages (int8, 0 or 2) of doubled haploids from biparental crosses, and their pedigree."""
+    """Dosages at `loci` (int8, 0 or 2) of so many doubled haploid `lines`, and their pedigree.
+
+    The lines are of biparental `families`, whose founders are in `groups` with an Fst of
+    `divergence`.
+    """
     per_group = max(2, -(-families // groups))
     founders = np.vstack(
         [
@@ -70,7 +77,7 @@ def breed(
 
 
 def numbered(prefix: str, count: int) -> np.ndarray:
-    """Names that sort in their order: L01, L02, ..."""
+    """`count` names with this `prefix` that sort in their order: L01, L02, ..."""
     return np.array([f"{prefix}{k + 1:0{len(str(count))}}" for k in range(count)], dtype=object)
 
 

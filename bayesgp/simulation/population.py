@@ -65,12 +65,46 @@ def simulate(
 ) -> Simulation:
     """Simulate families of inbred lines, their genetic values, and trials of them.
 
-    docs/simulation.md describes each argument. A plot's variance within an environment is 1, of
-    which `heritability` is genetic. `epistasis` and each of `major_genes` (marker name → share)
-    are shares of the genetic part, and `line_by_environment` is a share of the rest. `variances`
-    (term → variance) states all the terms outright instead, but for the major genes' shares.
-    `columns` and `block_size` lay each trial out in a field, and `trend` is the variance that its
-    soil adds. The result has the genotypes, phenotypes and markers, and the truth.
+    Parameters
+    ----------
+    lines, markers, seed, missing
+        The size of the genotype table, the seed, and the share of calls that are missing.
+    subgenomes, chromosomes
+        A letter for each subgenome (or letter → share of the markers), and its chromosomes.
+    families, groups, divergence
+        Biparental families (by default a tenth of the lines), subpopulations, and their Fst.
+    traits, genetic_correlation, residual_correlation
+        The traits' names, and the correlations of their QTL effects and of their other effects.
+    qtl, hidden_qtl
+        The number of loci with small effects, and whether they are left off the panel.
+    heritability, epistasis, major_genes, line_by_environment
+        A plot's variance within an environment is 1, of which `heritability` is genetic.
+        `epistasis` and each of `major_genes` (marker name → share) are shares of the genetic part,
+        and `line_by_environment` is a share of the rest.
+    variances
+        Term → variance, which states all the terms outright, but for the major genes' shares.
+    environments, years, locations, replicates
+        The trials: four environments, or every year at every location, unless stated.
+    coverage, plots, checks, unphenotyped
+        The share of line × environment cells that are grown, or an exact number of plots; the
+        lines that a nursery grows every year; and the lines that are in no trial.
+    error_spread, scale_spread
+        The SD of the logs of the environments' error variances, and of their scales.
+    columns, block_size, trend, trend_correlation
+        A field's plots to a row and to an incomplete block, the variance that its soil adds, and
+        the soil's correlation between neighbours.
+
+    Returns
+    -------
+    Simulation
+        The tables `genotypes`, `phenotypes` and `markers`, and the `truth`.
+
+    Examples
+    --------
+    >>> import bayesgp as bgp
+    >>> sim = bgp.simulate(20, 42, environments=3, heritability=0.6)
+    >>> len(sim.phenotypes), round(sim.truth.variance("residual"), 2)
+    (60, 0.4)
     """
     options = dict(locals())
     names = [traits] if isinstance(traits, str) else list(traits)

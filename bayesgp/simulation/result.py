@@ -27,7 +27,10 @@ class Truth:
         return _of_trait(self.lines, trait).set_index(["term", "line"])["value"].loc[term]
 
     def variance(self, term: str = "total", trait: str | None = None) -> float:
-        """One term's variance; a genetic term's is that of its values among the lines."""
+        """One `term`'s variance in a `trait`, by default the first.
+
+        A genetic term's is that of its values among the lines.
+        """
         return float(_of_trait(self.variances, trait).set_index("term")["variance"].loc[term])
 
 
@@ -46,7 +49,7 @@ class Simulation:
         return Dataset(self.genotypes, self.phenotypes, self.markers)
 
     def save(self, folder: str | Path) -> None:
-        """Write the three tables, and the truth as `truth_*.csv`."""
+        """Write the three tables to `folder`, and the truth as `truth_*.csv`."""
         details = {"options": self.options, "seed": self.options["seed"]}
         with result_folder(folder, "simulate", details) as stage:
             calls = self.genotypes.set_index("line")

@@ -29,7 +29,10 @@ _GENE_FREQUENCY = 0.3
 def expand_variances(
     given: Mapping[str, float], subgenomes: Sequence[str], genes: Sequence[str]
 ) -> dict[str, float]:
-    """Each term's variance, with `additive` and `epistatic` split evenly and the rest zero."""
+    """Each term's variance, for these `subgenomes` and major `genes`.
+
+    Of those `given`, `additive` and `epistatic` are split evenly. The rest are zero.
+    """
     pairs = ["x".join(pair) for pair in combinations(subgenomes, 2)]
     pairs = pairs or [f"{subgenomes[0]}x{subgenomes[0]}"]
     split = {"additive": list(subgenomes), "epistatic": pairs}
@@ -51,7 +54,10 @@ def correlated(rng: np.random.Generator, count: int, root: np.ndarray) -> np.nda
 
 
 def correlation_root(name: str, correlation: float | np.ndarray, traits: int) -> np.ndarray:
-    """A square root of the traits' correlation matrix, given whole or as one common value."""
+    """A square root of the `correlation` among so many `traits`: a matrix, or one common value.
+
+    `name` is what a refusal calls it.
+    """
     matrix = np.array(correlation, dtype=float)
     if matrix.ndim == 0:
         matrix = np.where(np.eye(traits, dtype=bool), 1.0, matrix)
@@ -69,7 +75,10 @@ def correlation_root(name: str, correlation: float | np.ndarray, traits: int) ->
 def place_genes(
     rng: np.random.Generator, loci: pd.DataFrame, dosage: np.ndarray, count: int
 ) -> list[int]:
-    """For each major gene a common allele, on its own chromosome while there are enough."""
+    """The places among `loci` of `count` major genes, each with a common allele in `dosage`.
+
+    Each has a chromosome of its own while there are enough.
+    """
     distance = np.abs(dosage.mean(axis=0) / 2 - _GENE_FREQUENCY)
     chromosomes = list(loci.groupby("chromosome", sort=False).indices.values())
     order, places = rng.permutation(len(chromosomes)), []
@@ -92,9 +101,11 @@ def genetic_values(
 ) -> tuple[dict[str, np.ndarray], pd.DataFrame]:
     """Each genetic term's values (lines × traits), with `additive` and `total`, and the effects.
 
-    An epistatic term sums products of two centred dosages, one from each subgenome, so its
-    covariance is the Hadamard product that the models use. Effects are scaled so that a term's
-    variance among the lines is exactly the one asked for. Major genes act on every trait.
+    `causal` and `genes` are places among the `loci`, and `root` is a square root of the traits'
+    correlation matrix. An epistatic term sums products of two centred dosages, one from each
+    subgenome, so its covariance is the Hadamard product that the models use. Effects are scaled so
+    that a term's variance among the lines is exactly the one asked for. Major genes act on every
+    trait.
     """
     subgenome, marker = loci["subgenome"].to_numpy(), loci["marker"].to_numpy()
     pools = {name: causal[subgenome[causal] == name] for name in pd.unique(subgenome)}

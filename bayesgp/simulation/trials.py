@@ -27,7 +27,10 @@ _GROUPINGS = {
 def make_environments(
     rng: np.random.Generator, environments: int | None, years: int | None, locations: int | None
 ) -> pd.DataFrame:
-    """E1, E2, ..., or year × location pairs: all of them, or some, spread over the years."""
+    """A table of so many `environments`: E1, E2, ..., or pairs of `years` and `locations`.
+
+    The pairs are all of them, or some, spread over the years.
+    """
     if years is None and locations is None:
         return pd.DataFrame({"environment": [f"E{k + 1}" for k in range(environments or 4)]})
     years, locations = years or 1, locations or 1
@@ -57,8 +60,9 @@ def lay_out(
 ) -> pd.DataFrame:
     """A row for each plot, with `line` as a position among the genotyped lines.
 
-    With `checks`, the trials are a nursery: that many lines grow every year, and the others in
-    one year or two. Cells are then dropped at random, each line's last cell last.
+    A share `coverage` of the `lines` × `environments` is grown in `replicates`, or else exactly so
+    many `plots`. With `checks`, the trials are a nursery: that many lines grow every year, and the
+    others in one year or two. Cells are then dropped at random, each line's last cell last.
     """
     possible = np.ones((len(lines), len(environments)), dtype=bool)
     if checks is not None:
@@ -92,7 +96,10 @@ def lay_out(
 def error_variances(
     rng: np.random.Generator, environments: int, residual: float, error_spread: float
 ) -> np.ndarray:
-    """Log-normal variances, with `error_spread` as the SD of their logs and mean `residual`."""
+    """A log-normal variance for each of so many `environments`, with the mean `residual`.
+
+    `error_spread` is the SD of their logs.
+    """
     relative = np.exp(error_spread * rng.standard_normal(environments))
     return residual * relative / relative.mean()
 
@@ -107,6 +114,7 @@ def deviations(
 ) -> np.ndarray:
     """The sum of each plot's non-genetic effects, plots × traits, but for those of its place.
 
+    `variances` gives each term's, and `root` is a square root of the traits' correlation matrix.
     `error_variance` and `scale` are each plot's. The scale multiplies all that varies in a trial.
     """
     total = correlated(rng, len(plots), root) * (scale * np.sqrt(error_variance))[:, None]

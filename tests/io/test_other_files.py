@@ -1,9 +1,12 @@
 """Further files of the kinds that breeders have give the clean file's records."""
 
+import doctest
+
 import numpy as np
 import pandas as pd
 import pytest
 
+import bayesgp as bgp
 from bayesgp.errors import InputError
 from bayesgp.io.numbers import to_numbers
 from bayesgp.io.read_genotypes import read_genotypes
@@ -55,3 +58,11 @@ def test_a_line_is_found_among_a_lab_s_fields(form):
     lines = [f"KS_{k}-1" for k in range(8)]
     calls = pd.DataFrame(np.eye(8) * 2, [form.format(line) for line in lines]).add_prefix("m")
     assert read_genotypes(calls, known_lines=lines[:6]).lines.tolist() == lines
+
+
+@pytest.mark.parametrize("name", ["Dataset", "read_genotypes", "read_phenotypes", "qc", "simulate"])
+def test_the_docstring_s_example_runs(name):
+    example = doctest.DocTestParser().get_doctest(getattr(bgp, name).__doc__, {}, name, None, 0)
+    result = doctest.DocTestRunner().run(example)
+    assert result.attempted
+    assert not result.failed
