@@ -75,10 +75,12 @@ class Coding:
 
     @classmethod
     def of(cls, columns: np.ndarray, moments: tuple[np.ndarray, np.ndarray]) -> "Coding":
+        """The coding of the markers at `columns`, from the `marker_moments` of all."""
         return cls(columns, moments[0][columns], moments[1][columns], np.empty((len(columns), 0)))
 
     @property
     def places(self) -> np.ndarray:
+        """Every marker's place in this coding."""
         return np.arange(len(self.columns))
 
     def scale(self, places: np.ndarray) -> float:
@@ -96,6 +98,7 @@ class Coding:
         return centred
 
     def scores(self, dosage: np.ndarray) -> np.ndarray:
+        """Lines × removed components, for lines with this `dosage`."""
         scores = np.zeros((len(dosage), self.loadings.shape[1]))
         for part in chunks(self.places) if scores.size else ():
             scores += self.centred(dosage, part) @ self.loadings[part]

@@ -46,6 +46,7 @@ class Settings:
 
     @property
     def limit(self) -> int:
+        """The most draws in all."""
         return self.most_draws or max(10_000, 30 * self.ess)
 
 
@@ -70,6 +71,7 @@ class Chains:
 
 
 def generator(seed: int) -> np.random.Generator:
+    """The random generator of a user's `seed`, once that is checked."""
     if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**63:
         raise InputError(f"A seed is a whole number from 0 to 2^63 - 1, not {seed!r}.")
     return np.random.default_rng(seed)

@@ -8,6 +8,7 @@ from scipy.special import ndtri
 
 
 def ess_bulk(draws: np.ndarray) -> np.ndarray:
+    """The bulk effective sample size of each quantity, from chains × draws × quantities."""
     scores = _normal_scores(_split(draws))
     chains, length = scores.shape[:2]
     spectrum = np.fft.rfft(scores - scores.mean(axis=1, keepdims=True), 2 * length, axis=1)
@@ -21,6 +22,7 @@ def ess_bulk(draws: np.ndarray) -> np.ndarray:
 
 
 def r_hat(draws: np.ndarray) -> np.ndarray:
+    """The rank-normalised R-hat of each quantity, from chains × draws × quantities."""
     halves = _split(draws)
     folded = abs(halves - np.median(halves, axis=(0, 1)))
     return np.maximum(_ratio(_normal_scores(halves)), _ratio(_normal_scores(folded)))

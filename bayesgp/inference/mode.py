@@ -39,6 +39,7 @@ class Mode:
 
     @property
     def with_others(self) -> list["Mode"]:
+        """This mode, then the others."""
         return [self, *self.others]
 
     @property

@@ -23,6 +23,7 @@ class Shape:
 
     @classmethod
     def normal(cls, mode: Mode) -> "Shape":
+        """That of the normal approximation at a `mode`."""
         return cls(mode.point, np.ones(len(mode.point)), np.zeros(len(mode.point)), mode.root)
 
     @classmethod

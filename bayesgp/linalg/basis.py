@@ -18,6 +18,7 @@ class LineBasis:
         self._factor = self._packed.pack(root[self._lines].T)
 
     def whiten(self, values: np.ndarray) -> np.ndarray:
+        """L⁻¹g for each row g of `values`."""
         return self._packed.whiten(self._factor, values.take(self._lines, axis=1))
 
     def weights(self, cross: np.ndarray, centre: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -57,6 +58,7 @@ class MarkerBasis:
 
 
 def basis_of(kernel: Kernel) -> LineBasis | MarkerBasis:
+    """The cheaper basis for a `kernel`."""
     if isinstance(kernel, LowRankKernel) and kernel.features.size:
         return MarkerBasis(kernel)
     return LineBasis(kernel)

@@ -18,9 +18,11 @@ class Kernel:
 
     @property
     def matrix(self) -> np.ndarray:
+        """The whole matrix."""
         return self._matrix
 
     def block(self, places: np.ndarray, dtype: type = np.float64) -> np.ndarray:
+        """The rows and columns at `places`."""
         matrix = self._single if dtype is np.float32 else self.matrix
         if np.array_equal(places, np.arange(len(matrix))):
             return matrix
@@ -31,6 +33,7 @@ class Kernel:
         return self.matrix[rows].take(columns, axis=1) @ right
 
     def diagonal(self) -> np.ndarray:
+        """The matrix's diagonal."""
         return np.diag(self.matrix)
 
     def times(self, right: np.ndarray) -> np.ndarray:
@@ -42,6 +45,7 @@ class Kernel:
         return self.matrix.astype(np.float32)
 
     def root(self, dtype: type = np.float64) -> np.ndarray:
+        """F, which is kept for later calls."""
         roots = self._roots
         if dtype not in roots:
             roots[dtype] = self._factor().astype(dtype, copy=False)
@@ -71,6 +75,7 @@ class LowRankKernel(Kernel):
 
     @classmethod
     def identity(cls, lines: int) -> "LowRankKernel":
+        """The identity matrix for a number of `lines`."""
         return cls(np.empty((lines, 0)), 1.0)
 
     def across(self, rows: np.ndarray, columns: np.ndarray, right: np.ndarray) -> np.ndarray:

@@ -39,12 +39,14 @@ class Packed:
         return np.where(column < self._head, self._first + column * self._stride + row, trailing)
 
     def pack(self, matrix: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+        """A symmetric `matrix` in packed form, in `out` if that is given."""
         out = np.empty(self.size, matrix.dtype) if out is None else out
         full = np.ascontiguousarray(matrix, dtype=out.dtype)
         checked("trttf", out, b"N", b"L", self.n, full, self.n, out)
         return out
 
     def unpack(self, packed: np.ndarray) -> np.ndarray:
+        """The full matrix."""
         upper = self._triangle(packed)
         full = upper + upper.T
         np.fill_diagonal(full, packed[self.diagonal])
@@ -78,6 +80,7 @@ class Packed:
         return self.whiten(factor, self.whiten(factor, right), back=True)
 
     def inverse(self, factor: np.ndarray) -> np.ndarray:
+        """V⁻¹, packed, from its Cholesky `factor`."""
         out = factor.copy()
         checked("pftri", out, b"N", b"L", self.n, out)
         return out
