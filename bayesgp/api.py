@@ -5,30 +5,29 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Self
 
+import xarray as xr
+
 from bayesgp.data.dataset import Dataset, checksums
 from bayesgp.errors import InputError, Note, unknown
-from bayesgp.folders import Shown, read_run
-from bayesgp.inference.chains import Settings
+from bayesgp.folders import read_run
 from bayesgp.inference.estimate import Reml, estimate
 from bayesgp.io.matrices import among, read_matrix
 from bayesgp.io.partitions import Partition, with_partition
 from bayesgp.io.records import Records
 from bayesgp.io.tables import Source
-from bayesgp.limits import require_memory
-from bayesgp.model.inputs import Extras, Inputs, PriorChoice
+from bayesgp.model.inputs import Extras, Inputs, PriorChoice, checked_terms
 from bayesgp.model.spec import Spec
-from bayesgp.progress import progress as progress_bar
+from bayesgp.multitrait import MultiTraitModel
 from bayesgp.results.fit import Fit
+from bayesgp.results.joint_fit import MultiTraitFit
+from bayesgp.results.sampled import Sampling
 from bayesgp.results.storage import read_fit, read_notes
-from bayesgp.results.tree import sample_tree
 from bayesgp.solvers.mixed import MixedModel
-from bayesgp.terms.additive import Ridge
-from bayesgp.terms.kind import Kind
 from bayesgp.terms.matrix import Matrix
 from bayesgp.terms.term import Term
 
 
-class Model(MixedModel, Shown):
+class Model(MixedModel, Sampling[Fit]):
     """A genomic model of one trait: fixed effects, a list of terms, and a prior.
 
     Parameters
@@ -101,7 +100,7 @@ class Model(MixedModel, Shown):
             for additive, given in ((True, kernels), (False, epistatic_kernels))
             for name, source in (given or {}).items()
         ]
-        own = (*added, *_checked_terms(terms))
+        own = (*added, *checked_terms(terms))
         errors = (
             data.error_covariance if error_covariance is None else read_matrix(error_covariance)
         )
@@ -165,43 +164,8 @@ class Model(MixedModel, Shown):
         """The maximum of the restricted likelihood, with BLUPs."""
         return estimate(self)
 
-    def sample(
-        self,
-        seed: int = 1,
-        *,
-        sampler: str = "auto",
-        ess: int = 1000,
-        most_draws: int | None = None,
-        progress: bool = True,
-    ) -> Fit:
-        """Draw until every variance has a bulk ESS of `ess` and an R-hat of at most 1.01.
-
-        `sampler` is "tuned", "nuts", or "auto": tuned, then NUTS if its proposals fail. Raises
-        `ConvergenceError` rather than return chains that have not converged in `most_draws`.
-        """
-        self.refuse_edits()
-        lines, markers = self.genome.genotypes.dosage.shape
-        each = lines * (len(self.terms) + 3) * (2 + bool(self.layout.uncalled))
-        each += 2 * markers * isinstance(self.terms[0], Ridge)
-        block = 128 if len(self.terms) == 2 else 32
-        settings = Settings(sampler, ess, most_draws, block=block)
-        require_memory(
-            8 * ess * each, f"keeping the draws of {lines:,} lines", "Ask for a lower ess."
-        )
-        with progress_bar("Sampling", progress) as update:
-            idata = sample_tree(self, settings, seed, update)
+    def _fit(self, idata: xr.DataTree) -> Fit:
         return Fit(idata, self.inputs, self.notes, self)
-
-
-def _checked_terms(terms: Any) -> list[Term]:
-    listed = list(terms) if isinstance(terms, list | tuple) else [terms]
-    for term in listed:
-        if not isinstance(term, Term) or term.residual or term.kind is Kind.KNOWN_ERROR:
-            raise InputError(
-                f"{term!r} is not a term that can be added. Give objects from bayesgp.terms, such "
-                "as terms.Independent('line')."
-            )
-    return listed
 
 
 def load(folder: str | Path, terms: Sequence[Term] = ()) -> Any:
@@ -210,11 +174,7 @@ def load(folder: str | Path, terms: Sequence[Term] = ()) -> Any:
     A saved fit keeps no code. To predict from `terms` that were made of yours, give them again.
     """
     run = read_run(folder)
-    if run["kind"] == "correlations":
-        from bayesgp.multitrait import load_multitrait
-
-        return load_multitrait(folder, run)
-    if run["kind"] != "fit":
+    if run["kind"] not in ("fit", "correlations"):
         raise InputError(
             f"{folder} holds a {run['kind']!r} result. Give a folder that `fit` wrote."
         )
@@ -226,4 +186,6 @@ def load(folder: str | Path, terms: Sequence[Term] = ()) -> Any:
                 raise unknown("term", term.name, saved)
             saved[term.name] = term
         inputs = replace(inputs, extras=replace(inputs.extras, terms=tuple(saved.values())))
+    if run["kind"] == "correlations":
+        return MultiTraitFit(idata, MultiTraitModel.of(inputs))
     return Fit(idata, inputs, read_notes(run.get("notes", ())), Model)

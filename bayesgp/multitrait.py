@@ -1,36 +1,29 @@
 """The public `MultiTraitModel`, and `correlations`, which builds and samples one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+
+import xarray as xr
 
 from bayesgp.data.dataset import Dataset, checksums
 from bayesgp.data.traits import environment_records, trait_records, without_genotypes
 from bayesgp.errors import InputError, unknown
-from bayesgp.folders import Shown
-from bayesgp.inference.chains import Settings
-from bayesgp.inference.traits.estimate import MultiTraitReml, estimate
+from bayesgp.inference.traits.estimate import MultiTraitReml, estimate_joint
 from bayesgp.io.names import find_name, split_names
 from bayesgp.io.phenotypes import Phenotypes, read_phenotypes
 from bayesgp.io.tables import Source
-from bayesgp.limits import require_memory
-from bayesgp.model.inputs import Extras, Inputs
+from bayesgp.model.inputs import Extras, Inputs, PriorChoice, checked_terms
 from bayesgp.model.spec import Spec
-from bayesgp.progress import progress as progress_bar
 from bayesgp.results.joint_fit import MultiTraitFit
-from bayesgp.results.joint_tree import sample_tree
-from bayesgp.results.storage import read_fit
-from bayesgp.solvers.traits.joint import JointModel
+from bayesgp.results.sampled import Sampling
+from bayesgp.solvers.traits.joint import OPTIONS, JointModel
+from bayesgp.terms.term import Term
 
 RELATIONSHIPS = ("markers", "independent")
-MOST_SAMPLED = 72  # variances and covariances; the proposals get poorer and dearer with each
-_OPTIONS = (
-    *("pcs", "fixed_markers", "mapped_only", "covariates", "factors", "pool_replicates"),
-    *("keep_zeros", "keep_outliers", "keep_constant"),
-)
 
 
-class MultiTraitModel(JointModel, Shown):
+class MultiTraitModel(JointModel, Sampling[MultiTraitFit]):
     """Several traits, or one trait in several environments, with their correlations.
 
     Parameters
@@ -49,9 +42,23 @@ class MultiTraitModel(JointModel, Shown):
         "markers", or "independent" for unrelated lines.
     lkj
         The shape of the correlations' prior: 1 is uniform over matrices, and more favours zero.
+    terms
+        Terms from `bayesgp.terms` to add to those of `model`. Each needs a fixed kernel among
+        lines, and gets a covariance matrix.
+    prior
+        "default", or a dict or function as for `Model`. It applies to each trait's variances, in
+        that trait's units.
     **options
-        pcs, fixed_markers, mapped_only, covariates, factors, pool_replicates, keep_zeros,
-        keep_outliers and keep_constant, as for `Model`.
+        pcs, fixed_markers, mapped_only, covariates, factors, line_effect, pool_replicates,
+        keep_zeros, keep_outliers and keep_constant, as for `Model`.
+
+    Examples
+    --------
+    >>> import bayesgp as bgp
+    >>> data = bgp.simulate(60, 210, traits=["yield", "protein"]).dataset()
+    >>> model = bgp.MultiTraitModel(data, ["yield", "protein"])
+    >>> model.reml().correlations()[["trait1", "trait2"]].values.tolist()
+    [['yield', 'protein']]
     """
 
     def __init__(
@@ -64,10 +71,12 @@ class MultiTraitModel(JointModel, Shown):
         environments: str | Sequence[str] | None = None,
         relationship: str = "markers",
         lkj: float = 1.0,
+        terms: Sequence[Term] = (),
+        prior: PriorChoice = "default",
         **options: Any,
     ) -> None:
-        for name in options.keys() - set(_OPTIONS):
-            raise unknown("option of a joint model", name, _OPTIONS)
+        for name in options.keys() - set(OPTIONS):
+            raise unknown("option of a joint model", name, OPTIONS)
         if relationship not in RELATIONSHIPS:
             raise unknown("relationship", relationship, RELATIONSHIPS)
         if not 0.5 <= lkj <= 1000:
@@ -101,38 +110,16 @@ class MultiTraitModel(JointModel, Shown):
             "joint": joint | {"lkj": lkj},
         }
         spec = Spec.of(model="none" if independent else model or "G", **options)
-        extras = Extras(provenance=provenance, notes=data.notes)
+        extras = Extras(prior, checked_terms(terms), None, provenance, data.notes)
         self._build(Inputs(data.genotypes, records, spec, extras))
+        _ = self.prior  # a faulty prior is refused now
 
     def reml(self) -> MultiTraitReml:
         """The maximum of the restricted likelihood, among valid covariance matrices."""
-        return estimate(self)
+        return estimate_joint(self)
 
-    def sample(
-        self,
-        seed: int = 1,
-        *,
-        sampler: str = "auto",
-        ess: int = 1000,
-        most_draws: int | None = None,
-        progress: bool = True,
-    ) -> MultiTraitFit:
-        """Draw until every variance and covariance has converged, as `Model.sample` does."""
-        self.refuse_edits()
-        if self.covariances.size > MOST_SAMPLED and sampler != "nuts":
-            raise InputError(
-                f"This model has {self.covariances.size} variances and covariances, and the tuned "
-                f"sampler takes {MOST_SAMPLED}. Use fewer traits or environments, REML (--method "
-                "reml), or the much slower --sampler nuts."
-            )
-        settings, lines = Settings(sampler, ess, most_draws), len(self.genome.lines)
-        require_memory(
-            24 * ess * lines * len(self.traits) * (len(self.terms) + 3),
-            f"keeping the draws of {lines:,} lines in {len(self.traits)} traits",
-            "Ask for a lower ess.",
-        )
-        with progress_bar("Sampling", progress) as update:
-            return MultiTraitFit(sample_tree(self, settings, seed, update), self)
+    def _fit(self, idata: xr.DataTree) -> MultiTraitFit:
+        return MultiTraitFit(idata, self)
 
 
 def correlations(
@@ -145,12 +132,7 @@ def correlations(
     most_draws: int | None = None,
     **options: Any,
 ) -> MultiTraitFit:
-    """The posterior of a `MultiTraitModel` with these `options`, with REML beside it."""
+    """The posterior of `MultiTraitModel(data, traits, **options)`, with REML beside it. The other
+    arguments are those of `MultiTraitModel.sample`."""
     model = MultiTraitModel(data, traits, **options)
     return model.sample(seed, sampler=sampler, ess=ess, most_draws=most_draws)
-
-
-def load_multitrait(folder: str | Path, run: Mapping[str, Any]) -> MultiTraitFit:
-    """For `bayesgp.load`, which has checked the folder."""
-    idata, inputs = read_fit(Path(folder), run)
-    return MultiTraitFit(idata, MultiTraitModel.of(inputs))

@@ -14,16 +14,22 @@ import pandas as pd
 from scipy.special import chdtrc, ndtr
 
 from bayesgp import cores
-from bayesgp.assess.recovery import COVERED, LEVELS, RANKS, Outcome, Sampler, check_simulation
+from bayesgp.assess.recovery import COVERED, KEYS, LEVELS, RANKS, Outcome, Sampler, check_simulation
 from bayesgp.assess.result import Result, require_count, run_details
-from bayesgp.assess.truths import is_fixed, simulate_truth, true_variances, with_held_scale
+from bayesgp.assess.truths import (
+    is_fixed,
+    simulate_traits,
+    true_variances,
+    with_held_scale,
+)
 from bayesgp.assess.workers import many_fits
 from bayesgp.errors import ConvergenceError, InputError, Note
 from bayesgp.inference.chains import Settings, generator
+from bayesgp.inference.summary import stacked
 from bayesgp.model.generate import prepare_roots
 from bayesgp.model.inputs import PriorChoice
 from bayesgp.progress import tracked
-from bayesgp.solvers.mixed import MixedModel
+from bayesgp.solvers.traits.joint import AnyModel
 
 _FALSE_ALARMS = 0.01  # the chance that a right sampler fails, over all the quantities
 _FAILURES = 0.01  # the share of simulations that may be lost; they tend to be the hard ones
@@ -37,6 +43,9 @@ class Calibration(Result):
     `estimates` has each simulation's true variances and heritability beside both methods', and
     `line_estimates` the same for each line's total value. `failures` counts the simulations whose
     posterior did not converge, which are in no table.
+
+    For a joint model, every table has a column `trait`, and the terms' correlations are
+    checked too. REML then gives no values of lines.
     """
 
     kind: ClassVar = "calibrate"
@@ -66,7 +75,7 @@ class Calibration(Result):
 
 
 def calibrate(
-    model: MixedModel,
+    model: AnyModel,
     *,
     simulations: int = 200,
     truth: PriorChoice | None = None,
@@ -81,6 +90,10 @@ def calibrate(
 
     Parameters
     ----------
+    model
+        A `Model` or a `MultiTraitModel`.
+    simulations
+        How many data sets to simulate and fit.
     truth
         Another prior to simulate from, or fixed variances such as {"G": 2, "residual": 1}. Models
         that differ only in their prior get the same data from one `truth` and `seed`.
@@ -88,11 +101,20 @@ def calibrate(
         Make the additive values from that many markers, and the residuals from Student's t.
     sampler
         A sampler's name, or a function of your own.
+    seed, ess, progress
+        As for `Model.sample`.
 
     Returns
     -------
     Calibration
         Coverage, errors and ranks, with each simulation's truths and estimates.
+
+    Examples
+    --------
+    >>> import bayesgp as bgp
+    >>> model = bgp.Model(bgp.simulate(60, 210).dataset(), "grain_yield", "G")
+    >>> bgp.calibrate(model, simulations=20, ess=100).coverage["quantity"].unique().tolist()
+    ['G', 'residual', 'line value: total']
     """
     require_count("simulations", simulations, 20, 1_000_000)
     if qtl is not None:
@@ -113,8 +135,7 @@ def calibrate(
     prepare_roots(model.layout)
 
     def run(job: tuple[np.ndarray, np.random.Generator]) -> Outcome | str:
-        ((true_model, (variances,)),) = model.by_draw(*model.split(job[0][None]))
-        records, values = simulate_truth(true_model, variances, job[1], qtl, error_df)
+        records, values = simulate_traits(model, *job, qtl=qtl, error_df=error_df)
         try:
             own = sampler if callable(sampler) else settings
             return check_simulation(model.with_response(records), job[0], values, own, job[1])
@@ -129,16 +150,25 @@ def calibrate(
     failed = [f"{i}: {own}" for i, own in enumerate(outcomes, 1) if isinstance(own, str)]
     if len(done) < simulations / 2:
         raise ConvergenceError(f"Most simulations have no posterior. Simulation {failed[0]}")
-    scores = pd.DataFrame([row for own in done.values() for row in own.scores])
-    ranks = pd.DataFrame(
-        [(i, *entry) for i, own in done.items() for entry in own.ranks.items()],
-        columns=["simulation", "quantity", "rank"],
+    scores, ranks, estimates, lines = (
+        stacked("simulation", {i: getattr(own, name) for i, own in done.items()})
+        for name in ("scores", "ranks", "estimates", "line_estimates")
     )
+    tables = {
+        "coverage": _coverage(scores),
+        "errors": _errors(scores),
+        "ranks": ranks,
+        "uniformity": _uniformity(ranks),
+        "estimates": estimates,
+        "line_estimates": lines,
+    }
+    if len(model.parts) == 1:
+        tables = {name: table.drop(columns="trait") for name, table in tables.items()}
     notes = list(model.notes)
     if failed:
         message = f"{len(failed):,} simulations did not converge and are not counted"
         notes.append(Note("failed simulations", message, tuple(failed)))
-    if lacking := len(done) - sum(own.scores[-1]["method"] == "reml" for own in done.values()):
+    if lacking := len(done) - scores["simulation"][scores["method"] == "reml"].nunique():
         notes.append(Note("failed REML", f"REML did not converge in {lacking:,} simulations"))
     if qtl or error_df or truth is not None:
         message = "The truth is not the model's, so a right sampler need not give uniform ranks"
@@ -152,18 +182,9 @@ def calibrate(
             model, seed, **options, truth=stated, sampler=getattr(sampler, "__name__", sampler)
         ),
         notes=tuple(notes),
-        coverage=_coverage(scores),
-        errors=_errors(scores),
-        ranks=ranks,
-        uniformity=_uniformity(ranks),
-        estimates=_stacked({i: own.estimates for i, own in done.items()}),
-        line_estimates=_stacked({i: own.line_estimates for i, own in done.items()}),
         failures=len(failed),
+        **tables,
     )
-
-
-def _stacked(tables: dict[int, pd.DataFrame]) -> pd.DataFrame:
-    return pd.concat(tables, names=["simulation"]).reset_index(0).reset_index(drop=True)
 
 
 def _coverage(scores: pd.DataFrame) -> pd.DataFrame:
@@ -171,30 +192,29 @@ def _coverage(scores: pd.DataFrame) -> pd.DataFrame:
     agree, as at 100% coverage, the error is the one that a single exception would give."""
     columns = {}
     for method in ("posterior", "reml"):
-        own = scores[scores["method"] == method].groupby("quantity", sort=False)[COVERED]
+        own = scores[scores["method"] == method].groupby(KEYS, sort=False)[COVERED]
         errors = own.sem().mask(lambda error: error == 0, 1 / own.count())
         for name, table in ((method, own.mean()), (f"{method}_se", errors)):
             columns[name] = table.set_axis(LEVELS, axis=1).stack()
-    return pd.DataFrame(columns).rename_axis(["quantity", "level"]).reset_index()
+    return pd.DataFrame(columns).rename_axis([*KEYS, "level"]).reset_index()
 
 
 def _errors(scores: pd.DataFrame) -> pd.DataFrame:
-    table = scores.groupby(["quantity", "method"], sort=False)[["bias", "rmse", "width"]].mean()
-    table = table.assign(rmse=np.sqrt(table["rmse"])).loc[scores["quantity"].unique()]
-    return table.reset_index()
+    table = scores.groupby([*KEYS, "method"], sort=False)[["bias", "rmse", "width"]].mean()
+    return table.assign(rmse=np.sqrt(table["rmse"])).reset_index()
 
 
 def _uniformity(ranks: pd.DataFrame) -> pd.DataFrame:
     """Three tests for each quantity, with Bonferroni's correction: of the mean rank (a bias), of
     the mean distance from the middle (a wrong spread), and of the counts in bins (any shape)."""
     rows, grid = [], np.arange(RANKS)
-    for name, own in ranks.groupby("quantity", sort=False)["rank"]:
+    for name, own in ranks.groupby(KEYS, sort=False)["rank"]:
         found, bins = own.to_numpy(), 10 if len(own) >= 50 else 4
         counts = np.bincount(found * bins // RANKS, minlength=bins)
         chances = [chdtrc(bins - 1, ((counts - counts.mean()) ** 2).sum() / counts.mean())]
         for score in (grid, (grid - grid.mean()) ** 2):
             z = (score[found].mean() - score.mean()) / score.std() * np.sqrt(len(found))
             chances.append(2 * ndtr(-abs(z)))
-        rows.append((name, min(1.0, 3 * min(chances))))
-    table = pd.DataFrame(rows, columns=["quantity", "p"])
+        rows.append((*name, min(1.0, 3 * min(chances))))
+    table = pd.DataFrame(rows, columns=[*KEYS, "p"])
     return table.assign(passed=table["p"] > _FALSE_ALARMS / len(table))

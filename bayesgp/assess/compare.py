@@ -1,5 +1,6 @@
 """Comparing models: leave-one-line-out density, Bayes factors, AIC and likelihood-ratio tests."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import combinations, permutations
 from typing import Any, ClassVar
@@ -16,13 +17,14 @@ from bayesgp.assess.result import Result, run_details
 from bayesgp.assess.variants import Variants, build_variants, variant_inputs
 from bayesgp.errors import Note
 from bayesgp.inference.chains import Settings, generator
-from bayesgp.inference.estimate import Reml, estimate
+from bayesgp.inference.estimate import Estimates, Reml
 from bayesgp.inference.loo import LeaveOneOut
 from bayesgp.inference.posterior import Posterior
+from bayesgp.inference.traits.estimate import estimate_any
 from bayesgp.linalg.matrices import independent_columns
 from bayesgp.model.inputs import Inputs
 from bayesgp.progress import progress as progress_bar
-from bayesgp.solvers.mixed import MixedModel
+from bayesgp.solvers.traits.joint import AnyModel, JointModel
 
 _MIMIC = (
     "Additive loci that the markers miss can mimic epistasis, so evidence for an epistatic term is "
@@ -35,7 +37,7 @@ class Comparison(Result):
     """`comparison` is in order of `elpd`, which compares any of the models. Restricted likelihoods
     do not compare across fixed effects, so if those differ `log_evidence`, `loglik` and `aic` are
     left empty, and `bayes_factors` and `tests` hold only the pairs that share a `fixed_effects`
-    label. `idata` has each model's draws, for ArviZ."""
+    label. `idata` has each model's draws, for ArviZ. Joint models have no `tests`."""
 
     kind: ClassVar = "compare"
     headlines: ClassVar = {
@@ -52,7 +54,7 @@ class Comparison(Result):
 
 
 def compare(
-    model: MixedModel,
+    model: AnyModel,
     models: Variants | None = None,
     *,
     no_line_effect: bool = False,
@@ -66,13 +68,30 @@ def compare(
 
     Parameters
     ----------
+    model
+        A `Model`; or a `MultiTraitModel`, where a line's density is that of all its traits.
     models
-        As for `cv`. The default is G and GxG, with ABD and ABDxABD if the map has subgenomes.
+        As for `cv`. The default is G and GxG; for one trait, also ABD and ABDxABD if the map has
+        subgenomes.
     no_line_effect
         Do not add `line_effect` to the models when epistasis is judged and that term is identified.
     refit_above
         The Pareto k above which a line's density comes from a refit. Default: ArviZ's threshold,
         for lines whose largest importance weight is over twice the mean.
+    seed, ess, sampler, progress
+        As for `Model.sample`.
+
+    Returns
+    -------
+    Comparison
+        The models in order of their predictive density, with Bayes factors and tests.
+
+    Examples
+    --------
+    >>> import bayesgp as bgp
+    >>> model = bgp.Model(bgp.simulate(40, 105).dataset(), "grain_yield", "G")
+    >>> bgp.compare(model, "G,GxG", ess=100).bayes_factors[["model", "baseline"]].values.tolist()
+    [['GxG', 'G']]
     """
     settings, rng = Settings(sampler, ess), generator(seed)
     inputs = variant_inputs(model, _usual_models(model) if models is None else models)
@@ -97,7 +116,7 @@ def compare(
     rows: list[dict[str, Any]] = []
     points, trees = [], {}
     with progress_bar("Comparing", progress) as update:
-        remls = dict(zip(variants, cores.spread(estimate, variants.values()), strict=True))
+        remls = dict(zip(variants, cores.spread(estimate_any, variants.values()), strict=True))
         for (name, own), stream in zip(variants.items(), rng.spawn(len(variants)), strict=True):
             update(len(rows), len(variants))
             row, lines, trees[name] = _assess(own, settings, refit_above, stream)
@@ -126,7 +145,7 @@ def compare(
 
 
 def _assess(
-    model: MixedModel, settings: Settings, refit_above: float | None, rng: np.random.Generator
+    model: AnyModel, settings: Settings, refit_above: float | None, rng: np.random.Generator
 ) -> tuple[dict[str, Any], pd.DataFrame, xr.DataTree]:
     """A model's row of the comparison, its lines' densities, and its draws."""
     posterior = Posterior(model, rng)
@@ -146,14 +165,15 @@ def _sum_error(values: np.ndarray | pd.Series, ddof: int) -> float:
     return float(np.sqrt(len(values) * np.var(values, ddof=ddof)))
 
 
-def _usual_models(model: MixedModel) -> list[str]:
+def _usual_models(model: AnyModel) -> list[str]:
     subgenomes = set(model.genome.genotypes.markers["subgenome"]) - {""}
-    usual = ["G", "ABD", "GxG", "ABDxABD"] if len(subgenomes) > 1 else ["G", "GxG"]
+    by_subgenome = len(subgenomes) > 1 and len(model.parts) == 1
+    usual = ["G", "ABD", "GxG", "ABDxABD"] if by_subgenome else ["G", "GxG"]
     return list(dict.fromkeys([*usual, model.name]))
 
 
 def _judging_epistasis(
-    model: MixedModel, variants: dict[str, Inputs], no_line_effect: bool
+    model: AnyModel, variants: dict[str, Inputs], no_line_effect: bool
 ) -> tuple[dict[str, Inputs], tuple[Note, ...]]:
     """The models with `line_effect`, if one is epistatic and lines span environments."""
     if not any(
@@ -163,7 +183,9 @@ def _judging_epistasis(
         for own in variants.values()
     ):
         return variants, ()
-    if not model.layout.spans:
+    if isinstance(model, JointModel) and model.by_environment:  # it has such a term already
+        return variants, (Note("epistasis", _MIMIC),)
+    if not any(part.layout.spans for part in model.parts):
         message = (
             f"{_MIMIC}. No line is in two environments, so line_effect cannot guard against it"
         )
@@ -177,7 +199,7 @@ def _judging_epistasis(
     return variants, (Note("epistasis", message),)
 
 
-def _fixed_effect_labels(models: dict[str, MixedModel]) -> dict[str, str]:
+def _fixed_effect_labels(models: dict[str, AnyModel]) -> dict[str, str]:
     """X1, X2 and so on: the same for models whose fixed effects span the same space."""
     spaces: list[Any] = []
     labels = {}
@@ -207,7 +229,9 @@ def _bayes_factors(table: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=columns)
 
 
-def _tests(remls: dict[str, Reml], labels: dict[str, str]) -> pd.DataFrame:
+def _tests(estimates: Mapping[str, Estimates], labels: dict[str, str]) -> pd.DataFrame:
+    """A covariance matrix that is zero under the null gives no mixture of χ², and so no test."""
+    remls = {name: own for name, own in estimates.items() if isinstance(own, Reml)}
     rows = [
         (larger, null, *test)
         for null, larger in permutations(remls, 2)

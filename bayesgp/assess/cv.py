@@ -1,26 +1,36 @@
 """Cross-validation, by REML or fully Bayesian. Each fold is fitted from its own records alone."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
 from bayesgp import cores
 from bayesgp.assess.folds import Fold, FoldChoice, make_folds
-from bayesgp.assess.refit import Columns, Predictions, predict_by_posterior, predict_by_reml
+from bayesgp.assess.refit import (
+    Columns,
+    Predictions,
+    predict_by_posterior,
+    predict_by_reml,
+    variance_columns,
+)
 from bayesgp.assess.result import Result, run_details
 from bayesgp.assess.scores import line_targets, paired_differences, score
 from bayesgp.assess.variants import Variants, build_variants, variant_inputs
 from bayesgp.assess.workers import many_fits
 from bayesgp.data.dataset import checksums
-from bayesgp.errors import ConvergenceError, InputError, Note, unknown
+from bayesgp.errors import ConvergenceError, InputError, Note, some, unknown
 from bayesgp.inference.chains import Settings, generator
-from bayesgp.inference.estimate import estimate
+from bayesgp.inference.estimate import Estimates
+from bayesgp.inference.summary import stacked
+from bayesgp.inference.traits.estimate import estimate_any
 from bayesgp.model.cautions import NEAR_COPIES, cautions, near_copies
 from bayesgp.progress import tracked
 from bayesgp.solvers.mixed import MixedModel
+from bayesgp.solvers.traits.joint import AnyModel, JointModel
 
 METHODS = ("bayes", "reml")
 
@@ -30,6 +40,8 @@ class CrossValidation(Result):
     """`accuracy` pools each repeat's folds, `summary` averages the repeats, and `folds` scores each
     fold alone; `scores.score` defines their columns. `variances` has each fold's estimates, and
     `full_variances` REML's from all the records.
+
+    For a joint model, every table has a first column `trait`.
 
     Where many lines are near copies, `accuracy_distinct` omits those with a copy in training.
 
@@ -54,9 +66,20 @@ class CrossValidation(Result):
     lines: pd.DataFrame
     records: pd.DataFrame
 
+    def by_trait(self) -> dict[str, Self]:
+        """Each trait's own result by its name, as if it had been cross-validated alone."""
+        if "trait" not in self.summary:
+            return {self.details["options"]["trait"]: self}
+        found = {}
+        for name in self.summary["trait"].unique():
+            tables: Any = {k: v[v["trait"] == name].iloc[:, 1:] for k, v in self.tables.items()}
+            details = {**self.details, "options": self.details["options"] | {"trait": name}}
+            found[name] = replace(self, details=details, **tables)
+        return found
+
 
 def cv(
-    model: MixedModel,
+    model: AnyModel,
     models: Variants | None = None,
     *,
     method: str = "bayes",
@@ -72,6 +95,8 @@ def cv(
 
     Parameters
     ----------
+    model
+        A `Model`; or a `MultiTraitModel`, whose held-out lines lose all their traits at once.
     models
         Variants of `model` to run in its place, on the same folds, markers and records: names such
         as "G,GxG:pcs=5", dicts of options, or models.
@@ -82,6 +107,20 @@ def cv(
     leave_out
         A column, such as family, year or environment, each of whose levels is a fold. It is looked
         for in the table of `folds` if there is one, else in the phenotypes.
+    seed, sampler, progress
+        As for `Model.sample`. The seed also fixes the folds.
+
+    Returns
+    -------
+    CrossValidation
+        Accuracies, paired differences, and every held-out prediction.
+
+    Examples
+    --------
+    >>> import bayesgp as bgp
+    >>> model = bgp.Model(bgp.simulate(60, 210).dataset(), "grain_yield", "G")
+    >>> bgp.cv(model, "G,GxG", method="reml", folds=3, repeats=1).summary["model"].tolist()
+    ['G', 'GxG']
     """
     if method not in METHODS:
         raise unknown("method", method, METHODS)
@@ -91,51 +130,43 @@ def cv(
     )
     first = next(iter(variants.values()))
     plan, more = make_folds(first.source, folds, repeats, leave_out, seed)
-    key = ["row", "environment"]  # in a wide file, several records share a row
-    given, screened = (
-        pd.MultiIndex.from_frame(r.table[key]) for r in (first.source, first.records)
-    )
-    kept = given.isin(screened)  # what the screens set aside is not scored
+    trait, kept = first.trait_of(first.source), np.zeros(len(first.source), bool)
+    for place, part in enumerate(first.parts):
+        kept[trait == place] = _passed_screens(part)  # what they set aside is not scored
+    if isinstance(first, JointModel):
+        _require_joint_folds(first, plan)
     seeds = generator(seed).integers(2**62, size=len(plan))
     scored = [(fold, own) for fold, own in zip(plan, seeds, strict=True) if kept[fold.held].any()]
     jobs = [(name, fold, own) for name in variants for fold, own in scored]
     if not jobs:
         raise InputError("No fold has a record to predict. Check the folds' line names.")
 
-    def run(job: tuple[str, Fold, int]) -> Predictions:
+    def run(job: tuple[str, Fold, int]) -> dict[int, Predictions]:
         whole, fold = variants[job[0]], job[1]
         held = whole.source.take(fold.held[kept[fold.held]])
         try:
             own = whole.with_records(whole.source.take(np.delete(np.arange(len(kept)), fold.held)))
             if method == "reml":
-                return predict_by_reml(own, held)
+                return predict_by_reml(own, held, whole)
             return predict_by_posterior(own, held, whole, settings, generator(job[2]))
         except (InputError, ConvergenceError) as error:
             where = f"Without fold {fold.name} of repeat {fold.repeat}"
             raise type(error)(f"{where}: {error}") from None
 
-    full = cores.spread(_full_variances, variants.items())
+    remls = dict(zip(variants, cores.spread(estimate_any, variants.values()), strict=True))
     portable = not any(own.extras.has_code for own in variants.values())
     runs = many_fits(run, jobs, first.genome.genotypes, portable)
     done = list(tracked("Cross-validating", runs, len(jobs), progress))
-    targets = _targets(first, [fold for fold, _ in scored], kept)
-    labels = pd.DataFrame([{"model": n, "repeat": f.repeat, "fold": f.name} for n, f, _ in jobs])
-    variances = _stack(labels, [own.variances for own in done])
-    records = _stack(labels, [own.records for own in done])
-    lines = _stack(
-        labels,
-        [
-            _judged(own.lines, *targets[fold], first.genome.lines)
-            for own, (_, fold, _) in zip(done, jobs, strict=True)
-        ],
-    )
-    accuracy = score(lines, records, ["model", "repeat"]).drop(columns="lines")
-    if any(note.topic == NEAR_COPIES for note in cautions(first)) and plan[0].whole_lines:
-        accuracy, caution = _without_copies(first, lines, accuracy)
-        more += (caution,)
-    by_model = accuracy.drop(columns="repeat").groupby("model", sort=False)
-    summary = by_model.mean()
-    summary.insert(1, "accuracy_sd", by_model["accuracy"].std())
+    each = {}
+    for place, part in enumerate(first.parts):
+        found = {job[:2]: own[place] for job, own in zip(jobs, done, strict=True) if place in own}
+        if found:
+            each[part.trait], cautioned = _tables(part, found, np.flatnonzero(trait == place))
+            each[part.trait]["full_variances"] = _full_variances(remls, place)
+            more += cautioned
+    tables = next(iter(each.values()))
+    if isinstance(first, JointModel):
+        tables = {k: stacked("trait", {name: own[k] for name, own in each.items()}) for k in tables}
     options = {"models": list(variants), "method": method, "repeats": plan[-1].repeat}
     options |= {"folds": folds if isinstance(folds, int | str | Path) else "a table"}
     details = run_details(model, seed, **options, leave_out=leave_out, ess=ess)
@@ -149,16 +180,63 @@ def cv(
         title=f"{how} cross-validation of {model.trait}: {len(plan):,} folds in "
         f"{plan[-1].repeat:,} repeat{'s' * (plan[-1].repeat > 1)}, seed {seed}",
         details=details,
-        notes=(*notes, *more, *dict.fromkeys(note for own in done for note in own.notes)),
-        summary=summary.reset_index(),
-        accuracy=accuracy,
-        differences=paired_differences(accuracy, lines, records),
-        folds=score(lines, records, ["model", "repeat", "fold"]),
-        variances=variances,
-        full_variances=pd.concat(full, ignore_index=True),
-        lines=lines,
-        records=records,
+        notes=tuple(dict.fromkeys((*notes, *more))),
+        **tables,
     )
+
+
+def _passed_screens(model: MixedModel) -> np.ndarray:
+    """For each record of `source`, whether it is fitted. In a wide file, several share a row."""
+    tables = model.source.table, model.records.table
+    given, fitted = (pd.MultiIndex.from_frame(table[["row", "environment"]]) for table in tables)
+    return given.isin(fitted)
+
+
+def _require_joint_folds(model: JointModel, plan: list[Fold]) -> None:
+    if all(term.independent for term in model.layout.kernel_terms):
+        raise InputError(
+            "Independent lines tell nothing of others. Use the relationship 'markers'."
+        )
+    trait = model.trait_of(model.source)
+    for fold in plan:
+        if not fold.whole_lines:
+            raise InputError(
+                "A joint model is cross-validated on whole lines, and these folds have some line "
+                "on both sides. Leave out lines or families, or use a model of one trait."
+            )
+        if lost := [model.traits[k] for k in np.setdiff1d(trait, np.delete(trait, fold.held))]:
+            raise InputError(f"Fold {fold.name} has every record of {some(lost)}. Use other folds.")
+
+
+def _tables(
+    model: MixedModel, done: dict[tuple[str, Fold], Predictions], places: np.ndarray
+) -> tuple[dict[str, pd.DataFrame], tuple[Note, ...]]:
+    """One trait's tables and notes, from the predictions of each model and fold. `places` has those
+    of the trait's records among all that the folds count."""
+    folds = dict.fromkeys(fold for _, fold in done)
+    overall = line_targets(model, model.records).reindex(model.genome.lines).to_numpy()
+    targets = {fold: _targets(model, overall, np.isin(places, fold.held), fold) for fold in folds}
+    labels = pd.DataFrame([{"model": n, "repeat": f.repeat, "fold": f.name} for n, f in done])
+    judged = [_judged(own.lines, *targets[f], model.genome.lines) for (_, f), own in done.items()]
+    lines, records = _stack(labels, judged), _stack(labels, [own.records for own in done.values()])
+    accuracy = score(lines, records, ["model", "repeat"]).drop(columns="lines")
+    notes = tuple(dict.fromkeys(note for own in done.values() for note in own.notes))
+    copied = any(note.topic == NEAR_COPIES for note in cautions(model))
+    if copied and next(iter(folds)).whole_lines:
+        accuracy, caution = _without_copies(model, lines, accuracy)
+        notes = (caution, *notes)
+    by_model = accuracy.drop(columns="repeat").groupby("model", sort=False)
+    summary = by_model.mean()
+    summary.insert(1, "accuracy_sd", by_model["accuracy"].std())
+    return {
+        "summary": summary.reset_index(),
+        "accuracy": accuracy,
+        "differences": paired_differences(accuracy, lines, records),
+        "folds": score(lines, records, ["model", "repeat", "fold"]),
+        "variances": _stack(labels, [own.variances for own in done.values()]),
+        "lines": lines,
+        "records": records,
+    }, notes
 
 
 def _without_copies(
@@ -178,17 +256,18 @@ def _without_copies(
     message = f"{1 - distinct.mean():.0%} of the held-out lines had a near copy in training"
     if figures := [f"{a:.2f} against {b:.2f} ({name})" for name, a, b in means.itertuples()]:
         message += (
-            f". For new lines expect the others' accuracy, not that of all: {', '.join(figures)}"
+            f". For new lines' {model.trait} expect the others' accuracy, not that of all: "
+            + ", ".join(figures)
         )
     return accuracy, Note(NEAR_COPIES, message)
 
 
-def _full_variances(entry: tuple[str, MixedModel]) -> pd.DataFrame:
-    name, model = entry
-    table = estimate(model).variances().drop(columns="share")
-    table.insert(0, "model", name)
-    table.insert(2, "kind", [term.kind for term in model.terms])
-    return table
+def _full_variances(remls: Mapping[str, Estimates], trait: int) -> pd.DataFrame:
+    tables = {
+        name: pd.DataFrame(variance_columns(r.model, trait, reml=r.estimates, reml_se=r.errors))
+        for name, r in remls.items()
+    }
+    return stacked("model", tables)
 
 
 def _stack(labels: pd.DataFrame, parts: list[Columns]) -> pd.DataFrame:
@@ -200,25 +279,20 @@ def _stack(labels: pd.DataFrame, parts: list[Columns]) -> pd.DataFrame:
 
 
 def _targets(
-    model: MixedModel, plan: list[Fold], kept: np.ndarray
-) -> dict[Fold, tuple[np.ndarray, float | None]]:
-    """For each fold: every line's observed mean and target, and the training lines' mean.
+    model: MixedModel, overall: np.ndarray, held: np.ndarray, fold: Fold
+) -> tuple[np.ndarray, float | None]:
+    """Every line's observed mean and target, and the training lines' mean. `held` marks the fold's
+    records in `source`.
 
-    A held-out line is judged by all its records. Where lines are on both sides, it is judged by
-    those held out, whose level the training records do not tell.
+    A held-out line is judged by all its records, as in `overall`. Where lines are on both sides, it
+    is judged by those held out, whose level the training records do not tell.
     """
     lines = model.genome.lines
-    found: dict[Fold, tuple[np.ndarray, float | None]] = {}
-    line = lines.get_indexer(model.source.table["line"])
-    overall = line_targets(model, model.records).reindex(lines).to_numpy()
-    for fold in dict.fromkeys(plan):
-        if fold.whole_lines:
-            level = float(np.nanmean(np.delete(overall[:, 0], line[fold.held])))
-            found[fold] = overall, level
-        else:
-            held = model.source.take(fold.held[kept[fold.held]])
-            found[fold] = line_targets(model, held).reindex(lines).to_numpy(), None
-    return found
+    if fold.whole_lines:
+        training = ~lines.isin(model.source.table["line"][held])
+        return overall, float(np.nanmean(overall[training, 0]))
+    scored = model.source.take(held & _passed_screens(model))
+    return line_targets(model, scored).reindex(lines).to_numpy(), None
 
 
 def _judged(own: Columns, targets: np.ndarray, level: float | None, names: pd.Index) -> Columns:

@@ -17,7 +17,7 @@ from bayesgp.assess.result import pooled
 from bayesgp.inference.chains import Chains, Settings, draw_conditionals
 from bayesgp.inference.loo import LeaveOneOut, without_line
 from bayesgp.inference.posterior import Posterior
-from bayesgp.solvers.mixed import MixedModel
+from bayesgp.solvers.traits.joint import AnyModel
 
 # Pareto k has no scale. Among thousands of lines whose weights hardly differ, its estimate passes
 # any threshold in a few by chance, and a refit of those would change nothing.
@@ -25,7 +25,7 @@ _LARGE_WEIGHT = 2.0  # times the mean
 
 
 def line_densities(
-    model: MixedModel,
+    model: AnyModel,
     posterior: Posterior,
     chains: Chains,
     settings: Settings,
@@ -38,13 +38,15 @@ def line_densities(
     from arviz_stats import loo
 
     lines, densities = model.genome.lines[model.layout.phenotyped], pooled(chains)["pointwise"]
+    traits = {"trait": [part.trait for part in model.parts]} if len(model.parts) > 1 else {}
+    axes = traits | {"term": [term.name for term in model.terms]}
     tree = from_dict(
         {
             "posterior": {"variance": chains.draws["variances"]},
             "log_likelihood": {"y": chains.draws["pointwise"]},
         },
-        coords={"term": [term.name for term in model.terms], "line": lines.to_numpy(object)},
-        dims={"variance": ["term"], "y": ["line"]},
+        coords=axes | {"line": lines.to_numpy(object)},
+        dims={"variance": list(axes), "y": ["line"]},
     )
     varies = np.ptp(densities, axis=0) > 1e-9  # else its fixed effects absorb the line whole
     elpd, k = densities[0].copy(), np.full(len(lines), np.nan)

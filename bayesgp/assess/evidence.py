@@ -18,13 +18,13 @@ from bayesgp import cores
 from bayesgp.inference.chains import CHAINS, Chains
 from bayesgp.inference.diagnostics import ess_bulk
 from bayesgp.solvers.likelihood import Likelihood
-from bayesgp.solvers.mixed import MixedModel
+from bayesgp.solvers.traits.joint import AnyModel
 
 _CHEAP_DRAWS = 6000
 
 
 def log_evidence(
-    model: MixedModel, chains: Chains, working: Likelihood, rng: np.random.Generator
+    model: AnyModel, chains: Chains, working: Likelihood, rng: np.random.Generator
 ) -> tuple[float, float]:
     """The log marginal likelihood in the trait's units, and its Monte Carlo error. `working` is the
     likelihood that gave the chains' `loglik`."""

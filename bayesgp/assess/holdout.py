@@ -1,46 +1,83 @@
 """What a model predicts for records that it has not seen, and for their lines' values.
 
-Given θ, a target t = g + c'β whose random part has covariance k with the units' means is normal:
+Given θ, each is normal, with the moments that `inference.blups` derives. So the posterior is a
+mixture of normals, with no further Monte Carlo noise. With several traits, k holds a target's
+covariance with every trait's means.
 
-    mean = c'β̂ + k'V⁻¹(ȳ - Bβ̂)        variance = Var(g) - k'V⁻¹k + r'Cov(β)r,  r = c - B'V⁻¹k.
-
-So a draw of θ gives exact moments, and the posterior is a mixture of normals with no further
-Monte Carlo noise. A record in an environment, or at a level of a factor, that the model has not
-seen has an unknown mean. Such directions Q are projected out of the records and their predictions.
+A record in an environment, or at a level of a factor, that the model has not seen has an unknown
+mean. Such directions Q are projected out of the records and their predictions.
 """
 
 import copy
+from contextlib import suppress
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from bayesgp.inference.chains import Draws
 from bayesgp.io.records import Records
-from bayesgp.linalg.matrices import indicator
+from bayesgp.linalg.matrices import members_of
 from bayesgp.model.design import build_design
 from bayesgp.model.layout import combined, levels_of
-from bayesgp.solvers.mixed import MixedModel, Solved, Working
+from bayesgp.solvers.mixed import MixedModel, Solved
+from bayesgp.solvers.traits.joint import AnyModel
+from bayesgp.solvers.traits.likelihood import JointSolution
 from bayesgp.terms.term import Term
 
 
 class Holdout:
-    """The records `held` out of a model, and their `lines`. `whole` is the model before they were
-    taken out."""
+    """The records `held` out of a model. `whole` is the model before they were taken out.
 
-    _likelihood: Working
+    `traits` has a `HeldTrait` for each trait with such records, by its place.
+    """
+
+    _likelihood: Any
+
+    def __init__(self, model: AnyModel, held: Records, whole: AnyModel) -> None:
+        trait = whole.trait_of(held)
+        self.traits = {
+            place: HeldTrait(model, held.take(trait == place), whole, place)
+            for place in np.unique(trait).tolist()
+        }
+
+    def on(self, model: AnyModel, likelihood: Any) -> Self:
+        """Ready to be called, with the kernels of `model` and a form of its `likelihood`."""
+        ready = copy.copy(self)
+        ready.traits = {place: own.on(model, likelihood) for place, own in self.traits.items()}
+        ready._likelihood = likelihood
+        return ready
+
+    def __call__(self, thetas: np.ndarray, rng: np.random.Generator | None = None) -> Draws:
+        """For rows of θ: `loglik`, and under each trait's place the rows of its `moments`."""
+        draws = {"loglik": np.full(len(thetas), -np.inf)}
+        for place, own in self.traits.items():
+            draws[str(place)] = np.ones((len(thetas), 2, len(own.lines) + len(own.held)))
+        for i, theta in enumerate(thetas):
+            with suppress(np.linalg.LinAlgError):  # its likelihood stays zero
+                at = self._likelihood.solve(theta)
+                for place, own in self.traits.items():
+                    draws[str(place)][i] = own.moments(theta, at)
+                draws["loglik"][i] = at.value
+        return draws
+
+
+class HeldTrait:
+    """The `held` records of the trait at `place`, and their `lines`. Those that are `scored` can be
+    predicted, and `observed` has their values: as `deviations`, if some have an unknown mean."""
+
     _cross: np.ndarray
     _value_prior: np.ndarray
     _unit_prior: np.ndarray
     _along: np.ndarray
 
-    def __init__(self, model: MixedModel, held: Records, whole: MixedModel) -> None:
-        self._model, self._whole = model, whole
-        line = model.genome.lines.get_indexer(held.table["line"])
+    def __init__(self, model: AnyModel, held: Records, whole: AnyModel, place: int) -> None:
+        self._model, self.held, self._whole, self._place = model, held, whole, place
+        part, line = model.parts[place], model.genome.lines.get_indexer(held.table["line"])
+        self._centre, self._variance_unit = part.layout.centre, part.variance_unit
         self.lines, self._line = np.unique(line, return_inverse=True)
-        self._design, self._free = _design_rows(model, held, line)
+        design, self._free = _design_rows(part, held, line)
         self.observed = self._project(held.table["value"].to_numpy(float))
         self.scored = np.vecdot(self._free, self._free) < 1 - 1e-8
         self.deviations = bool(self._free.size)
@@ -56,69 +93,69 @@ class Holdout:
         first, known = (np.unique(unit, True)[1] for unit in (self._unit, model.layout.unit))
         self._apart = apart = not all(term.genetic for term in terms)
         self._units = slice(len(self.lines) + 1, None) if apart else slice(len(self.lines))
-        self._spread = indicator(self._unit, np.ones(len(line)), (len(first), len(line))).T
+        self._spread = members_of(self._unit).T
         self._levels = [(new[first], old[known]) for old, new in levels]
-        self._unit_line, self._missing = (
-            line[first],
-            model.genome.uncalled(terms, model.layout.centre),
-        )
+        self._unit_line, self._missing = line[first], model.genome.uncalled(terms, self._centre)
         columns, uncalled = model.genome.fixed_columns()
-        chosen = model.design.line_column[:, None] == np.arange(columns.shape[1])
-        chosen = chosen / model.design.scales[:, None]
-        self._direct = (columns[self.lines] - model.layout.centre @ columns) @ chosen.T
+        chosen = part.design.line_column[:, None] == np.arange(columns.shape[1])
+        chosen = chosen / part.design.scales[:, None]
+        direct = (columns[self.lines] - self._centre @ columns) @ chosen.T
+        self._direct = np.vstack([direct, design])  # c, for each value and then each record
         self._uncalled = uncalled[self.lines] @ chosen.T**2
+        self._offsets = part.offsets / np.sqrt(part.variance_unit)
+        start = sum(len(earlier.offsets) for earlier in model.parts[:place])
+        self._effects = slice(start, start + len(part.offsets))
 
-    def on(self, model: MixedModel, likelihood: Working) -> Self:
-        """Ready to be called, with the kernels of `model` and a form of its likelihood."""
+    def on(self, model: AnyModel, likelihood: Any) -> Self:
+        """As `Holdout.on`."""
         ready = copy.copy(self)
         parts = map(self._covariances, model.layout.kernel_terms, self._levels)
-        cross, *priors = map(np.array, zip(*parts, strict=True))
-        ready._value_prior, ready._unit_prior, ready._along = priors
-        ready._cross, ready._likelihood = likelihood.prepare(cross), likelihood
+        cross, ready._value_prior, ready._unit_prior, ready._along = map(
+            np.array, zip(*parts, strict=True)
+        )
+        ready._cross = likelihood.prepare(cross)
         return ready
 
-    def __call__(self, thetas: np.ndarray, rng: np.random.Generator | None = None) -> Draws:
-        """For rows of θ, `mean` and `variance` in the trait's units: first of the total value of
-        each of `lines`, then of each record."""
-        loglik = np.full(len(thetas), -np.inf)
-        moments = np.ones((2, len(thetas), len(self.lines) + len(self._line)))
-        for i, theta in enumerate(thetas):
-            try:
-                at = self._likelihood.solve(theta)
-            except np.linalg.LinAlgError:
-                continue
-            loglik[i], moments[:, i] = at.value, self._moments(theta, at)
-        size = self._model.variance_unit
-        variance = np.maximum(moments[1], 1e-12) * size
-        return {"loglik": loglik, "mean": moments[0] * np.sqrt(size), "variance": variance}
+    def moments(self, theta: np.ndarray, at: Solved | JointSolution) -> np.ndarray:
+        """The mean and the variance, in the trait's units, of the total value of each of `lines`
+        and then of each record. `at` is the model solved at `theta`."""
+        theta = theta[self._model.variance_places[self._place]]
+        kernels, count, units = theta[: len(self._cross)], len(self.lines), self._units
+        left, right = self._halves(kernels, at)
+        through, squares = left @ at.white_means.T, np.vecdot(left, right)
+        through = np.vstack([through[:count] - through[count], through[units][self._unit]])
+        rest = -through[:, :-1].astype(float)
+        rest[:, self._effects] += self._direct
+        mean = through[:, -1] + rest @ at.beta + self._direct @ self._offsets
+        fixed = rest @ at.beta_root.T
+        uncalled = self._uncalled @ (at.beta[self._effects] + self._offsets) ** 2
+        gained = squares[:count] - 2 * left[:count] @ right[count] + squares[count]
+        of_values = kernels @ self._value_prior - gained + uncalled
 
-    def _moments(self, theta: np.ndarray, at: Solved) -> tuple[np.ndarray, np.ndarray]:
-        kernels, count, model = theta[: len(self._cross)], len(self.lines), self._model
+        cell, own = theta[len(kernels)] * self._model.layout.cell_term, self._noise @ theta
+        of_records = (kernels @ self._unit_prior - squares[units])[self._unit] + cell + own
+        variance = np.append(of_values, of_records + uncalled[self._line]) + np.vecdot(fixed, fixed)
+        if (free := self._free).size:  # the diagonal of (I - QQ')Σ(I - QQ'), from ΣQ
+            between = np.tensordot(kernels, self._along, 1)
+            between -= left[units] @ (right[units].T @ (self._spread.T @ free))
+            moved = between[self._unit] + fixed[count:] @ (fixed[count:].T @ free)
+            moved += own[:, None] * free + cell * (members_of(self._cell) @ free)[self._cell]
+            moved += (uncalled[:, None] * (members_of(self._line) @ free))[self._line]
+            variance[count:] += np.vecdot(free @ (free.T @ moved) - 2 * moved, free)
+            mean[count:] = self._project(mean[count:])
+        unit = self._variance_unit
+        return np.stack([mean * np.sqrt(unit), np.maximum(variance, 1e-12) * unit])
+
+    def _halves(
+        self, kernels: np.ndarray, at: Solved | JointSolution
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Two arrays with a row for each k, whose inner products are those of k'V⁻¹k."""
+        if isinstance(at, JointSolution):
+            with_each_trait = at.matrices[: len(kernels), self._place]
+            return at.halves(np.einsum("lt,lrn->rtn", with_each_trait, self._cross))
         cross = kernels.astype(self._cross.dtype) @ self._cross.reshape(len(kernels), -1)
         white = at.whiten(cross.reshape(self._cross.shape[1:]))
-        through = white @ at.white_means.T
-        random = through[:, -1] - through[:, :-1] @ at.beta
-        beta = at.beta + model.offsets / np.sqrt(model.variance_unit)
-        uncalled, squares = self._uncalled @ beta**2, np.vecdot(white, white)
-        fixed = (self._direct - through[:count, :-1] + through[count, :-1]) @ at.beta_root.T
-        gained = squares[:count] - 2 * white[:count] @ white[count] + squares[count]
-        value_mean = random[:count] - random[count] + self._direct @ beta
-        value_variance = kernels @ self._value_prior - gained + np.vecdot(fixed, fixed) + uncalled
-
-        units, free = self._units, self._free
-        fixed = (self._design - through[units][self._unit, :-1]) @ at.beta_root.T
-        mean = random[units][self._unit] + self._design @ beta
-        cell, own = theta[len(kernels)] * model.layout.cell_term, self._noise @ theta
-        variance = (kernels @ self._unit_prior - squares[units])[self._unit] + cell + own
-        variance += np.vecdot(fixed, fixed) + uncalled[self._line]
-        if free.size:  # the diagonal of (I - QQ')Σ(I - QQ'), from ΣQ
-            between = np.tensordot(kernels, self._along, 1)
-            between -= white[units] @ (white[units].T @ (self._spread.T @ free))
-            moved = between[self._unit] + fixed @ (fixed.T @ free) + own[:, None] * free
-            moved += cell * _sums_within(self._cell, free)
-            moved += uncalled[self._line, None] * _sums_within(self._line, free)
-            variance += np.vecdot(free @ (free.T @ moved) - 2 * moved, free)
-        return np.append(value_mean, self._project(mean)), np.append(value_variance, variance)
+        return white, white
 
     def _project(self, values: np.ndarray) -> np.ndarray:
         return values - self._free @ (values @ self._free)
@@ -132,7 +169,7 @@ class Holdout:
         if term.held:  # the training model knows the errors of its own lines only
             known = next(other for other in self._whole.terms if other.name == term.name)
             kernel, size = known.kernel, (known.held or 0) / term.held
-        matrix, means = kernel.matrix, kernel.times(layout.centre)
+        matrix, means = kernel.matrix, kernel.times(self._centre)
         uncalled = self._missing.get(term.name, np.zeros(len(means)))
         cross = matrix[units].take(layout.unit_line, axis=1) * size
         among = matrix[units].take(units, axis=1) * size + uncalled[units] * (
@@ -143,7 +180,7 @@ class Holdout:
             among *= levels[0][:, None] == levels[0]
         rows = matrix[self.lines].take(layout.unit_line, axis=1) if apart else cross
         rows = np.vstack([rows, means[layout.unit_line]]) * term.genetic
-        value = (np.diag(matrix) + uncalled - 2 * means)[self.lines] + layout.centre @ means
+        value = (np.diag(matrix) + uncalled - 2 * means)[self.lines] + self._centre @ means
         return (
             np.vstack([rows, cross]) if apart else rows,
             value * term.genetic,
@@ -152,7 +189,7 @@ class Holdout:
         )
 
 
-def _together(model: MixedModel, held: Records) -> Records:
+def _together(model: AnyModel, held: Records) -> Records:
     return replace(held, table=pd.concat([model.records.table, held.table], ignore_index=True))
 
 
@@ -172,7 +209,7 @@ def _design_rows(
     return new @ recoding, directions[:, lengths > 1e-6]
 
 
-def _noise_loadings(model: MixedModel, held: Records, environment: np.ndarray) -> np.ndarray:
+def _noise_loadings(model: AnyModel, held: Records, environment: np.ndarray) -> np.ndarray:
     """Records × θ: each record's residual variance. A new environment takes the others' mean."""
     residuals = np.array([term.residual for term in model.terms])
     loadings = np.tile(residuals / residuals.sum(), (len(held), 1))
@@ -180,8 +217,3 @@ def _noise_loadings(model: MixedModel, held: Records, environment: np.ndarray) -
         own = np.eye(len(residuals))[residuals]
         loadings[environment >= 0] = own[environment[environment >= 0]]
     return loadings / held.numbers(model.spec.weights)[:, None] if model.spec.weights else loadings
-
-
-def _sums_within(group: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    members: sparse.csr_array = indicator(group, np.ones(len(group)), (group.max() + 1, len(group)))
-    return (members @ columns)[group]

@@ -12,7 +12,7 @@ from bayesgp.errors import InputError, Note
 from bayesgp.folders import Shown, result_folder
 from bayesgp.inference.chains import Chains, Draws
 from bayesgp.io.writing import write_tables
-from bayesgp.solvers.mixed import MixedModel
+from bayesgp.model.base import BaseModel
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -39,6 +39,7 @@ class Result(Shown):
         return {title: tables[name] for name, title in self.headlines.items() if name in tables}
 
     def save(self, folder: str | Path, report: bool = True) -> None:
+        """Write the tables as CSV to `folder`, with `run.json` and any `report`."""
         page = self if report else None
         with result_folder(folder, self.kind, self.details, self.notes, page) as out:
             write_tables(self.tables, out)
@@ -51,7 +52,7 @@ class Result(Shown):
         return "\n\n".join([self.title, *parts])
 
 
-def run_details(model: MixedModel, seed: int, **options: Any) -> dict[str, Any]:
+def run_details(model: BaseModel, seed: int, **options: Any) -> dict[str, Any]:
     """What `run.json` records of an assessment of a model."""
     return {"options": model.options | options, "seed": seed, **model.extras.provenance}
 

@@ -9,26 +9,30 @@ import numpy as np
 from bayesgp.errors import InputError, some
 from bayesgp.inference.line_values import LineTerms
 from bayesgp.io.weights import read_weights
+from bayesgp.model.base import BaseModel
 from bayesgp.model.generate import draw_records
 from bayesgp.model.inputs import PriorChoice
-from bayesgp.solvers.mixed import MixedModel
+from bayesgp.solvers.traits.joint import AnyModel, JointModel
 from bayesgp.terms.additive import Additive
 
 
-def with_held_scale(model: MixedModel, prior: PriorChoice) -> MixedModel:
+def with_held_scale[M: BaseModel](model: M, prior: PriorChoice) -> M:
     """The model under a prior whose scale comes from these records, and not from simulated ones."""
     bglr = str(prior).casefold() == "bglr" and not model.spec.prior_scale
-    scale = model.records.table["value"].var() if bglr else model.prior_scale
-    return model.with_prior(prior, float(scale))
+    scale = float(model.y.var()) if bglr else model.prior_scale
+    return model.with_prior(prior, scale)
 
 
 def true_variances(
-    model: MixedModel, truth: PriorChoice, rng: np.random.Generator, count: int
+    model: AnyModel, truth: PriorChoice, rng: np.random.Generator, count: int
 ) -> np.ndarray:
-    """`count` × terms of σ² in the trait's units. `truth` is a prior to draw them from, or each
-    term's variance: as a mapping, or as text such as "G=2,residual=1"."""
+    """`count` rows of the variances, and any covariances, in the traits' units. `truth` is a prior
+    to draw them from, or each term's variance: as a mapping, or as text such as "G=2,residual=1".
+    Several traits then have the same variances, and no correlation."""
     if is_fixed(truth):
-        return np.tile(_fixed_variances(model, truth), (count, 1))
+        thetas = np.zeros((count, model.variance_places.max() + 1))
+        thetas[:, model.variance_places] = _fixed_variances(model, truth)
+        return thetas
     try:
         return with_held_scale(model, truth).prior.draw(rng, count) * model.variance_unit
     except NotImplementedError as error:
@@ -42,7 +46,7 @@ def is_fixed(truth: object) -> bool:
     return isinstance(truth, str) and "=" in truth
 
 
-def _fixed_variances(model: MixedModel, truth: Any) -> np.ndarray:
+def _fixed_variances(model: AnyModel, truth: Any) -> np.ndarray:
     names = [term.name for term in model.terms if term.held is None]
     given = read_weights(truth, names, "term")
     for term in model.terms:
@@ -55,8 +59,22 @@ def _fixed_variances(model: MixedModel, truth: Any) -> np.ndarray:
     return np.array([given.get(term.name, term.held or 0) for term in model.terms])
 
 
+def simulate_traits(
+    model: AnyModel, theta: np.ndarray, rng: np.random.Generator, **departures: Any
+) -> tuple[np.ndarray, np.ndarray]:
+    """Records, and traits × `LineTerms` × lines of true values, for a `theta` in the traits' units.
+    The `departures` from the model are the last arguments of `simulate_truth`."""
+    if isinstance(model, JointModel):
+        each = [simulate_truth(model, row, rng, **departures) for row in model.unit_variances]
+        by_plot, values = (model.mixed(theta, np.array(own)) for own in zip(*each, strict=True))
+        return model.at_records(by_plot), values
+    ((true_model, (variances,)),) = model.by_draw(*model.split(theta[None]))
+    records, values = simulate_truth(true_model, variances, rng, **departures)
+    return records, values[None]
+
+
 def simulate_truth(
-    model: MixedModel,
+    model: AnyModel,
     variances: np.ndarray,
     rng: np.random.Generator,
     qtl: int | None = None,

@@ -8,19 +8,19 @@ import numpy as np
 
 from bayesgp.errors import InputError, Note
 from bayesgp.io.names import split_names
+from bayesgp.model.base import BaseModel
 from bayesgp.model.complete_cases import complete_records
 from bayesgp.model.genome import Genome
 from bayesgp.model.inputs import Inputs
 from bayesgp.model.spec import Spec, model_name
-from bayesgp.solvers.mixed import MixedModel
 
-type Variant = str | Mapping[str, Any] | MixedModel
+type Variant = str | Mapping[str, Any] | BaseModel
 type Variants = str | Sequence[Variant] | Mapping[str, Variant]
 
 _LISTS = ("pcs", "fixed_markers", "covariates", "factors", "interactions")
 
 
-def variant_inputs(base: MixedModel, models: Variants) -> dict[str, Inputs]:
+def variant_inputs(base: BaseModel, models: Variants) -> dict[str, Inputs]:
     """What each model is built from, by its label.
 
     A variant is a model; a dict of the options in which it differs from `base`; or the same as
@@ -35,7 +35,7 @@ def variant_inputs(base: MixedModel, models: Variants) -> dict[str, Inputs]:
     base.refuse_edits()
     start = _as_asked(base)
     for label, variant in entries:
-        if isinstance(variant, MixedModel):
+        if isinstance(variant, BaseModel):
             variant.refuse_edits()
             own, inputs = variant.name, _as_asked(variant)
         else:
@@ -58,9 +58,9 @@ def variant_inputs(base: MixedModel, models: Variants) -> dict[str, Inputs]:
     return found
 
 
-def build_variants(
-    base: MixedModel, variants: Mapping[str, Inputs]
-) -> tuple[dict[str, MixedModel], tuple[Note, ...]]:
+def build_variants[M: BaseModel](
+    base: M, variants: Mapping[str, Inputs]
+) -> tuple[dict[str, M], tuple[Note, ...]]:
     """The models on the markers and the records that all of them can use."""
     notes: list[Note] = []
     if len(variants) > 1:
@@ -75,7 +75,7 @@ def build_variants(
     return models, tuple(dict.fromkeys([*own, *notes]))
 
 
-def _as_asked(model: MixedModel) -> Inputs:
+def _as_asked(model: BaseModel) -> Inputs:
     """A model's inputs before the data chose any "top" marker, so that each fold chooses anew."""
     names, notes = getattr(model, "top_search", None) or (
         model.spec.fixed_markers,
@@ -105,8 +105,12 @@ def _parse(text: str) -> tuple[str, dict[str, Any]]:
     return ":".join([changes["model"], *settings]), changes
 
 
-def _build(base: MixedModel, inputs: Inputs) -> MixedModel:
-    if inputs.genotypes is not base.genome.genotypes or inputs.extras.terms != base.extras.terms:
+def _build[M: BaseModel](base: M, inputs: Inputs) -> M:
+    joint, usual = (extras.provenance.get("joint") for extras in (inputs.extras, base.extras))
+    if (joint is None) != (usual is None):
+        raise InputError("Models of one trait and joint models do not compare. Assess each alone.")
+    same_kernels = inputs.genotypes is base.genome.genotypes and joint == usual
+    if not same_kernels or inputs.extras.terms != base.extras.terms:
         return type(base).of(inputs)
     model = base if inputs.records is base.source else base.with_records(inputs.records)
     before = asdict(_as_asked(base).spec)
@@ -116,7 +120,7 @@ def _build(base: MixedModel, inputs: Inputs) -> MixedModel:
     return model if same else model.with_prior(inputs.extras.prior)
 
 
-def _same_records(base: MixedModel, variants: Mapping[str, Inputs]) -> dict[str, Inputs]:
+def _same_records(base: BaseModel, variants: Mapping[str, Inputs]) -> dict[str, Inputs]:
     core, complete = ["row", "line", "environment", "value"], base.source
     for label, inputs in variants.items():
         if not inputs.records.table[core].equals(base.source.table[core]):

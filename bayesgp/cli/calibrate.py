@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from bayesgp.cli.data_options import DataOptions
-from bayesgp.cli.model_options import ModelOptions
+from bayesgp.cli.model_options import AssessedOptions
 from bayesgp.cli.options import NoReport, Out, Sampler
 from bayesgp.cli.show import show_result
 from bayesgp.folders import check_destination
@@ -12,7 +12,7 @@ from bayesgp.folders import check_destination
 def calibrate(
     *,
     data: DataOptions,
-    model: ModelOptions,
+    model: AssessedOptions | None = None,
     simulations: int = 200,
     truth: str | None = None,
     qtl: int | None = None,
@@ -44,7 +44,7 @@ def calibrate(
     from bayesgp.assess.calibrate import calibrate
 
     result = calibrate(
-        model.build(data.load()),
+        (model or AssessedOptions()).build_either(data.load()),
         simulations=simulations,
         truth=truth,
         qtl=qtl,

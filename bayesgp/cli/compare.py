@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from bayesgp.cli.data_options import DataOptions
-from bayesgp.cli.model_options import ModelOptions
+from bayesgp.cli.model_options import AssessedOptions
 from bayesgp.cli.options import NoReport, Out, Sampler
 from bayesgp.cli.show import show_result
 from bayesgp.folders import check_destination
@@ -12,7 +12,7 @@ from bayesgp.folders import check_destination
 def compare(
     *,
     data: DataOptions,
-    model: ModelOptions,
+    model: AssessedOptions | None = None,
     models: str | None = None,
     no_line_effect: bool = False,
     refit_above: float | None = None,
@@ -41,7 +41,7 @@ def compare(
     from bayesgp.assess.compare import compare
 
     result = compare(
-        model.build(data.load()),
+        (model or AssessedOptions()).build_either(data.load()),
         models,
         no_line_effect=no_line_effect,
         refit_above=refit_above,

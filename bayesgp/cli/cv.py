@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Literal
 
 from bayesgp.cli.data_options import DataOptions
-from bayesgp.cli.model_options import ModelOptions
+from bayesgp.cli.model_options import AssessedOptions
 from bayesgp.cli.options import NoReport, Out, Sampler
 from bayesgp.cli.show import show_result
 from bayesgp.folders import check_destination
@@ -13,7 +13,7 @@ from bayesgp.folders import check_destination
 def cv(
     *,
     data: DataOptions,
-    model: ModelOptions,
+    model: AssessedOptions | None = None,
     models: str | None = None,
     method: Literal["bayes", "reml"] = "bayes",
     folds: str = "5",
@@ -48,7 +48,7 @@ def cv(
     from bayesgp.assess.cv import cv
 
     result = cv(
-        model.build(data.load()),
+        (model or AssessedOptions()).build_either(data.load()),
         models,
         method=method,
         folds=folds,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -14,20 +14,59 @@ from bayesgp.errors import InputError
 if TYPE_CHECKING:
     from bayesgp.api import Model
     from bayesgp.data.dataset import Dataset
+    from bayesgp.io.phenotypes import Phenotypes
+    from bayesgp.multitrait import MultiTraitModel
 
 
-@Parameter(name="*", group=Group("Model"))
 @dataclass(kw_only=True)
-class ModelOptions:
-    """The arguments of `bayesgp.Model`."""
-
+class _OneTrait:
     trait: str
     """The phenotype to fit."""
     model: str | None = None
     """G, ABD, GxG, ABDxABD or RRBLUP. Default: ABD if the map has subgenomes, else G."""
+
+
+@dataclass(kw_only=True)
+class _Traits:
+    traits: str
+    """Two to ten traits (a,b,c) to fit together; or one, with --environments."""
+    environments: str | None = None
+    """Treat these environments (a,b,c), or 'all', as correlated traits."""
+    relationship: Literal["markers", "independent"] = "markers"
+    """Whether a joint model's lines are related through their markers."""
+    lkj: float = 1.0
+    """The shape of the correlations' prior: 1 is uniform over matrices, and more favours zero."""
+    model: str | None = None
+    """G (the default), GxG, ABD or ABDxABD. Each kernel gets a covariance matrix."""
+
+
+@dataclass(kw_only=True)
+class _SharedOptions:
+    """What models of one trait and of several both take. A last base's options are listed first."""
+
     environment: Environments = None
     pcs: str = "0"
     """Make this many principal components fixed effects, or those listed (1,3,4)."""
+    mapped_only: bool = False
+    """Use only the markers that have a subgenome, as the subgenome models do."""
+    covariates: str | None = None
+    """Phenotype columns (a,b) to use as fixed effects: a slope for numbers, levels for text."""
+    factors: str | None = None
+    """Phenotype columns (a,b) to use as fixed effects with levels, even if they hold numbers."""
+    line_effect: bool = False
+    """An independent term for each line, for what the markers miss."""
+    pool_replicates: bool = False
+    """Treat replicated plots as independent, with one residual variance."""
+    keep_zeros: KeepZeros = False
+    keep_outliers: KeepOutliers = False
+    keep_constant: KeepConstant = False
+
+
+@Parameter(name="*", group=Group("Model"))
+@dataclass(kw_only=True)
+class ModelOptions(_SharedOptions, _OneTrait):
+    """The arguments of `bayesgp.Model`."""
+
     squared_pcs: bool = False
     """Add the squares of those components as fixed effects."""
     uncorrected_epistasis: bool = False
@@ -35,8 +74,6 @@ class ModelOptions:
     fixed_markers: str | None = None
     """Markers or genes (a,b) that leave the kernels and become fixed effects; 'top' is the most
     significant marker, if any is."""
-    mapped_only: bool = False
-    """Use only the markers that have a subgenome, as the subgenome models do."""
     three_way: bool = False
     """Add the three-way interaction to ABDxABD."""
     partition: str | None = None
@@ -50,18 +87,10 @@ class ModelOptions:
     """An additive covariance matrix of your own, as NAME=FILE. Repeat the option for several."""
     epistatic_kernels: list[str] = field(default_factory=list)
     """The same, for a matrix that is not additive."""
-    covariates: str | None = None
-    """Phenotype columns (a,b) to use as fixed effects: a slope for numbers, levels for text."""
-    factors: str | None = None
-    """Phenotype columns (a,b) to use as fixed effects with levels, even if they hold numbers."""
     weights: str | None = None
     """The column of known weights: a record's residual variance is divided by its weight."""
     line_by_environment: bool | None = None
     """An independent term for each line in each environment. Default: on with replicates."""
-    line_effect: bool = False
-    """An independent term for each line, for what the markers miss."""
-    pool_replicates: bool = False
-    """Treat replicated plots as independent, with one residual variance."""
     residual_by_environment: bool = False
     """Give each environment its own residual variance."""
     error_covariance: Path | None = None
@@ -72,9 +101,6 @@ class ModelOptions:
     """The prior on the variances."""
     prior_scale: float | None = None
     """The total variance that the prior expects. Default: what the fixed effects leave."""
-    keep_zeros: KeepZeros = False
-    keep_outliers: KeepOutliers = False
-    keep_constant: KeepConstant = False
 
     def arguments(self) -> dict[str, Any]:
         """The keyword arguments of `bayesgp.Model`."""
@@ -84,9 +110,53 @@ class ModelOptions:
         return asdict(self) | files
 
     def build(self, data: Dataset) -> Model:
+        """The model of some `data`."""
         from bayesgp.api import Model
 
         return Model(data, **self.arguments())
+
+
+@Parameter(name="*", group=Group("Model"))
+@dataclass(kw_only=True)
+class JointOptions(_SharedOptions, _Traits):
+    """The arguments of `bayesgp.MultiTraitModel`."""
+
+    fixed_markers: str | None = None
+    """Markers or genes (a,b) that leave the kernels and become fixed effects."""
+
+    def build_joint(self, data: Dataset | Phenotypes) -> MultiTraitModel:
+        """The joint model of some `data`."""
+        from bayesgp.multitrait import MultiTraitModel
+
+        return MultiTraitModel(data, **asdict(self))
+
+
+@Parameter(name="*", group=Group("Model"))
+@dataclass(kw_only=True)
+class AssessedOptions(ModelOptions, JointOptions):
+    """Those of a model of one trait or, with `traits` or `environments`, of a joint one."""
+
+    trait: str | None = None  # type: ignore[assignment]
+    """The phenotype to fit."""
+    traits: str | None = None  # type: ignore[assignment]
+    """In place of --trait: two to ten traits (a,b,c) to fit together, as in `correlations`."""
+
+    def build_either(self, data: Dataset) -> Model | MultiTraitModel:
+        """The model of some `data`. An option of the other kind of model is refused."""
+        if bool(self.trait) == bool(self.traits):
+            raise InputError("Give either --trait, or --traits for a joint model.")
+        usual, joint = asdict(AssessedOptions()), bool(self.traits)
+        given = {name: value for name, value in asdict(self).items() if value != usual[name]}
+        for name in given.keys() - {
+            f.name for f in fields(JointOptions if joint else ModelOptions)
+        }:
+            wanted = "--trait" if joint else "--traits"
+            raise InputError(
+                f"--{name.replace('_', '-')} needs {wanted}. Use that, or leave it out."
+            )
+        return (
+            JointOptions(**given).build_joint(data) if joint else ModelOptions(**given).build(data)
+        )
 
 
 @Parameter(name="*", group=Group("Sampling"))

@@ -36,6 +36,7 @@ class Blups:
 
     @cached_property
     def means(self) -> np.ndarray:
+        """The BLUPs."""
         dual = (
             np.append(-self.at.beta, 1) @ self.at.solved_means * np.sqrt(self._model.variance_unit)
         )
@@ -43,6 +44,7 @@ class Blups:
 
     @cached_property
     def errors(self) -> np.ndarray:
+        """The error variance of each of `means`."""
         model, terms, at = self._model, self.terms, self.at
         through = self._targets(
             -at.beta_root @ at.solved_means[:-1], at.beta_root / model.design.scales

@@ -19,6 +19,7 @@ from bayesgp.inference.reml import Optimum, maximise
 from bayesgp.inference.summary import line_table, named_table, normal_summary
 from bayesgp.io.writing import write_tables
 from bayesgp.linalg.kernel import LowRankKernel
+from bayesgp.model.base import BaseModel
 from bayesgp.model.parameters import Parameters, flattened
 from bayesgp.model.priors import SplitPrior
 from bayesgp.solvers.dense import DenseLikelihood
@@ -128,28 +129,58 @@ def _floor(model: MixedModel) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Reml(Shown):
-    """`estimates` holds each term's σ², and `covariance` the inverse of the average information.
-    `likelihood` is the form that the BLUPs come from, if not the model's usual one. Any parameters
-    of the kernels are held at their estimates in `model`, and have `parameter_errors`."""
+class Estimates[M: BaseModel](Shown):
+    """What REML finds for a `model` of one trait or of several. `estimates` is θ in the traits' own
+    units, and `covariance` the inverse of the average information."""
 
-    model: MixedModel
+    model: M
     estimates: np.ndarray
     covariance: np.ndarray
     loglik: float
     iterations: int
-    likelihood: Working | None = None
-    parameter_errors: Mapping[str, np.ndarray] = field(default_factory=dict)
+
+    @property
+    def count(self) -> int:
+        """The number of parameters that were estimated."""
+        return sum(term.held is None for term in self.model.terms)
 
     @property
     def aic(self) -> float:
         """Comparable only between models with the same records and fixed effects."""
-        variances = sum(term.held is None for term in self.model.terms)
-        return 2 * (variances + len(self.parameters()) - self.loglik)
+        return 2 * (self.count - self.loglik)
+
+    @property
+    def errors(self) -> np.ndarray:
+        """The standard error of each of `estimates`."""
+        return np.sqrt(np.diag(self.covariance))
 
     @property
     def notes(self) -> tuple[Note, ...]:
+        """Those of the model."""
         return self.model.notes
+
+    def _write(
+        self, folder: str | Path, kind: str, tables: Mapping[str, pd.DataFrame], report: bool
+    ) -> None:
+        details = {"options": self.model.options, **self.model.extras.provenance}
+        details |= {"loglik": self.loglik, "aic": self.aic, "iterations": self.iterations}
+        with result_folder(folder, kind, details, self.notes, self if report else None) as out:
+            write_tables(tables, out)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Reml(Estimates[MixedModel]):
+    """The REML estimates of one trait's variances, with BLUPs.
+
+    `likelihood` is the form that the BLUPs come from, if not the model's usual one. Any parameters
+    of the kernels are held at their estimates in `model`, and have `parameter_errors`."""
+
+    likelihood: Working | None = None
+    parameter_errors: Mapping[str, np.ndarray] = field(default_factory=dict)
+
+    @property
+    def count(self) -> int:
+        return super().count + len(self.parameters())
 
     def variances(self) -> pd.DataFrame:
         """`term, reml, reml_se, share`."""
@@ -158,7 +189,7 @@ class Reml(Shown):
             {
                 "term": [term.name for term in self.model.terms],
                 "reml": self.estimates,
-                "reml_se": np.sqrt(np.diag(self.covariance)),
+                "reml_se": self.errors,
                 "share": explained / explained.sum(),
             }
         )
@@ -172,8 +203,8 @@ class Reml(Shown):
 
     def correlations(self) -> pd.DataFrame:
         """The sampling correlations of the estimates."""
-        names, se = [term.name for term in self.model.terms], np.sqrt(np.diag(self.covariance))
-        se = np.where(se > 0, se, np.nan)
+        names = [term.name for term in self.model.terms]
+        se = np.where(self.errors > 0, self.errors, np.nan)
         return pd.DataFrame(self.covariance / np.outer(se, se), index=names, columns=names)
 
     @property
@@ -183,6 +214,7 @@ class Reml(Shown):
 
     @cached_property
     def solved(self) -> Blups:
+        """The model solved at the estimates."""
         with cores.blas_for(len(self.model.layout.unit_line)):
             return Blups(self.model, self.likelihood or self.model.likelihood, self.theta)
 
@@ -216,8 +248,7 @@ class Reml(Shown):
         return table if term is None else table[table["term"] == term].reset_index(drop=True)
 
     def save(self, folder: str | Path, report: bool = True) -> None:
-        details = {"options": self.model.options, **self.model.extras.provenance}
-        details |= {"loglik": self.loglik, "aic": self.aic, "iterations": self.iterations}
+        """Write the tables as CSV to `folder`, with `run.json` and any `report`."""
         tables = {
             "variances": self.variances(),
             "variance_correlations": self.correlations().reset_index(names="term"),
@@ -226,8 +257,7 @@ class Reml(Shown):
         }
         if self.parameter_errors:
             tables["parameters"] = self.parameters()
-        with result_folder(folder, "reml", details, self.notes, self if report else None) as out:
-            write_tables(tables, out)
+        self._write(folder, "reml", tables, report)
 
     def __repr__(self) -> str:
         return (

@@ -7,7 +7,7 @@ import numpy as np
 from bayesgp.inference.chains import Draws
 from bayesgp.inference.summary import summarise
 from bayesgp.linalg.kernel import LowRankKernel
-from bayesgp.model.definition import Definition
+from bayesgp.model.base import BaseModel
 from bayesgp.model.layout import OWN_PART, PERFORMANCE
 from bayesgp.terms.independent import Independent
 from bayesgp.terms.term import Term
@@ -32,7 +32,7 @@ class LineTerms:
     `performance`, the sum of all parts is a third sum; draws leave it out, to save their memory.
     """
 
-    def __init__(self, model: Definition, own: bool = True, performance: bool = False) -> None:
+    def __init__(self, model: BaseModel, own: bool = True, performance: bool = False) -> None:
         self.random: list[Term] = [term for term in model.terms if term.per_line]
         self.places = [model.terms.index(term) for term in self.random]
         if own and (place := model.layout.own_place) is not None:
@@ -53,11 +53,11 @@ class LineTerms:
         self.loadings = [chosen * (parts == name) for name in self.fixed]
 
     def add_sums(self, values: np.ndarray) -> None:
-        """Fill the sums' places on the second axis of `values`, from the parts before them."""
+        """Fill the sums' places in `values` (... × terms × lines) from the parts before them."""
         for place in range(self.sums.shape[1], len(self.sums)):
-            values[:, place] = 0
+            values[..., place, :] = 0
             for part in np.flatnonzero(self.sums[place]):
-                values[:, place] += values[:, part]
+                values[..., place, :] += values[..., part, :]
 
 
 def with_performance(sums: np.ndarray) -> np.ndarray:
@@ -84,37 +84,52 @@ class LineValues:
     the noise added for missing calls. Prediction undoes both.
     """
 
-    def __init__(self, model: Definition) -> None:
+    def __init__(self, model: BaseModel) -> None:
         self._layout, self.terms = model.layout, LineTerms(model)
-        self._columns, self._fixed_uncalled = model.genome.fixed_columns()
+        self._columns, self.fixed_uncalled = model.genome.fixed_columns()
 
     def __call__(self, effects: Effects, rng: np.random.Generator) -> Draws:
         layout, terms, centre = self._layout, self.terms, self._layout.centre.astype(np.float32)
-        values = np.empty((len(effects.fixed), len(terms.names), len(centre)), np.float32)
-        for position, place in enumerate(terms.places):
-            if place < len(effects.terms):
-                values[:, position] = effects.terms[place][:, 0]
-            else:  # a line's own part, of which the records show only the phenotyped lines'
-                prior = rng.standard_normal(values[:, position].shape)
-                values[:, position] = np.sqrt(effects.variances[:, [place]]) * prior
-                values[:, position, layout.phenotyped] = effects.cells
-        for position, loadings in enumerate(terms.loadings, len(terms.random)):
-            values[:, position] = effects.fixed @ loadings @ self._columns.T
-        draws, parts = {"fixed": effects.fixed, "values": values}, values[:, :-2]
-        if layout.uncalled or self._fixed_uncalled.any():
+        parts = [effects.terms[place][:, 0] for place in terms.places if place < len(effects.terms)]
+        if len(parts) < len(terms.places):  # an own part; the records show only some lines'
+            prior = rng.standard_normal(parts[0].shape)
+            parts.append(np.sqrt(effects.variances[:, terms.places[-1:]]) * prior)
+            parts[-1][:, layout.phenotyped] = effects.cells
+        uncalled = None
+        if self.has_uncalled:
             variance = uncalled_variance(
-                terms, effects.variances, effects.fixed, layout.uncalled, self._fixed_uncalled
+                terms, effects.variances, effects.fixed, layout.uncalled, self.fixed_uncalled
             )
-            draws["uncalled"] = np.sqrt(variance) * rng.standard_normal(parts.shape, np.float32)
-            parts += draws["uncalled"]
-        draws["offset"] = parts @ centre
-        parts -= draws["offset"][:, :, None]
-        terms.add_sums(values)
+            uncalled = np.sqrt(variance) * rng.standard_normal(variance.shape, np.float32)
+        draws = self.assemble([*parts, *self.of_fixed(effects.fixed)], uncalled)
+        draws["fixed"] = effects.fixed
         pairs = zip(layout.kernel_terms, effects.terms, strict=True)
         if varying := [own for term, own in pairs if term.per_environment]:
             deviation = np.sum(varying, axis=0, dtype=np.float32)
             draws["environment"] = deviation - (deviation @ centre)[..., None]
         return draws
+
+    @property
+    def has_uncalled(self) -> bool:
+        """Whether missing calls add to any line's variance."""
+        return bool(self._layout.uncalled or self.fixed_uncalled.any())
+
+    def of_fixed(self, fixed: np.ndarray) -> list[np.ndarray]:
+        """Draws × lines of each fixed term, from draws of the `fixed` effects."""
+        return [fixed @ loadings @ self._columns.T for loadings in self.terms.loadings]
+
+    def assemble(self, parts: list[np.ndarray], uncalled: np.ndarray | None) -> Draws:
+        """`values`, `offset` and any `uncalled`, from ... × lines of each of the `parts`."""
+        *draws, lines = parts[0].shape
+        values = np.empty((*draws, len(self.terms.names), lines), np.float32)
+        own = np.stack(parts, axis=-2, out=values[..., :-2, :])
+        if uncalled is not None:
+            own += uncalled
+        offset = own @ self._layout.centre.astype(np.float32)
+        own -= offset[..., None]
+        self.terms.add_sums(values)
+        found = {"values": values, "offset": offset}
+        return found if uncalled is None else found | {"uncalled": uncalled}
 
 
 def uncalled_variance(
@@ -134,7 +149,7 @@ def uncalled_variance(
     return total
 
 
-def prior_diagonals(model: Definition, terms: LineTerms) -> np.ndarray:
+def prior_diagonals(model: BaseModel, terms: LineTerms) -> np.ndarray:
     """Random terms × lines: the prior variance, over σ², of a line's deviation from the mean."""
     centre, rows = model.layout.centre, []
     uncalled = model.layout.uncalled

@@ -6,11 +6,17 @@ D = Z'R⁻¹Z and the shares a = R⁻¹ZD⁻¹, which have one entry for each re
 
     Σ⁻¹ = R⁻¹ + a(V⁻¹ - D)a'        P = Σ⁻¹ - Σ⁻¹X Cov(β) X'Σ⁻¹.
 
-R is diagonal but for a shared term within each cell. Leaving out a whole line, not a plot, asks
-what a breeder asks: how well is a line predicted that has never been grown?
+R is diagonal but for a shared term within each cell. With several traits, the solver gives Σ⁻¹,
+and a line's density is that of all its traits together.
+
+Leaving out a whole line, not a plot, asks what a breeder asks: how well is a line predicted that
+has never been grown?
 """
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,118 +24,94 @@ from scipy import sparse
 
 from bayesgp.inference.chains import Draws
 from bayesgp.limits import require_memory
-from bayesgp.linalg.matrices import independent_columns, indicator
-from bayesgp.solvers.mixed import MixedModel, Solved, Working
+from bayesgp.linalg.matrices import independent_columns, indicator, members_of
+from bayesgp.model.base import BaseModel
+from bayesgp.solvers.mixed import MixedModel, Solved
 from bayesgp.solvers.reduced import fixed_mixing
+from bayesgp.solvers.traits.joint import AnyModel, JointModel
+from bayesgp.solvers.traits.likelihood import JointSolution
 
 
 @dataclass(frozen=True, eq=False)
 class _Group:
-    """Lines with about as many records, which a blank one after the last brings to one number. The
-    next three are lines × records × records."""
+    """Lines with about as many records. Blanks, which repeat the first, bring them to one number.
+    `absorbed` is lines × records × records, and the others after `lines` are lines × records."""
 
     lines: np.ndarray
     records: np.ndarray
-    same_cell: np.ndarray
-    pair: np.ndarray  # the two records' units, as a place among the wanted entries of V⁻¹
+    real: np.ndarray
     absorbed: np.ndarray  # projects on the fixed effects that only this line informs, and blanks
-    mean: np.ndarray  # lines × records: takes the line's mean, less what is absorbed
+    mean: np.ndarray  # takes the line's mean, less what is absorbed
+
+
+type _Inverse = tuple[np.ndarray, list[np.ndarray]]
+"""Σ⁻¹[X y] times `fixed_mixing`, and for each group its lines' blocks of Σ⁻¹."""
 
 
 class LeaveOneOut:
     """Completes rows of θ with `pointwise`, the log density of each phenotyped line's records in
-    the trait's units. What a fixed effect of the line's own absorbs is no part of that density.
+    the traits' units. What a fixed effect of the line's own absorbs is no part of that density.
+
     With `only`, the other lines are left at zero, which spares the inverse. With `replicates`,
-    `change` is how the mean of a line's records would move, were they drawn from that density."""
+    `change` is how the mean of a line's records would move in standard units, were they drawn from
+    that density."""
 
     def __init__(
-        self,
-        model: MixedModel,
-        likelihood: Working,
-        only: int | None = None,
-        replicates: bool = False,
+        self, model: AnyModel, likelihood: Any, only: int | None = None, replicates: bool = False
     ) -> None:
-        layout, self._likelihood = model.layout, likelihood
-        self._layout, self._unit, self._replicates = layout, model.variance_unit, replicates
+        self._likelihood, self._replicates = likelihood, replicates
         require_memory(
             48 * len(model.records) * len(model.design.names),
             f"leaving out each line of {len(model.records):,} records",
             "Use fewer environments, or compare the models by `cv`.",
         )
         design = model.design.matrix.toarray()
-        self._data = sparse.csr_array(np.column_stack([design, model.residuals]))
-        self._cells = indicator(
-            layout.cell, np.ones(len(design)), (int(layout.cell.max()) + 1, len(design))
-        )
-        self._cell_unit = layout.unit[np.unique(layout.cell, return_index=True)[1]]
         basis = design @ np.linalg.inv(np.linalg.cholesky(design.T @ design)).T
-        basis = np.pad(basis, ((0, 1), (0, 0)))
-        _, starts, sizes = np.unique(layout.line, return_index=True, return_counts=True)
-        units, blocks, bands = len(layout.unit_line), [], np.floor(2 * np.log2(sizes))
+        _, starts, sizes = np.unique(model.line, return_index=True, return_counts=True)
+        bands, log_scales = np.floor(2 * np.log2(sizes)), np.log(2 * np.pi * model.record_units**2)
         chosen = np.arange(len(sizes)) if only is None else np.array([only])
-        self._freedom = np.zeros(len(sizes))
+        self._constant, self._groups = np.zeros(len(sizes)), []
         for band in np.unique(bands[chosen]):
             lines = chosen[bands[chosen] == band]
             turn = np.arange(sizes[lines].max())
             real = turn < sizes[lines, None]
             records = starts[lines, None] + turn * real  # they are sorted by line
-            cell, unit = layout.cell[records], layout.unit[records]
-            same, pair = cell[:, :, None] == cell[:, None], unit[:, :, None] * units + unit[:, None]
-            records[~real] = len(design)
-            leverage, axes = np.linalg.eigh(basis[records] @ basis[records].mT)
+            rows = basis[records] * real[..., None]
+            leverage, axes = np.linalg.eigh(rows @ rows.mT)
             absorbed = (axes * (leverage > 1 - 1e-8)[:, None]) @ axes.mT
-            self._freedom[lines] = sizes[lines] - (leverage > 1 - 1e-8).sum(axis=1)
-            blank = ~real[:, None] * np.eye(len(turn))
+            freedom = real - np.einsum("lii->li", absorbed)
+            self._constant[lines] = -0.5 * np.vecdot(freedom, log_scales[records])
             mean = real / sizes[lines, None]
             mean -= np.matvec(absorbed, mean)
-            blocks.append(_Group(lines, records, same, pair, absorbed + blank, mean))
-        wanted = np.unique(np.concatenate([group.pair.ravel() for group in blocks]))
-        self._groups = [replace(g, pair=np.searchsorted(wanted, g.pair)) for g in blocks]
-        self._pairs = np.divmod(wanted, units)
+            absorbed += ~real[:, None] * np.eye(len(turn))
+            self._groups.append(_Group(lines, records, real, absorbed, mean))
+        self._inverse: Callable[[np.ndarray, Any], _Inverse]
+        if isinstance(model, JointModel):
+            self._inverse = partial(_joint_inverse, model, self._groups)
+        else:
+            self._inverse = _OneTraitInverse(model, self._groups)
 
     def __call__(self, thetas: np.ndarray, rng: Any = None) -> Draws:
         loglik = np.full(len(thetas), -np.inf)
-        pointwise, change = np.zeros((2, len(thetas), len(self._layout.phenotyped)))
+        pointwise, change = np.zeros((2, len(thetas), len(self._constant)))
         for i, theta in enumerate(thetas):
-            try:
+            with suppress(np.linalg.LinAlgError):  # its likelihood stays zero
                 at = self._likelihood.solve(theta)
-                (pointwise[i], change[i]), loglik[i] = self._densities(theta, at, rng), at.value
-            except np.linalg.LinAlgError:
-                continue
+                pointwise[i], change[i] = self._densities(*self._inverse(theta, at), rng)
+                loglik[i] = at.value
         draws = {"loglik": loglik, "pointwise": pointwise}
-        return draws | {"change": change * np.sqrt(self._unit)} if self._replicates else draws
+        return draws | {"change": change} if self._replicates else draws
 
     def _densities(
-        self, theta: np.ndarray, at: Solved, rng: np.random.Generator
+        self, solved: np.ndarray, blocks: list[np.ndarray], rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
-        layout, (first, second) = self._layout, self._pairs
-        noise = theta[len(layout.kernel_terms) :]
-        cell = noise[0] * layout.cell_term
-        own = layout.weight / noise[int(layout.cell_term) :][layout.group]
-        damped = own / (1 + cell * (self._cells @ own)[layout.cell])
-        share = damped / at.unit_precision[layout.unit]
-        between = at.inverse_at(first, second) - at.unit_precision[first] * (first == second)
-
-        mixing = fixed_mixing(at.beta, at.beta_root)
-        solved = np.zeros((len(own) + 1, len(mixing)))
-        np.multiply(own[:, None], self._data @ mixing, solved[:-1])
-        by_cell = (at.solved_means / at.unit_precision - at.means).T @ mixing
-        by_cell = by_cell.take(self._cell_unit, axis=0)
-        if cell:
-            by_cell -= cell * (self._cells @ solved[:-1])
-        solved[:-1] += damped[:, None] * by_cell.take(layout.cell, axis=0)
-
-        densities = -0.5 * np.log(2 * np.pi * self._unit) * self._freedom
-        change = np.zeros(len(densities))
-        parts = np.pad(np.stack([own, share, cell * damped]), ((0, 0), (0, 1)))
-        for group in self._groups:
-            (q, a, c), rows = parts[:, group.records], solved[group.records]
-            size, gain = q.shape[1], rows[:, :, :-1]
-            bordered = np.zeros((len(q), size + 1, size + 1))
-            block = bordered[:, :-1, :-1]
-            block += between[group.pair] * a[:, :, None] * a[:, None] + group.absorbed
-            block += (np.eye(size) - group.same_cell * c[:, :, None]) * q[:, None] - gain @ gain.mT
-            bordered[:, -1, :-1], bordered[:, -1, -1] = rows[:, :, -1], 1e30
+        densities, change = self._constant.copy(), np.zeros(len(self._constant))
+        for group, block in zip(self._groups, blocks, strict=True):
+            rows, (lines, size) = solved[group.records], group.real.shape
+            gain, both_real = rows[:, :, :-1], group.real[:, :, None] & group.real[:, None]
+            bordered = np.zeros((lines, size + 1, size + 1))
+            bordered[:, :-1, :-1] = (block - gain @ gain.mT) * both_real + group.absorbed
+            bordered[:, -1, :-1], bordered[:, -1, -1] = rows[:, :, -1] * group.real, 1e30
             root = np.linalg.cholesky(bordered)  # whose last row is the whitened Py
             pivots, white = np.einsum("lii->li", root)[:, :-1], root[:, -1, :-1]
             densities[group.lines] += np.log(pivots).sum(axis=1) - 0.5 * np.vecdot(white, white)
@@ -139,10 +121,59 @@ class LeaveOneOut:
         return densities, change
 
 
-def without_line(model: MixedModel, place: int) -> MixedModel:
+class _OneTraitInverse:
+    def __init__(self, model: MixedModel, groups: list[_Group]) -> None:
+        self._layout = layout = model.layout
+        self._data = sparse.hstack([model.design.matrix, model.residuals[:, None]], format="csr")
+        self._cells = members_of(layout.cell)
+        self._cell_unit = layout.unit[np.unique(layout.cell, return_index=True)[1]]
+        self._groups, units = groups, len(layout.unit_line)
+        each = [(layout.cell[group.records], layout.unit[group.records]) for group in groups]
+        self._same_cell = [cell[:, :, None] == cell[:, None] for cell, _ in each]
+        pairs = [unit[:, :, None] * units + unit[:, None] for _, unit in each]
+        wanted = np.unique(np.concatenate([pair.ravel() for pair in pairs]))  # entries of V⁻¹
+        self._places = [np.searchsorted(wanted, pair) for pair in pairs]
+        self._pairs = np.divmod(wanted, units)
+
+    def __call__(self, theta: np.ndarray, at: Solved) -> _Inverse:
+        layout, (first, second) = self._layout, self._pairs
+        noise = theta[len(layout.kernel_terms) :]
+        cell = noise[0] * layout.cell_term
+        own = layout.weight / noise[int(layout.cell_term) :][layout.group]
+        damped = own / (1 + cell * (self._cells @ own)[layout.cell])
+        between = at.inverse_at(first, second) - at.unit_precision[first] * (first == second)
+
+        mixing = fixed_mixing(at.beta, at.beta_root)
+        solved = own[:, None] * (self._data @ mixing)
+        by_cell = (at.solved_means / at.unit_precision - at.means).T @ mixing
+        by_cell = by_cell.take(self._cell_unit, axis=0)
+        if cell:
+            by_cell -= cell * (self._cells @ solved)
+        solved += damped[:, None] * by_cell.take(layout.cell, axis=0)
+
+        blocks = []
+        by_record = np.stack([own, damped / at.unit_precision[layout.unit], cell * damped])
+        for group, same, place in zip(self._groups, self._same_cell, self._places, strict=True):
+            precision, share, common = by_record[:, group.records]
+            within = (np.eye(same.shape[1]) - same * common[:, :, None]) * precision[:, None]
+            blocks.append(within + between[place] * share[:, :, None] * share[:, None])
+        return solved, blocks
+
+
+def _joint_inverse(model: JointModel, groups: list[_Group], _: Any, at: JointSolution) -> _Inverse:
+    blocks = []
+    for group in groups:
+        pairs = np.broadcast_arrays(group.records[:, :, None], group.records[:, None])
+        first, second = (records.ravel() for records in pairs)
+        entries = at.precision[first, second] - at.lost_precision(first, second)
+        blocks.append(entries.reshape(pairs[0].shape))
+    return at.apply_inverse(model.stacked.data @ fixed_mixing(at.beta, at.beta_root)), blocks
+
+
+def without_line[M: BaseModel](model: M, place: int) -> M:
     """The model with a fixed effect for each record of one phenotyped line. Its likelihood is that
     of the other lines, up to a constant, and its terms, units and prior are unchanged."""
-    own = np.flatnonzero(model.layout.line == model.layout.phenotyped[place])
+    own = np.flatnonzero(model.line == model.layout.phenotyped[place])
     added = indicator(own, np.ones(len(own)), (len(model.records), len(own)))
     matrix = sparse.hstack([model.design.matrix, added], format="csr")
     gram = (matrix.T @ matrix).toarray()

@@ -1,4 +1,4 @@
-"""Sampling a `MixedModel`."""
+"""Sampling a model of one trait or of several."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bayesgp import cores
-from bayesgp.errors import ConvergenceError
+from bayesgp.errors import ConvergenceError, InputError
 from bayesgp.inference.chains import (
     Chains,
     ConditionalDraws,
@@ -27,30 +27,39 @@ from bayesgp.inference.precision import TOLERANCE, audit_points, ratio_error
 from bayesgp.inference.proposals import Refit
 from bayesgp.inference.sampler import sample_chains
 from bayesgp.inference.surrogate import Surrogate, WideSurrogate
-from bayesgp.model.bglr_prior import BglrPrior
+from bayesgp.inference.traits.effects import JointConditional
+from bayesgp.inference.traits.surrogate import JointSurrogate
 from bayesgp.model.parameters import PriorWithParameters
-from bayesgp.model.priors import SplitPrior
+from bayesgp.model.priors import BuiltInPrior
 from bayesgp.progress import Update
 from bayesgp.solvers.dense import DenseLikelihood
 from bayesgp.solvers.iterative import IterativeLikelihood
-from bayesgp.solvers.likelihood import Likelihood
 from bayesgp.solvers.mixed import MixedModel
+from bayesgp.solvers.traits.joint import AnyModel, JointModel
 from bayesgp.terms.additive import Ridge
 from bayesgp.terms.term import Term
 
 _MOST_NUMBERS = 2**24
+_MOST_JOINT = 72  # variances and covariances; the proposals get poorer and dearer with each
 _SINGLE_FROM = 400  # lines; below this the factorisation is not what a draw costs
 _ITERATIVE_FROM = 140  # lines for each kernel, and for the preconditioner
 _ITERATIVE_BLOCK = 80  # draws that share each reading of the kernels
 
 
-type ConditionalOn = Callable[[MixedModel, Any], ConditionalDraws]
+type ConditionalOn = Callable[[Any, Any], ConditionalDraws]
 """What is to be drawn with each θ, given a model with fixed kernels and its likelihood."""
 
 
-def likelihood_only(model: MixedModel, likelihood: Any) -> ConditionalDraws:
+def likelihood_only(model: AnyModel, likelihood: Any) -> ConditionalDraws:
     """Gives nothing but `loglik` for rows of θ."""
     return lambda thetas, rng: {"loglik": likelihood.log_likelihoods(thetas, rng)}
+
+
+def effects_on(model: AnyModel, likelihood: Any) -> ConditionalDraws:
+    """Gives `loglik`, the fixed effects and the lines' values for rows of θ."""
+    if isinstance(model, JointModel):
+        return JointConditional(model, likelihood)
+    return Conditional(model, likelihood)
 
 
 class _NoiseFloor:
@@ -74,21 +83,20 @@ class Posterior:
     The chains' `theta` and `loglik` are in standard units, and their `variances` in the trait's.
     """
 
-    def __init__(self, model: MixedModel, rng: np.random.Generator) -> None:
+    def __init__(self, model: AnyModel, rng: np.random.Generator) -> None:
         self._model, self._rng = model, rng
         self._rounding: float | None = None  # the error of single precision, while that is in use
-        self._custom_prior = not isinstance(model.prior, SplitPrior | BglrPrior)
         self._prior: Density = model.prior
-        if self._custom_prior:
+        if isinstance(model, MixedModel) and not isinstance(model.prior, BuiltInPrior):
             self._prior = _NoiseFloor(model.prior, len(model.layout.kernel_terms))
         if model.parameters:
             self._prior = PriorWithParameters(self._prior, model.parameters)
-        usual_prior = isinstance(model.prior, SplitPrior) and not model.spec.prior_scale
-        search = may_have_several_modes(model) or not usual_prior
+        usual_prior = str(model.extras.prior).casefold() == "default" and not model.spec.prior_scale
+        search = any(map(may_have_several_modes, model.parts)) or not usual_prior
         with cores.blas_for(len(model.layout.unit_line)):
             exact = model.full_likelihood
         with cores.one_blas_thread():  # more would round in ways that depend on their number
-            if len(model.layout.unit_line) >= _SINGLE_FROM and not model.parameters:
+            if _gains_from_single_precision(model):
                 with suppress(ConvergenceError):
                     self.mode = find_mode(self._prior, model.likelihood.single, search)
                     self._audited = audit_points(self._prior, self.mode, rng)
@@ -97,7 +105,8 @@ class Posterior:
                 self.mode = find_mode(self._prior, exact, search)
 
     @property
-    def working(self) -> Likelihood:
+    def working(self) -> Any:
+        """The likelihood that the samplers use."""
         model = self._model
         return model.full_likelihood if self._rounding is None else model.likelihood.single
 
@@ -110,6 +119,8 @@ class Posterior:
     ) -> Chains:
         """Chains of θ, the fixed effects, the lines' values and, if asked, a ridge regression's
         `markers`."""
+        if isinstance(self._model, JointModel):
+            return self.sample(effects_on, settings, update)
 
         def conditional_on(model: MixedModel, likelihood: Any) -> ConditionalDraws:
             dtype, first = np.float64 if self._rounding is None else np.float32, model.terms[0]
@@ -147,7 +158,7 @@ class Posterior:
         """What `conditional_on` draws, for rows of θ. Where the kernels have parameters, each row
         has a model of its own, and the draws include the terms' `scales` in it."""
         model = self._model
-        if not model.parameters:
+        if isinstance(model, JointModel) or not model.parameters:
             return conditional_on(model, self.working)
 
         def each_alone(thetas: np.ndarray, rng: np.random.Generator) -> Draws:
@@ -162,9 +173,55 @@ class Posterior:
     def _sample(
         self, conditional_on: ConditionalOn, settings: Settings, update: Update, iterative: bool
     ) -> Chains:
-        model, solver, weighted, known = self._model, None, None, None
+        model = self._model
+        if isinstance(model, JointModel):
+            chains = self._joint_chains(model, self.conditional(conditional_on), settings, update)
+        else:
+            chains = self._chains(model, conditional_on, settings, update, iterative)
+        variances = (chains.draws["theta"] * model.theta_units)[..., model.variance_places]
+        chains.draws["variances"] = variances if len(model.parts) > 1 else variances[:, :, 0]
+        chains.info["ess"] = settings.ess
+        return chains
+
+    def _joint_chains(
+        self, model: JointModel, conditional: ConditionalDraws, settings: Settings, update: Update
+    ) -> Chains:
+        """NUTS costs a hundred times more here, so a surrogate that fails is first fitted again."""
+        if model.covariances.size > _MOST_JOINT and settings.sampler != "nuts":
+            raise InputError(
+                f"This model has {model.covariances.size} variances and covariances, and the tuned "
+                f"sampler takes {_MOST_JOINT}. Use fewer traits or environments, REML (--method "
+                "reml), or the much slower --sampler nuts."
+            )
+        prior, working, mode, rng = self._prior, self.working, self.mode, self._rng
+        proposed: list[np.ndarray] = []
+
+        def noted(thetas: np.ndarray, rng: np.random.Generator) -> Draws:
+            proposed.extend(thetas)
+            return conditional(thetas, rng)
+
+        def surrogate(_: np.ndarray) -> JointSurrogate:
+            tried = sorted(proposed, key=np.ndarray.tobytes)  # whatever the threads' order
+            proposed.clear()
+            return JointSurrogate(working, prior, mode, rng, tried)
+
+        attempt = partial(sample_chains, prior, working, mode, surrogate, noted)
+        for _ in range(2 * (settings.sampler != "nuts")):
+            with suppress(ConvergenceError):
+                return attempt(replace(settings, sampler="tuned"), rng, update)
+        return attempt(settings, rng, update)
+
+    def _chains(
+        self,
+        model: MixedModel,
+        conditional_on: ConditionalOn,
+        settings: Settings,
+        update: Update,
+        iterative: bool,
+    ) -> Chains:
+        solver, weighted, known = None, None, None
         errors = [] if self._rounding is None else [self._rounding]
-        if iterative and settings.sampler != "nuts" and (audited := self._iterative_solver()):
+        if iterative and settings.sampler != "nuts" and (audited := self._iterative_solver(model)):
             solver, error = audited
             weighted, known = conditional_on(model, solver), solver.second
             settings = replace(settings, block=_ITERATIVE_BLOCK)
@@ -174,7 +231,7 @@ class Posterior:
         settings = replace(settings, block=int(np.clip(most, 1, settings.block)))
         priors: list[Any] = [model.prior, *([model.parameters.model] if model.parameters else [])]
         explore = bool(self.mode.others) or not all(prior.has_one_peak for prior in priors)
-        surrogate_at, refit = self._surrogates(known)
+        surrogate_at, refit = self._surrogates(model, known)
         chains = sample_chains(
             self._prior,
             self.working,
@@ -188,11 +245,7 @@ class Posterior:
             weighted=weighted,
             refit=refit if explore else None,
         )
-        chains.draws["variances"] = (
-            chains.draws["theta"][:, :, : len(model.terms)] * model.variance_unit
-        )
         thetas = np.vstack(list(chains.draws["theta"]))
-        chains.info["ess"] = settings.ess
         if errors:
             if explore:  # the draws may have gone far from the points of the first audit
                 errors.append(self._audit_draws(thetas))
@@ -201,9 +254,8 @@ class Posterior:
             chains.info["iterative_share"] = float(solver.is_near(thetas).mean())
         return chains
 
-    def _surrogates(self, known: np.ndarray | None) -> tuple[Refit, Refit]:
+    def _surrogates(self, model: MixedModel, known: np.ndarray | None) -> tuple[Refit, Refit]:
         """What makes a surrogate around one θ, and one for many θ that are far apart."""
-        model = self._model
         if model.parameters:
             surrogate = InterpolatedSurrogate(model, self.mode, self._rng)
             return (lambda theta: surrogate), surrogate.extended
@@ -215,25 +267,26 @@ class Posterior:
         variances, points = np.hsplit(thetas, [len(self._model.terms)])
         return np.hstack([self._root_shares(variances), points])
 
-    def _iterative_solver(self) -> tuple[IterativeLikelihood, float] | None:
+    def _iterative_solver(self, model: MixedModel) -> tuple[IterativeLikelihood, float] | None:
         """The solver and its rounding error, if it pays and that error is small."""
-        layout, working = self._model.layout, self.working
+        layout, working = model.layout, self.working
         large = len(layout.unit_line) >= _ITERATIVE_FROM * (len(layout.kernel_terms) + 1)
         if not (large and isinstance(working, DenseLikelihood) and self._rounding is not None):
             return None
         kernels = [layout.unit_kernel(term, np.float32) for term in layout.kernel_terms]
         with cores.one_blas_thread():
             solver = IterativeLikelihood(working, kernels, self.mode.theta)
-            error = solver.rounding_error(self._model.dense, self._audited)
+            error = solver.rounding_error(model.dense, self._audited)
         return (solver, error) if error < TOLERANCE else None
 
     def _root_shares(self, thetas: np.ndarray) -> np.ndarray:
         explained = thetas * [term.scale for term in self._model.terms]
-        return np.sqrt(explained / explained.sum(axis=1, keepdims=True))
+        return np.sqrt(explained / explained.sum(axis=-1, keepdims=True))
 
     def _noise_shares(self, thetas: np.ndarray) -> np.ndarray:
-        kernels = len(self._model.layout.kernel_terms)
-        return (self._root_shares(thetas)[:, kernels:] ** 2).sum(axis=1)
+        """For each θ, the least share of a trait's variance that no kernel has."""
+        shares = self._root_shares(thetas[:, self._model.variance_places]) ** 2
+        return shares[..., len(self._model.layout.kernel_terms) :].sum(axis=2).min(axis=1)
 
     def _rounding_error(self, thetas: np.ndarray) -> float | None:
         """That of single precision at these θ; None where it is not safe."""
@@ -249,3 +302,9 @@ class Posterior:
         if error is None:
             raise FactorisationError("Single precision is too coarse for this posterior.")
         return error
+
+
+def _gains_from_single_precision(model: AnyModel) -> bool:
+    if isinstance(model, JointModel):
+        return model.likelihood.single is not model.likelihood
+    return len(model.layout.unit_line) >= _SINGLE_FROM and not model.parameters

@@ -9,6 +9,11 @@ def indicator(group: np.ndarray, weight: np.ndarray, shape: tuple[int, int]) -> 
     return sparse.csr_array((weight, (group, np.arange(len(group)))), shape=shape)
 
 
+def members_of(group: np.ndarray) -> sparse.csr_array:
+    """The matrix that sums items into their groups, given each one's `group` from 0."""
+    return indicator(group, np.ones(len(group)), (group.max() + 1, len(group)))
+
+
 def independent_columns(products: np.ndarray, size: np.ndarray) -> list[int]:
     """The columns, taken in order, that the earlier ones do not explain, given X'X."""
     left, keep = products.copy(), []

@@ -1,5 +1,6 @@
 """The fixed effects: an effect for each environment, then structure, markers and covariates."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +9,7 @@ from scipy import sparse
 
 from bayesgp.errors import InputError, Note
 from bayesgp.io.records import Records
-from bayesgp.linalg.matrices import independent_columns, indicator
+from bayesgp.linalg.matrices import independent_columns, members_of
 from bayesgp.model.genome import Genome
 from bayesgp.model.spec import Spec
 
@@ -90,10 +91,21 @@ def build_design(records: Records, line: np.ndarray, genome: Genome, spec: Spec)
     )
 
 
+def side_by_side(designs: Sequence[Design], order: np.ndarray) -> Design:
+    """The block-diagonal design of several traits' `designs`, with its rows in a given `order`."""
+    return Design(
+        sparse.block_diag([design.matrix for design in designs], format="csr")[order],
+        [name for design in designs for name in design.names],
+        np.concatenate([design.scales for design in designs]),
+        np.concatenate([design.line_column for design in designs]),
+        (),
+    )
+
+
 def _indicators(column: pd.Series) -> tuple[sparse.csr_array, list[str]]:
     codes, levels = pd.factorize(column, sort=True)
     labels = [f"{level:g}" if isinstance(level, float) else level for level in levels]
-    return indicator(codes, np.ones(len(codes)), (len(levels), len(codes))).T.tocsr(), labels
+    return members_of(codes).T.tocsr(), labels
 
 
 def _mostly_numbers(column: pd.Series) -> bool:

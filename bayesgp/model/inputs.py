@@ -7,11 +7,12 @@ from typing import Any
 
 import pandas as pd
 
-from bayesgp.errors import Note
+from bayesgp.errors import InputError, Note
 from bayesgp.io.genotypes import Genotypes
 from bayesgp.io.records import Records
 from bayesgp.model.parameters import Parameters
 from bayesgp.model.spec import Spec
+from bayesgp.terms.kind import Kind
 from bayesgp.terms.matrix import Matrix
 from bayesgp.terms.term import Term
 
@@ -48,3 +49,15 @@ class Inputs:
     records: Records
     spec: Spec
     extras: Extras
+
+
+def checked_terms(terms: Any) -> tuple[Term, ...]:
+    """A user's `terms`, one or several, as a tuple. What cannot be added to a model is refused."""
+    listed = tuple(terms) if isinstance(terms, list | tuple) else (terms,)
+    for term in listed:
+        if not isinstance(term, Term) or term.residual or term.kind is Kind.KNOWN_ERROR:
+            raise InputError(
+                f"{term!r} is not a term that can be added. Give objects from bayesgp.terms, such "
+                "as terms.Independent('line')."
+            )
+    return listed

@@ -5,8 +5,8 @@ covariance MΣM, where M projects out X, and its density is the restricted likel
 the value and the gradient from a single factorisation of lines × lines.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol, Self
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -14,20 +14,7 @@ import pytensor.tensor as pt
 from pytensor.gradient import grad_not_implemented
 from pytensor.graph import Apply, Op
 
-from bayesgp.model.definition import Definition
-from bayesgp.model.generate import draw_records
-
-
-class Solvable(Protocol):
-    """A model with a solver, as the Op sees it."""
-
-    @property
-    def full_likelihood(self) -> Any: ...
-    @property
-    def theta_units(self) -> np.ndarray: ...
-    @property
-    def loglik_shift(self) -> float: ...
-    def with_response(self, values: np.ndarray) -> Self: ...
+from bayesgp.model.base import BaseModel
 
 
 class RestrictedNormalLogp(Op):
@@ -35,8 +22,8 @@ class RestrictedNormalLogp(Op):
 
     gufunc_signature = "(n),(l)->(),(l)"
 
-    def __init__(self, model: Solvable, observed: np.ndarray) -> None:
-        self._model, self._observed = model, observed
+    def __init__(self, model: BaseModel) -> None:
+        self._model, self._observed = model, model.observed
 
     def make_node(self, *inputs: Any) -> Apply:
         return Apply(self, [pt.as_tensor(x) for x in inputs], [pt.dscalar(), pt.dvector()])
@@ -57,32 +44,33 @@ class RestrictedNormalLogp(Op):
         return [grad_not_implemented(self, 0, inputs[0]), cotangents[0] * outputs[1]]
 
 
-def observe(
-    model: Solvable, theta: Any, observed: np.ndarray, simulate: Callable[..., np.ndarray]
-) -> None:
-    """Inside a `pm.Model`, add `y`. `simulate(rows of θ, rng)` gives rows like `observed`."""
-    density = RestrictedNormalLogp(model, observed)
+def marginal_model(model: BaseModel) -> pm.Model:
+    """The PyMC model of a `model` of one trait or of several. It observes `y`."""
+    density = RestrictedNormalLogp(model)
 
     def random(thetas: np.ndarray, rng: np.random.Generator, size: Any) -> np.ndarray:
         batch, width = thetas.shape[:-1] if size is None else tuple(size), thetas.shape[-1]
         rows = np.broadcast_to(thetas, (*batch, width)).reshape(-1, width)
-        return simulate(rows, rng).reshape(*batch, -1)
+        return model.replicate(rows, rng).reshape(*batch, -1)
 
-    pm.CustomDist(
-        "y",
-        theta,
-        logp=lambda records, theta: density(records, theta)[0],
-        random=random,
-        signature=f"(l)->({len(observed)})",
-        class_name="RestrictedMvNormal",
-        observed=observed,
-        dims="record",
-    )
+    coords = {"term": [term.name for term in model.terms], "record": range(len(model.records))}
+    with pm.Model(coords=coords, model=None) as built:
+        pm.CustomDist(
+            "y",
+            model.theta_variable(),
+            logp=lambda records, theta: density(records, theta)[0],
+            random=random,
+            signature=f"(l)->({len(model.records)})",
+            class_name="RestrictedMvNormal",
+            observed=model.observed,
+            dims="record",
+        )
+    return built
 
 
-def add_priors(model: Definition) -> tuple[Any, dict[str, Any]]:
-    """Inside a `pm.Model`, add the priors, with `variance` and `share`. Returns the former, and
-    the variables of any parameters by name."""
+def add_priors(model: BaseModel) -> tuple[Any, dict[str, Any]]:
+    """Inside a `pm.Model`, add the priors of a `model` of one trait, with `variance` and `share`.
+    Returns the former, and the variables of any parameters by name."""
     free, layout = model.prior.variables(), model.layout
     values = model.parameters.variables() if model.parameters else {}
     stacked = pt.stack([free.get(term.name, term.held) for term in model.terms])
@@ -95,20 +83,3 @@ def add_priors(model: Definition) -> tuple[Any, dict[str, Any]]:
     explained = variance * pt.stack(scales)
     pm.Deterministic("share", explained / explained.sum(), dims="term")
     return variance, values
-
-
-def marginal_model(model: Any) -> pm.Model:
-    """The PyMC model of a `Definition` that is `Solvable`."""
-
-    def simulate(thetas: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        models = model.by_draw(*model.split(thetas))
-        records = np.vstack([draw_records(own.layout, rows, rng)[0] for own, rows in models])
-        return model.design.least_squares(records.T)[1].T
-
-    coords = {"term": [term.name for term in model.terms], "record": range(len(model.records))}
-    with pm.Model(coords=coords, model=None) as built:
-        theta, values = add_priors(model)
-        if values:
-            theta = pt.concatenate([theta, model.parameters.point_of(values)])
-        observe(model, theta, model.residuals * np.sqrt(model.variance_unit), simulate)
-    return built

@@ -29,6 +29,34 @@ def tables(result: Result, most: int = 30, **captions: str) -> list[Block]:
 
 
 def cv_page(result: CrossValidation) -> Page:
+    """The page of a cross-validation, with findings and plots for each trait."""
+    shown = tables(
+        result,
+        summary="Means of the repeats.",
+        differences="On the same folds. se is over lines; wins is the share of repeats won.",
+    )
+    caption = (
+        "The folds share most of their lines, so their spread understates the uncertainty of a "
+        "variance."
+    )
+    found, each = cautions(result.notes), result.by_trait()
+    sections: Sections = {"Accuracy": [], "Variances": []}
+    for trait, own in each.items():
+        of = f"{trait}: " * (own is not result)
+        found |= {of + topic: text for topic, text in _cv_findings(own).items()}
+        dots = Plot(partial(plot_models.accuracy, own), f"{of}One dot for each repeat.")
+        sections["Accuracy"].append(dots)
+        sections["Variances"].append(Plot(partial(plot_models.fold_variances, own), of + caption))
+    sections["Accuracy"] += shown
+    facts = {
+        "Lines predicted": f"{result.lines['line'].nunique():,}",
+        "Repeats": f"{result.accuracy['repeat'].nunique():,}",
+        "Fits": f"{result.folds.groupby(['model', 'repeat', 'fold']).ngroups:,}",
+    }
+    return Page(result.title, found, facts, sections, shown)
+
+
+def _cv_findings(result: CrossValidation) -> dict[str, str]:
     summary = result.summary.sort_values("accuracy", ascending=False)
     best = summary.iloc[0]
     scores = [f"{r.model} {r.accuracy:.3f}" for r in summary.dropna(subset="accuracy").itertuples()]
@@ -58,31 +86,11 @@ def cv_page(result: CrossValidation) -> Page:
         found["Intervals"] = (
             f"95% intervals for a future record held {listed(held)} of the records."
         )
-    shown = tables(
-        result,
-        summary="Means of the repeats.",
-        differences="On the same folds. se is over lines; wins is the share of repeats won.",
-    )
-    caption = (
-        "The folds share most of their lines, so their spread understates the uncertainty of a "
-        "variance."
-    )
-    sections: Sections = {
-        "Accuracy": [
-            Plot(partial(plot_models.accuracy, result), "One dot for each repeat."),
-            *shown,
-        ],
-        "Variances": [Plot(partial(plot_models.fold_variances, result), caption)],
-    }
-    facts = {
-        "Lines predicted": f"{result.lines['line'].nunique():,}",
-        "Repeats": f"{result.accuracy['repeat'].nunique():,}",
-        "Fits": f"{len(result.folds):,}",
-    }
-    return Page(result.title, cautions(result.notes) | found, facts, sections, shown)
+    return found
 
 
 def comparison_page(result: Comparison) -> Page:
+    """The page of a comparison of models."""
     table = result.comparison
     best, rest = table.iloc[0], table[1:]
     close = rest["model"][rest["elpd_diff"].abs() < np.maximum(2 * rest["diff_se"], _NEGLIGIBLE)]
@@ -123,6 +131,7 @@ def comparison_page(result: Comparison) -> Page:
 
 
 def structure_page(result: Structure) -> Page:
+    """The page of a population's structure."""
     shares = result.components
     found = {
         "Components": (
@@ -155,6 +164,7 @@ def structure_page(result: Structure) -> Page:
 
 
 def study_page(result: Study) -> Page:
+    """The page of a study."""
     cells = result.cells
     states = [f"{number:,} {status}" for status, number in cells["status"].value_counts().items()]
     found = {"Cells": f"{count(len(cells), 'cell')}: {listed(states)}."}

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 
 def examination_page(result: Examination) -> Page:
+    """The page of an examination of a fit."""
     pairs = result.probabilities.nlargest(6, "probability").sort_index().itertuples()
     orders = [f"{r.first} over {r.second} {chance(r.probability)}" for r in pairs]
     odd = result.checks["statistic"][result.checks["extreme"]]
@@ -64,7 +65,8 @@ def examination_page(result: Examination) -> Page:
 
 
 def calibration_page(result: Calibration) -> Page:
-    failed = result.uniformity["quantity"][~result.uniformity["passed"]]
+    """The page of a calibration."""
+    failed = plot_checks.with_traits(result.uniformity)["quantity"][~result.uniformity["passed"]]
     options = result.details["options"]
     verdict = "Passed: every quantity's ranks are uniform, within Monte Carlo error."
     if len(failed):
@@ -78,7 +80,7 @@ def calibration_page(result: Calibration) -> Page:
             "converge. The figures here leave them out, and so may flatter the sampler."
         )
     found = {"Ranks": verdict}
-    wide = result.coverage[result.coverage["level"] == 0.95].set_index("quantity")
+    wide = plot_checks.with_traits(result.coverage).query("level == 0.95").set_index("quantity")
     for method, label in (("posterior", "Posterior"), ("reml", "REML")):
         if len(held := wide[method].dropna()):
             found[label] = (

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 from scipy.special import bdtr
 
 from bayesgp.errors import InputError
@@ -17,11 +18,18 @@ if TYPE_CHECKING:
 _MOST_PANELS = 16
 
 
+def with_traits(table: pd.DataFrame) -> pd.DataFrame:
+    """A `table` of a calibration, with any trait named in its `quantity`."""
+    if "trait" not in table:
+        return table
+    return table.assign(quantity=(table["trait"] + ", " + table["quantity"]).str.lstrip(", "))
+
+
 def calibration(result: Calibration) -> c.Figure:
     """How often the posterior's intervals, and REML's ± z SE, hold the truth, with two Monte
     Carlo errors either side."""
-    levels = dict(list(result.coverage.groupby("level")))
-    names = result.coverage["quantity"].unique().tolist()
+    coverage = with_traits(result.coverage)
+    levels, names = dict(list(coverage.groupby("level"))), coverage["quantity"].unique().tolist()
     figure, axes = c.panels(
         len(levels), 0.2 + 0.3 * len(names), left=c.room(names), gap=0.4, top=0.65
     )
@@ -44,10 +52,11 @@ def calibration_ranks(result: Calibration) -> c.Figure:
     the band 99% of the time. Of many quantities, the sixteen least uniform are shown."""
     from bayesgp.assess.recovery import RANKS
 
-    tests = result.uniformity.nsmallest(_MOST_PANELS, "p").sort_index()
+    every = with_traits(result.ranks)
+    tests = with_traits(result.uniformity).nsmallest(_MOST_PANELS, "p").sort_index()
     figure, axes = c.panels(len(tests), 0.85, left=0.3, gap=0.35, below=0.3)
     for ax, row in zip(axes, tests.itertuples(), strict=True):
-        ranks = result.ranks["rank"][result.ranks["quantity"] == row.quantity]
+        ranks = every["rank"][every["quantity"] == row.quantity]
         bins = 10 if len(ranks) >= 50 else 4
         counts, edges = np.histogram(ranks, bins, (0, RANKS))
         below = bdtr(np.arange(len(ranks) + 1), len(ranks), 1 / bins)

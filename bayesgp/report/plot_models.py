@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 def accuracy(result: CrossValidation) -> c.Figure:
     """Each model's accuracy in every repeat, and its mean. Lines join a repeat's shared folds."""
+    _require_one_trait(result)
     names = result.summary["model"].tolist()
     table = result.accuracy.pivot(index="model", columns="repeat", values="accuracy").loc[names]
     figure, ax, rows = c.rows(names, 0.4)
@@ -33,6 +34,7 @@ def accuracy(result: CrossValidation) -> c.Figure:
 def fold_variances(result: CrossValidation) -> c.Figure:
     """Paper 1's Figure 1: the genetic variances estimated in each fold (violins), beside REML ± SE
     from all the records. Dotted lines part the models; Σ is a sum of the terms before it."""
+    _require_one_trait(result)
     columns: list[tuple] = []
     borders = []
     for model, full in result.full_variances.groupby("model", sort=False):
@@ -69,6 +71,11 @@ def fold_variances(result: CrossValidation) -> c.Figure:
     entries = {"The folds": c.swatch(c.WHOLE, 0.45), "All records: REML ± SE": c.stroke(marker="D")}
     c.key(figure, entries)
     return figure
+
+
+def _require_one_trait(result: CrossValidation) -> None:
+    if "trait" in result.summary:
+        raise InputError("This plot is of one trait. Give it result.by_trait()[name].")
 
 
 def comparison(result: Comparison) -> c.Figure:

@@ -27,7 +27,7 @@ from bayesgp.io.tables import Source
 from bayesgp.model.genome import Genome
 from bayesgp.model.inputs import Inputs
 from bayesgp.model.layout import PERFORMANCE
-from bayesgp.results.for_arviz import arviz_tree, replicated_records
+from bayesgp.results.for_arviz import replicated_records
 from bayesgp.results.imported import imported
 from bayesgp.results.predict import Predictor, TrainingDraws
 from bayesgp.results.sampled import Sampled
@@ -65,7 +65,6 @@ class Fit(Sampled):
     ) -> None:
         super().__init__(idata, inputs, notes)
         self.trait, self._model = inputs.records.trait, model
-        self._edited_pymc: Any = None
 
     @classmethod
     def from_idata(cls, model: MixedModel, idata: xr.DataTree, pymc: Any = None) -> "Fit":
@@ -263,17 +262,6 @@ class Fit(Sampled):
         be on new plots of the same lines in the same trials. `seed` defaults to the fit's."""
         rng = np.random.default_rng([self.seed if seed is None else seed, 5])
         return replicated_records(self.model, self.idata, self._edited_pymc, rng)
-
-    def for_arviz(self, joint: bool = False) -> xr.DataTree:
-        """A copy of `idata` with the groups that cost time, for ArviZ's tools.
-
-        By default each observation is a line, with its density and a replicate given all the other
-        lines, as `az.loo`, `az.compare` and `az.plot_loo_pit` need. Those densities do not multiply
-        to the likelihood. So for `az.psense` of the likelihood ask for the `joint` one, which comes
-        with replicates of all the records at once.
-        """
-        rng = np.random.default_rng([self.seed, 6])
-        return arviz_tree(self.model, self.idata, self._edited_pymc, joint, rng)
 
     def save(
         self,

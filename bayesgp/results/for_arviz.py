@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from bayesgp import cores
@@ -11,17 +12,17 @@ from bayesgp.errors import InputError
 from bayesgp.inference.chains import Draws, end_to_end
 from bayesgp.inference.effects import Conditional
 from bayesgp.inference.loo import LeaveOneOut
-from bayesgp.model.generate import draw_records
 from bayesgp.model.inputs import EDITED
 from bayesgp.solvers.mixed import MixedModel
+from bayesgp.solvers.traits.joint import AnyModel, JointModel
 
 _DRAWS_AT_ONCE = 32
 
 
 def arviz_tree(
-    model: MixedModel, idata: xr.DataTree, pymc: Any, joint: bool, rng: np.random.Generator
+    model: AnyModel, idata: xr.DataTree, pymc: Any, joint: bool, rng: np.random.Generator
 ) -> xr.DataTree:
-    """`idata` with `log_prior`, `log_likelihood` and `posterior_predictive`. See `Fit.for_arviz`.
+    """`idata` with `log_prior`, `log_likelihood` and `posterior_predictive`, for `for_arviz`.
     `pymc` is the model that was sampled, if PyMC drew from one."""
     import pymc as pm
 
@@ -38,23 +39,19 @@ def arviz_tree(
     each = ("chain", "draw")
     if joint:
         drawn = for_each_draw(model, idata, _joint, rng)
-        tree["observed_data"] = xr.Dataset(
-            {"y": ("record", model.residuals * np.sqrt(model.variance_unit))}
-        )
+        tree["observed_data"] = xr.Dataset({"y": ("record", model.observed)})
         tree["log_likelihood"] = xr.Dataset({"y": (each, drawn["loglik"] + model.loglik_shift)})
         tree["posterior_predictive"] = xr.Dataset({"y": ((*each, "record"), drawn["records"])})
     else:
         drawn = for_each_draw(model, idata, _line_by_line, rng)
         varies = np.ptp(drawn["pointwise"], axis=(0, 1)) > 1e-9  # else fixed effects absorb it
         lines = {"line": model.genome.lines[model.layout.phenotyped][varies].to_numpy(object)}
-        means = np.bincount(model.layout.line, model.residuals)[model.layout.phenotyped]
-        means *= (
-            np.sqrt(model.variance_unit) / np.bincount(model.layout.line)[model.layout.phenotyped]
-        )
+        means = pd.Series(model.residuals).groupby(model.line).mean().to_numpy()
+        unit = model.record_units[0] if len(model.parts) == 1 else 1  # traits share no other
         for group, axes, values in (
-            ("observed_data", (), means),
+            ("observed_data", (), means * unit),
             ("log_likelihood", each, drawn["pointwise"]),
-            ("posterior_predictive", each, means + drawn["change"]),
+            ("posterior_predictive", each, (means + drawn["change"]) * unit),
         ):
             tree[group] = xr.Dataset({"y": ((*axes, "line"), values[..., varies])}, lines)
     for group in ("log_likelihood", "posterior_predictive"):
@@ -83,9 +80,9 @@ def replicated_records(
 
 
 def for_each_draw(
-    model: MixedModel,
+    model: AnyModel,
     idata: xr.DataTree,
-    work: Callable[[MixedModel, np.ndarray, np.random.Generator], Draws],
+    work: Callable[[Any, np.ndarray, np.random.Generator], Draws],
     rng: np.random.Generator,
 ) -> Draws:
     """Chains × draws of what `work` gives for a model with fixed kernels, and rows of its θ."""
@@ -93,8 +90,10 @@ def for_each_draw(
     shape = posterior["variance"].shape[:2]
     variances, *values = (
         posterior[name].values.reshape(-1, *posterior[name].shape[2:])
-        for name in ("variance", *model.layout.values)
+        for name in ("covariance" if len(model.parts) > 1 else "variance", *model.layout.values)
     )
+    if isinstance(model, JointModel):
+        variances = model.covariances.entries(variances)
     with cores.blas_for(len(model.layout.unit_line)):
         _ = model.likelihood  # built once, before threads share it
 
@@ -110,17 +109,16 @@ def for_each_draw(
     return {name: rows.reshape(*shape, *rows.shape[1:]) for name, rows in draws.items()}
 
 
-def _joint(model: MixedModel, thetas: np.ndarray, rng: np.random.Generator) -> Draws:
-    records = draw_records(model.layout, thetas * model.variance_unit, rng)[0]
-    loglik = model.likelihood.log_likelihoods(thetas, rng)
-    return {"loglik": loglik, "records": model.design.least_squares(records.T)[1].T}
+def _joint(model: AnyModel, thetas: np.ndarray, rng: np.random.Generator) -> Draws:
+    records = model.replicate(thetas * model.variance_unit, rng)
+    return {"loglik": model.likelihood.log_likelihoods(thetas, rng), "records": records}
 
 
-def _line_by_line(model: MixedModel, thetas: np.ndarray, rng: np.random.Generator) -> Draws:
+def _line_by_line(model: AnyModel, thetas: np.ndarray, rng: np.random.Generator) -> Draws:
     return LeaveOneOut(model, model.likelihood, replicates=True)(thetas, rng)
 
 
-def _sampled(model: MixedModel, pymc: Any) -> Any:
+def _sampled(model: AnyModel, pymc: Any) -> Any:
     """The PyMC model of the draws; None if a saved fit has lost its code."""
     lost = model.extras.prior in ("custom", EDITED)
     return pymc if pymc is not None or lost else model.to_pymc()

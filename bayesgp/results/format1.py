@@ -8,11 +8,14 @@ import xarray as xr
 
 from bayesgp.data.traits import TRAIT
 from bayesgp.errors import Note
+from bayesgp.inference.line_values import LineTerms, prior_diagonals
 from bayesgp.io.records import SCREENED, Records
 from bayesgp.model.inputs import Inputs
 from bayesgp.model.priors import SplitPrior, variable_name
 from bayesgp.results.tree import by_chain
+from bayesgp.solvers.traits.joint import JointModel
 from bayesgp.terms.kind import Kind
+from bayesgp.terms.pairs import Pairs
 from bayesgp.terms.term import Term
 
 _SCREENS = ("zeros", "outliers", "constant")
@@ -54,9 +57,12 @@ def as_fitted(inputs: Inputs, notes: tuple[Note, ...]) -> Inputs:
 
 
 def tree(idata: xr.DataTree, inputs: Inputs) -> xr.DataTree:
-    """With the free variables of a built-in prior, by which PyMC knows the draws."""
+    """With the free variables of a built-in prior, by which PyMC knows the draws. `inputs` are
+    `as_fitted`."""
     posterior, known = idata["posterior"], idata["constant_data"]
-    if "trait" in posterior.dims or inputs.extras.prior == "custom":
+    if "trait" in posterior.dims:
+        return _joint_tree(idata, JointModel.of(inputs))
+    if inputs.extras.prior == "custom":
         return idata
     free = known["kind"].values != Kind.KNOWN_ERROR
     listed = zip(known["term"].values[free], known["kind"].values[free], strict=True)
@@ -67,4 +73,26 @@ def tree(idata: xr.DataTree, inputs: Inputs) -> xr.DataTree:
     else:
         values = SplitPrior(terms, 1, 1).named(np.log(rows * known["scale"].values[free]))
     idata["posterior"] = posterior.to_dataset().assign(by_chain(values, variances.shape[:2]))
+    return idata
+
+
+def _joint_tree(idata: xr.DataTree, model: JointModel) -> xr.DataTree:
+    posterior = idata["posterior"].to_dataset()
+    explained = posterior["variance"].values * idata["constant_data"]["scale"].values
+    points = np.log(np.vstack(explained) / model.units[:, None])
+    roots = np.linalg.cholesky(np.vstack(posterior["correlation"].values))
+    values = model.prior.named_parts(points, roots)
+    idata["posterior"] = posterior.assign(by_chain(values, explained.shape[:2]))
+    idata["observed_data"]["y"].values = model.observed
+    genome, terms = model.genome, LineTerms(model, own=False)
+    called = Pairs(genome.sets, genome.own)  # format 1 added each missing call's whole variance
+    whole = Pairs(
+        genome.sets, genome.own, None, lambda s: 1 - genome.own.call_rates(genome.sets, s)
+    )
+    model.layout.uncalled = {
+        t.name: whole.covariance(t) - called.covariance(t) for t in genome.terms
+    }
+    names = {"random_term": [term.name for term in terms.random], "line": genome.lines.tolist()}
+    diagonals = xr.DataArray(prior_diagonals(model, terms), names)
+    idata["constant_data"] = idata["constant_data"].to_dataset().assign(prior_diagonal=diagonals)
     return idata

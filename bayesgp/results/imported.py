@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from bayesgp.errors import InputError, Note
-from bayesgp.inference.chains import Chains, Draws, mixing
+from bayesgp.inference.chains import Chains, mixing
 from bayesgp.inference.effects import Conditional, with_cells
 from bayesgp.inference.line_values import Effects, LineValues
 from bayesgp.inference.shares import Labelled
@@ -36,7 +36,9 @@ def imported(
         draws = {name: rows.reshape(*shape, *rows.shape[1:]) for name, rows in draws.items()}
     else:
         _require_same_records(model, idata)
-        draws = for_each_draw(model, idata, _conditional, rng)
+        draws = for_each_draw(
+            model, idata, lambda own, *job: Conditional(own, own.likelihood)(*job), rng
+        )
     draws["variances"] = posterior["variance"].values
     if model.parameters:
         values = {name: _take(posterior, name) for name in model.layout.values}
@@ -88,13 +90,9 @@ def _latent_effects(
 def _require_same_records(model: MixedModel, idata: xr.DataTree) -> None:
     """The lines' values are drawn here, given the model's records, so those must be PyMC's too."""
     observed = idata["observed_data"].get("y") if "observed_data" in idata else None
-    own = model.residuals * np.sqrt(model.variance_unit)
+    own = model.observed
     if observed is None or observed.shape != own.shape or not np.allclose(observed, own):
         raise InputError(
             "These draws were not made from this model's records. To change the records' "
             "likelihood, edit to_pymc(latent=True)."
         )
-
-
-def _conditional(model: MixedModel, thetas: np.ndarray, rng: np.random.Generator) -> Draws:
-    return Conditional(model, model.likelihood)(thetas, rng)

@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from bayesgp.errors import InputError
-from bayesgp.inference.line_values import LineTerms, prior_diagonals
+from bayesgp.inference.line_values import LineTerms
 from bayesgp.inference.shares import derived
 from bayesgp.io.records import Records
 from bayesgp.io.weights import formula
@@ -27,11 +27,15 @@ class IndexFit(Fit):
     def save(self, folder: str | Path, report: bool = True, tables: Any = None) -> None:
         raise InputError(f"{self.trait} is part of a joint fit. Save that, and it reopens whole.")
 
+    def for_arviz(self, joint: bool = False) -> xr.DataTree:
+        raise InputError(f"{self.trait} is part of a joint fit. Call for_arviz on that.")
+
     def _repr_html_(self) -> str:
         return self.variances().to_html(index=False)
 
 
 def index_fit(idata: xr.DataTree, model: JointModel, weights: np.ndarray) -> Fit:
+    """The fit of a sum of the traits with these `weights`, from a joint `model` and its draws."""
     used = np.flatnonzero(weights).tolist()
     trait_model = model.trait_model(
         max(used, key=lambda k: (model.parts[k].design.line_column >= 0).sum())
@@ -49,11 +53,11 @@ def index_fit(idata: xr.DataTree, model: JointModel, weights: np.ndarray) -> Fit
         fixed_effect=summed(joint["fixed_effect"].sel(effect=trait_model.design.names).fillna(0)),
         line_value=summed(joint["line_value"]),
     )
-    prior = variances.mean(axis=(0, 1))[terms.places, None] * prior_diagonals(trait_model, terms)
+    prior = variances.mean(axis=(0, 1))[terms.places, None] * known["prior_diagonal"].values
     known = known.assign(
         phenotyped=known["phenotyped"].isel(trait=used).any("trait"),
         prior_variance=(("random_term", "line"), prior),
-    ).assign_coords(random_term=[term.name for term in terms.random])
+    )
     groups = {
         "/": xr.Dataset(attrs=idata.attrs),
         "posterior": posterior,
@@ -62,5 +66,5 @@ def index_fit(idata: xr.DataTree, model: JointModel, weights: np.ndarray) -> Fit
     }
     name = formula(dict(zip(model.traits, weights, strict=True)))
     records = Records(name, trait_model.records.table)
-    inputs = Inputs(model.genome.genotypes, records, model.spec, model.inputs.extras)
+    inputs = Inputs(model.genome.genotypes, records, model.spec, model.extras)
     return IndexFit(xr.DataTree.from_dict(groups), inputs, model.notes, trait_model)

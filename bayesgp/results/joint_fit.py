@@ -30,7 +30,10 @@ from bayesgp.solvers.traits.joint import JointModel
 
 
 class MultiTraitFit(Sampled):
-    """Where the `traits` are environments, tables still call them traits."""
+    """The posterior of a joint `model`, as `MultiTraitModel.sample` and `bayesgp.load` give it.
+    Where the `traits` are environments, tables still call them traits."""
+
+    model: JointModel
 
     def __init__(self, idata: xr.DataTree, model: JointModel) -> None:
         super().__init__(idata, model.inputs, model.notes)
@@ -81,9 +84,11 @@ class MultiTraitFit(Sampled):
         return self._each(lambda fit: fit.lines(term))
 
     def fixed_effects(self) -> pd.DataFrame:
+        """`Fit.fixed_effects` for each trait."""
         return self._each(Fit.fixed_effects)
 
     def marker_effects(self) -> pd.DataFrame:
+        """`Fit.marker_effects` for each trait."""
         return self._each(Fit.marker_effects)
 
     def predict(self, genotypes: Source | Genotypes, *more: Any, **reading: Any) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""What the fits of one trait and of several share: a tree of draws, and how it is saved."""
+"""What the fits of one trait and of several share: a tree of draws, its making and its saving."""
 
 import json
 from collections.abc import Mapping
@@ -12,18 +12,27 @@ import xarray as xr
 
 from bayesgp.errors import Note, unknown
 from bayesgp.folders import Shown, result_folder
+from bayesgp.inference.chains import Settings
 from bayesgp.inference.diagnostics import ess_bulk, r_hat
 from bayesgp.inference.summary import COLUMNS, named_table, summarise
 from bayesgp.io.writing import write_tables
+from bayesgp.limits import require_memory
 from bayesgp.model.inputs import Inputs
 from bayesgp.model.parameters import flattened
+from bayesgp.progress import progress as progress_bar
+from bayesgp.results.for_arviz import arviz_tree
 from bayesgp.results.storage import write_fit
+from bayesgp.results.tree import sample_tree
+from bayesgp.terms.additive import Ridge
 from bayesgp.terms.term import Term
 
 
 class Sampled(Shown):
     """`idata` is an ArviZ DataTree, and every table is read from it. `notes` lists all that was set
     aside or assumed, and `sampling` how the draws were made."""
+
+    model: Any
+    _edited_pymc: Any = None
 
     def __init__(self, idata: xr.DataTree, inputs: Inputs, notes: tuple[Note, ...]) -> None:
         self.idata, self.inputs, self.notes = idata, inputs, notes
@@ -60,6 +69,18 @@ class Sampled(Shown):
             diagnostics = {"ess": ess_bulk(chains), "r_hat": r_hat(chains)}
         return named_table("name", list(columns), summarise(draws)).assign(**diagnostics)
 
+    def for_arviz(self, joint: bool = False) -> xr.DataTree:
+        """A copy of `idata` with the groups that cost time, for ArviZ's tools.
+
+        By default each observation is a line, with its density and a replicate given all the other
+        lines, as `az.loo`, `az.compare` and `az.plot_loo_pit` need. Those densities do not multiply
+        to the likelihood. So for `az.psense` of the likelihood ask for the `joint` one, which comes
+        with replicates of all the records at once. With several traits, a line's observation is the
+        mean of its standardised records.
+        """
+        rng = np.random.default_rng([self.seed, 6])
+        return arviz_tree(self.model, self.idata, self._edited_pymc, joint, rng)
+
     def _reml_values(self) -> tuple[Any, Any, float, int] | None:
         """The estimates, their covariance, the log-likelihood and the iterations, if any."""
         if "reml" not in self.idata:
@@ -80,3 +101,50 @@ class Sampled(Shown):
         with result_folder(folder, kind, details, self.notes, self if report else None) as out:
             write_fit(out, self.idata, self.inputs)
             write_tables(tables, out)
+
+
+class Sampling[F: Sampled](Shown):
+    """Gives a public model its method `sample`."""
+
+    def sample(
+        self: Any,
+        seed: int = 1,
+        *,
+        sampler: str = "auto",
+        ess: int = 1000,
+        most_draws: int | None = None,
+        progress: bool = True,
+    ) -> F:
+        """Draw until every variance and covariance has converged.
+
+        Parameters
+        ----------
+        seed
+            Fixes the result.
+        sampler
+            "tuned", "nuts", or "auto": tuned, then NUTS if its proposals fail.
+        ess
+            The bulk effective sample size to reach, with an R-hat of at most 1.01.
+        most_draws
+            Raise `ConvergenceError` if the chains have not converged in this many draws.
+        progress
+            Whether to show a progress bar.
+
+        Returns
+        -------
+        Fit or MultiTraitFit
+        """
+        self.refuse_edits()
+        lines, markers = self.genome.genotypes.dosage.shape
+        each = lines * (len(self.terms) + 3) * (2 + bool(self.layout.uncalled)) * len(self.parts)
+        each += 2 * markers * isinstance(self.terms[0], Ridge)
+        require_memory(
+            8 * ess * each, f"keeping the draws of {lines:,} lines", "Ask for a lower ess."
+        )
+        block = 128 if self.variance_places.size == 2 else 32
+        settings = Settings(sampler, ess, most_draws, block=block)
+        with progress_bar("Sampling", progress) as update:
+            return self._fit(sample_tree(self, settings, seed, update))
+
+    def _fit(self, idata: xr.DataTree) -> F:
+        raise NotImplementedError

@@ -75,7 +75,8 @@ def read_fit(folder: Path, run: Mapping[str, Any]) -> tuple[xr.DataTree, Inputs]
             if run["format_version"] > 1:
                 return idata, _inputs(header, arrays)
             inputs = _inputs(format1.header(header), arrays)
-            return format1.tree(idata, inputs), format1.as_fitted(inputs, read_notes(run["notes"]))
+            inputs = format1.as_fitted(inputs, read_notes(run["notes"]))
+            return format1.tree(idata, inputs), inputs
     except (OSError, KeyError, ValueError, zipfile.BadZipFile) as error:
         raise InputError(
             f"The fit in {folder} is damaged ({error}). Copy it again, or repeat the run."
@@ -83,6 +84,7 @@ def read_fit(folder: Path, run: Mapping[str, Any]) -> tuple[xr.DataTree, Inputs]
 
 
 def read_notes(listed: Iterable[dict[str, Any]]) -> tuple[Note, ...]:
+    """The notes that a saved file has `listed`."""
     return tuple(Note(note["topic"], note["message"], tuple(note["items"])) for note in listed)
 
 

@@ -11,124 +11,171 @@ import xarray as xr
 
 from bayesgp import __version__, cores
 from bayesgp.errors import ConvergenceError
-from bayesgp.inference.chains import Chains, Settings, generator
-from bayesgp.inference.estimate import Reml, estimate
+from bayesgp.inference.chains import Chains, Draws, Settings, generator
+from bayesgp.inference.estimate import Estimates, Reml, estimate
 from bayesgp.inference.line_values import LineTerms, prior_diagonals
 from bayesgp.inference.posterior import Posterior
 from bayesgp.inference.shares import Labelled, derived
+from bayesgp.inference.traits.estimate import estimate_joint
 from bayesgp.model.inputs import EDITED
 from bayesgp.model.parameters import PriorWithParameters
 from bayesgp.model.priors import Prior, SplitPrior, variable_name
+from bayesgp.model.traits.covariances import correlations_of
+from bayesgp.model.traits.prior import CORRELATION_ROOT, JointPrior
 from bayesgp.progress import Update
 from bayesgp.solvers.mixed import MixedModel
+from bayesgp.solvers.traits.joint import AnyModel, JointModel
 
+type _Groups = dict[str, dict[str, Any]]  # of variables as (dimensions, values)
+
+_DRAWS = "chain", "draw"
 _MOST_LISTED = 12  # entries of a parameter; longer ones are latent values
 _READ_BY_FITS = ("variance", "share", "fixed_effect", "line_value", "marker_effect")
 
 
-def sample_tree(model: MixedModel, settings: Settings, seed: int, update: Update) -> xr.DataTree:
-    """The posterior of everything, with REML beside it."""
+def sample_tree(model: AnyModel, settings: Settings, seed: int, update: Update) -> xr.DataTree:
+    """The posterior of everything in a `model`, with REML beside it."""
     rng = generator(seed)
     with cores.blas_for(len(model.layout.unit_line)):
         _ = model.prior, model.likelihood.single  # built once, before threads share them
 
-    def check() -> Reml | None:
+    def converged(reml: Callable[..., Estimates], *arguments: Any) -> Estimates | None:
         with suppress(ConvergenceError):
-            return estimate(model)
+            return reml(model, *arguments)
         return None
 
-    jobs: list[Callable] = [partial(Posterior, model, rng), check]
-    posterior, reml = cores.spread(lambda job: job(), jobs)
+    if isinstance(model, JointModel):  # REML is quick from the mode
+        posterior = Posterior(model, rng)
+        reml = converged(estimate_joint, posterior.mode)
+    else:
+        jobs: list[Callable] = [partial(Posterior, model, rng), partial(converged, estimate)]
+        posterior, reml = cores.spread(lambda job: job(), jobs)
     chains = posterior.everything(settings, update, markers=True)
     free = free_variables(model.full_prior, chains.draws["point"])
     return model_tree(model, chains, free, reml, seed, rng)
 
 
 def model_tree(
-    model: MixedModel,
+    model: AnyModel,
     chains: Chains,
     free: Labelled,
-    reml: Reml | None,
+    reml: Estimates | None,
     seed: int,
     rng: np.random.Generator,
 ) -> xr.DataTree:
-    """The tree of a `Fit`. `chains` hold `variances` and the draws of `LineValues`, and `free` the
-    PyMC model's own variables."""
-    draws, layout = chains.draws, model.layout
-    each, names = ("chain", "draw"), [term.name for term in model.terms]
-    variances, scales = draws["variances"], np.array([term.scale for term in model.terms])
-    typical = model.at({name: free[name][1].mean(axis=(0, 1)) for name in layout.values})
-    terms = LineTerms(typical)
-    posterior: dict[str, Any] = derived(model.terms, variances, draws.get("scales")) | {
-        "fixed_effect": ((*each, "effect"), draws["fixed"]),
-        "line_value": ((*each, "line_term", "line"), draws["values"]),
-    }
-    if "fixed_markers" in terms.names:
-        markers = draws["values"][:, :, terms.names.index("fixed_markers")] ** 2 @ layout.centre
-        total = np.vecdot(variances, draws.get("scales", scales))
-        with_markers = (posterior["heritability"][1] * total + markers) / (total + markers)
-        posterior["heritability_with_fixed_markers"] = each, with_markers
-    if "marker_effect" in draws:
-        posterior["marker_effect"] = (*each, "marker"), draws["marker_effect"]
-    if "environment" in draws:
-        posterior["environment_deviation"] = (*each, "environment", "line"), draws["environment"]
-    # PyMC finds its variables by name, so a prior's own `heritability` must be the one that stays.
-    posterior |= {name: own for name, own in free.items() if name not in _READ_BY_FITS}
-    latent: dict[str, tuple] = {"offset": ((*each, "part"), draws["offset"])}
-    if "uncalled" in draws:
-        latent["uncalled"] = (*each, "part", "line"), draws["uncalled"]
-    mean = variances.mean(axis=(0, 1))[terms.places, None]
+    """The tree of a fit; with several traits, it has a dimension `trait`. `chains` hold `variances`
+    and the draws of `LineValues`, and `free` the PyMC model's own variables."""
+    draws, joint = chains.draws, isinstance(model, JointModel)
+    each, terms = (*_DRAWS, *["trait"] * joint), LineTerms(model)
+    names = [term.name for term in model.terms]
+    labels = {"term": names, "other_term": names, "line": model.genome.lines}
+    labels |= {"line_term": terms.names, "part": terms.names[:-2]}
+    labels["random_term"] = [term.name for term in terms.random]
+    labels["effect"] = list(dict.fromkeys(model.design.names))
     stats = dict(chains.stats)
     if "loglik" in draws:
         stats["loglik"] = draws["loglik"] + model.loglik_shift
-    groups: dict[str, dict] = {
-        "posterior": posterior,
-        "sample_stats": {name: (each, values) for name, values in stats.items()},
-        "observed_data": {"y": ("record", model.residuals * np.sqrt(model.variance_unit))},
+    phenotyped = np.squeeze([part.layout.centre > 0 for part in model.parts])
+    groups: _Groups = {
+        "posterior": {"line_value": ((*each, "line_term", "line"), draws["values"])},
+        "sample_stats": {name: (_DRAWS, values) for name, values in stats.items()},
+        "observed_data": {"y": ("record", model.observed)},
         "constant_data": {
             "value": ("record", model.y.to_numpy(float)),
-            "scale": ("term", scales),
+            "scale": ("term", np.array([term.scale for term in model.terms])),
             "kind": ("term", np.array([str(term.kind) for term in model.terms], dtype=object)),
-            "phenotyped": ("line", layout.centre > 0),
+            "phenotyped": ((*each[2:], "line"), phenotyped),
             "sums": (("line_term", "part"), terms.sums),
-            "prior_variance": (("random_term", "line"), mean * prior_diagonals(typical, terms)),
         },
-        "latent": latent,
+        "latent": {"offset": ((*each, "part"), draws["offset"])},
     }
+    if "uncalled" in draws:
+        groups["latent"]["uncalled"] = (*each, "part", "line"), draws["uncalled"]
+    if reml:
+        groups["reml"] = _reml_group(reml, "parameter" if joint else "term", free)
+    if isinstance(model, JointModel):
+        labels |= _add_traits(groups, model, draws, labels["effect"])
+    else:
+        labels |= _add_one_trait(groups, model, draws, free)
+    # PyMC finds its variables by name, so a prior's own `heritability` must be the one that stays.
+    groups["posterior"] |= {name: own for name, own in free.items() if name not in _READ_BY_FITS}
     if model.extras.prior != EDITED:
         with suppress(NotImplementedError):
             groups["prior"] = _prior_group(model, rng)
-    if reml:
-        groups["reml"] = reml_group(reml, "term")
-        for name, error in reml.parameter_errors.items():
-            axes = free[name][0][2:]
-            groups["reml"] |= {
-                name: (axes, reml.model.layout.values[name]),
-                f"{name}_se": (axes, error),
-            }
-    labels = {
-        "term": names,
-        "other_term": names,
-        "effect": model.design.names,
-        "line": model.genome.lines,
+    info = {
+        "bayesgp": __version__,
+        "options": model.options,
+        "seed": int(seed),
+        "sampling": chains.info,
+        "description": str(model),
+        "parameters": _listed(model, free),
+        "term_parameters": list(model.layout.values),
+    }
+    nodes = {name: _labelled(xr.Dataset(variables), labels) for name, variables in groups.items()}
+    return xr.DataTree.from_dict({"/": xr.Dataset(attrs={"info": json.dumps(info)}), **nodes})
+
+
+def _add_one_trait(groups: _Groups, model: MixedModel, draws: Draws, free: Labelled) -> dict:
+    """Add what only a fit of one trait has, and give its labels."""
+    variances, layout, posterior = draws["variances"], model.layout, groups["posterior"]
+    typical = model.at({name: free[name][1].mean(axis=(0, 1)) for name in layout.values})
+    terms = LineTerms(typical)
+    posterior |= derived(model.terms, variances, draws.get("scales"))
+    posterior["fixed_effect"] = (*_DRAWS, "effect"), draws["fixed"]
+    if "fixed_markers" in terms.names:
+        markers = draws["values"][:, :, terms.names.index("fixed_markers")] ** 2 @ layout.centre
+        total = np.vecdot(variances, draws.get("scales", groups["constant_data"]["scale"][1]))
+        with_markers = (posterior["heritability"][1] * total + markers) / (total + markers)
+        posterior["heritability_with_fixed_markers"] = _DRAWS, with_markers
+    if "marker_effect" in draws:
+        posterior["marker_effect"] = (*_DRAWS, "marker"), draws["marker_effect"]
+    if "environment" in draws:
+        posterior["environment_deviation"] = (*_DRAWS, "environment", "line"), draws["environment"]
+    prior = variances.mean(axis=(0, 1))[terms.places, None] * prior_diagonals(typical, terms)
+    groups["constant_data"]["prior_variance"] = ("random_term", "line"), prior
+    return {
         "marker": model.genome.genotypes.markers.index[model.genome.coding.columns],
-        "line_term": terms.names,
-        "part": terms.names[:-2],
-        "random_term": [term.name for term in terms.random],
         "environment": layout.environments,
     }
+
+
+def _add_traits(groups: _Groups, model: JointModel, draws: Draws, effects: Any) -> dict:
+    """Add what only a joint fit has, and give its labels. An effect that a trait lacks is NaN."""
+    trait = [k for k, part in enumerate(model.parts) for _ in part.design.names]
+    fixed = np.full((*draws["values"].shape[:3], len(effects)), np.nan)
+    fixed[:, :, trait, [effects.index(name) for name in model.design.names]] = draws["fixed"]
+    groups["posterior"] |= _covariances(model, draws["theta"] * model.theta_units)
+    groups["posterior"]["fixed_effect"] = (*_DRAWS, "trait", "effect"), fixed
+    diagonals = prior_diagonals(model, LineTerms(model))
+    groups["constant_data"]["prior_diagonal"] = ("random_term", "line"), diagonals
+    if "record" in draws:
+        groups["predictions"] = {"record": ((*_DRAWS, "trait", "line"), draws["record"])}
+    return {"trait": model.traits, "other_trait": model.traits}
+
+
+def _covariances(model: JointModel, thetas: np.ndarray) -> Labelled:
+    matrices, square = model.covariances.matrices(thetas), (*_DRAWS, "term", "trait", "other_trait")
+    each = derived(model.terms, thetas[..., model.variance_places]).items()
+    return {
+        "covariance": (square, matrices),
+        "correlation": (square, correlations_of(matrices)),
+        **{name: ((*_DRAWS, "trait", *dims[2:]), draws) for name, (dims, draws) in each},
+    }
+
+
+def _listed(model: AnyModel, free: Labelled) -> list[str]:
+    """The `free` variables that the table of parameters lists, since no other table has them."""
     restated = [law.name for law in SplitPrior(model.terms, 1, 1).laws]
     restated += [*map(variable_name, model.terms), *_READ_BY_FITS]
-    scalars = [
+    return [
         name
-        for name in free
-        if name not in restated and np.prod(free[name][1].shape[2:]) <= _MOST_LISTED
+        for name, (_, values) in free.items()
+        if name.rpartition("::")[2] not in restated and not name.startswith(CORRELATION_ROOT)
+        if values[0, 0].size <= _MOST_LISTED
     ]
-    names_by_use = {"parameters": scalars, "term_parameters": list(layout.values)}
-    return named_tree(groups, labels, model, chains, seed, **names_by_use)
 
 
-def free_variables(prior: Prior | PriorWithParameters, points: np.ndarray) -> Labelled:
+def free_variables(prior: Prior | PriorWithParameters | JointPrior, points: np.ndarray) -> Labelled:
     """A prior's PyMC variables at chains × draws of its points, with PyMC's names for any axes."""
     found = prior.named(points.reshape(-1, points.shape[2]))
     return by_chain(found, points.shape[:2])
@@ -145,9 +192,11 @@ def by_chain(values: Mapping[str, np.ndarray], shape: tuple[int, ...]) -> Labell
     }
 
 
-def _prior_group(model: MixedModel, rng: np.random.Generator) -> Labelled:
+def _prior_group(model: AnyModel, rng: np.random.Generator) -> Labelled:
     count = 400 if model.parameters else 2000  # each draw of the parameters costs a kernel
     variances, values = model.split(model.full_prior.draw(rng, count) * model.theta_units)
+    if isinstance(model, JointModel):
+        return _covariances(model, variances[None])
     scales = scales_by_draw(model, values) if values else None
     return derived(model.terms, variances[None], scales) | by_chain(values, (1, count))
 
@@ -159,39 +208,23 @@ def scales_by_draw(model: MixedModel, values: Mapping[str, np.ndarray]) -> np.nd
     return np.array([[term.scale for term in layout.terms] for layout in layouts])
 
 
-def reml_group(reml: Any, dimension: str) -> dict[str, tuple]:
-    return {
+def _reml_group(reml: Estimates, dimension: str, free: Labelled) -> dict[str, Any]:
+    group = {
         "estimate": (dimension, reml.estimates),
         "covariance": ((dimension, f"other_{dimension}"), reml.covariance),
         "loglik": ((), reml.loglik),
         "iterations": ((), reml.iterations),
     }
+    for name, error in reml.parameter_errors.items() if isinstance(reml, Reml) else ():
+        axes = free[name][0][2:]
+        group |= {name: (axes, reml.model.layout.values[name]), f"{name}_se": (axes, error)}
+    return group
 
 
-def named_tree(
-    groups: dict[str, dict],
-    labels: dict[str, Any],
-    model: Any,
-    chains: Chains,
-    seed: int,
-    **more: Any,
-) -> xr.DataTree:
-    """Groups of (dimensions, values), labelled, with how they were made at the root."""
-    info = {
-        "bayesgp": __version__,
-        "options": model.options,
-        "seed": int(seed),
-        "sampling": chains.info,
-        "description": str(model),
-        **more,
-    }
-    nodes = {"/": xr.Dataset(attrs={"info": json.dumps(info)})}
-    for name, variables in groups.items():
-        plain = xr.Dataset(variables)
-        nodes[name] = plain.assign_coords(
-            {
-                axis: np.array(labels[axis], dtype=object) if axis in labels else np.arange(size)
-                for axis, size in plain.sizes.items()
-            }
-        )
-    return xr.DataTree.from_dict(nodes)
+def _labelled(group: xr.Dataset, labels: Mapping[str, Any]) -> xr.Dataset:
+    return group.assign_coords(
+        {
+            axis: np.array(labels[axis], dtype=object) if axis in labels else np.arange(size)
+            for axis, size in group.sizes.items()
+        }
+    )

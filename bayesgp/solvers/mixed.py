@@ -11,7 +11,6 @@ from scipy import sparse
 from bayesgp.errors import InputError, some
 from bayesgp.io.records import Records
 from bayesgp.model.definition import Definition
-from bayesgp.model.edits import DefinedInPymc
 from bayesgp.model.parameters import PriorWithParameters
 from bayesgp.model.priors import Prior
 from bayesgp.solvers.dense import DenseLikelihood, Solution, within_units
@@ -27,7 +26,7 @@ type Working = DenseLikelihood | SpectralLikelihood
 type Solved = Solution | SpectralSolution
 
 
-class MixedModel(Definition, DefinedInPymc):
+class MixedModel(Definition):
     """A `Definition` and its restricted likelihood, in standard units.
 
     | The terms | `likelihood` | Costs for each θ |
@@ -54,8 +53,14 @@ class MixedModel(Definition, DefinedInPymc):
             other._forget("likelihood")
         return other
 
+    @property
+    def parts(self) -> list["MixedModel"]:
+        """Each trait's own model: here, only this one."""
+        return [self]
+
     @cached_property
     def reduced(self) -> ReducedRecords:
+        """The records, reduced to rows that are independent given the kernel terms."""
         layout = self.layout
         return reduce_records(
             sparse.hstack(
@@ -105,7 +110,6 @@ class MixedModel(Definition, DefinedInPymc):
 
     @property
     def theta_units(self) -> np.ndarray:
-        """What takes each entry of that θ from standard units to the trait's."""
         points = len(self.parameters.start) if self.parameters else 0
         return np.append(np.full(len(self.terms), self.variance_unit), np.ones(points))
 
@@ -133,7 +137,3 @@ class MixedModel(Definition, DefinedInPymc):
         from bayesgp.model.pymc_marginal import marginal_model
 
         return latent_model(self, observed) if latent else marginal_model(copy.copy(self))
-
-    def _forget(self, *names: str) -> None:
-        for name in names:
-            vars(self).pop(name, None)

@@ -23,7 +23,9 @@ def check_holdout(sim, name, options, held):
     sizes = dict(zip(dense.parts, np.random.default_rng(1).uniform(0.2, 1, 9), strict=False))
     theta = np.array([sizes[term.name] for term in model.terms])
     holdout = Holdout(model, whole.source.take(held), whole).on(model, model.likelihood)
-    found, count = holdout(theta[None] / model.variance_unit), len(holdout.lines)
+    means, variances = holdout(theta[None] / model.variance_unit)["0"][0]
+    holdout = holdout.traits[0]
+    count = len(holdout.lines)
     S, X = dense.covariance(list(sizes.values())), dense.X
     inverse = np.linalg.inv(S[~held][:, ~held])
     gain, spread = (
@@ -35,14 +37,12 @@ def check_holdout(sim, name, options, held):
     J = np.eye(held.sum()) - unknown @ np.linalg.pinv(unknown)
     covariance = S[held][:, held] - gain @ S[~held][:, held] + r @ spread @ r.T
     assert holdout.observed == pytest.approx(J @ dense.y[held])
-    assert found["mean"][0, count:] == pytest.approx(
-        J @ (gain @ dense.y[~held] + r @ beta), abs=1e-6
-    )
-    assert found["variance"][0, count:] == pytest.approx(np.diag(J @ covariance @ J), rel=1e-6)
+    assert means[count:] == pytest.approx(J @ (gain @ dense.y[~held] + r @ beta), abs=1e-6)
+    assert variances[count:] == pytest.approx(np.diag(J @ covariance @ J), rel=1e-6)
     training = Dense(sim, name, phenotypes=sim.phenotypes[~held], **options)
     mean, variance = training.line_values(theta)["total"]
-    assert found["mean"][0, :count] == pytest.approx(mean[holdout.lines], abs=1e-6)
-    assert found["variance"][0, :count] == pytest.approx(variance[holdout.lines], rel=1e-6)
+    assert means[:count] == pytest.approx(mean[holdout.lines], abs=1e-6)
+    assert variances[:count] == pytest.approx(variance[holdout.lines], rel=1e-6)
 
 
 @pytest.mark.parametrize(("design", "name", "options"), CASES)

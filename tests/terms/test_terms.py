@@ -86,16 +86,15 @@ def test_held_out_records_share_their_blocks_with_the_training_ones():
     whole, theta = blocked(), np.array([0.5, 0.3, 0.2, 0.4, 0.6])
     held = whole.source.table["line"].isin(whole.y.index.unique()[:6]).to_numpy()
     model, out = whole.with_records(whole.source.take(~held)), whole.source.take(held)
-    found = Holdout(model, out, whole).on(model, model.likelihood)(
-        theta[None] / model.variance_unit
-    )
+    holdout = Holdout(model, out, whole).on(model, model.likelihood)
+    means, variances = holdout(theta[None] / model.variance_unit)["0"][0]
     table = pd.concat([model.records.table, out.table])
     X = pd.get_dummies(table["environment"]).to_numpy(float)
     V, n = np.tensordot(theta, record_covariances(model, table), 1) + 1e7 * X @ X.T, len(model.y)
     gain = np.linalg.solve(V[:n, :n], V[:n, n:]).T
-    np.testing.assert_allclose(found["mean"][0, 6:], gain @ model.y, atol=1e-4)
+    np.testing.assert_allclose(means[6:], gain @ model.y, atol=1e-4)
     variance = np.diag(V[n:, n:] - gain @ V[:n, n:])
-    np.testing.assert_allclose(found["variance"][0, 6:], variance, atol=1e-4)
+    np.testing.assert_allclose(variances[6:], variance, atol=1e-4)
 
 
 class Cubed(terms.Term):

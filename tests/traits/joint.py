@@ -3,6 +3,7 @@
 from functools import cache
 
 import numpy as np
+from scipy.linalg import null_space
 
 import bayesgp as bgp
 from bayesgp.data.traits import PLOT, TRAIT
@@ -44,6 +45,13 @@ def model_of(case, lines=40):
     return bgp.MultiTraitModel(data_of(case, lines), **traits | options)
 
 
+def some_theta(model, seed=0):
+    point = model.prior.start + 0.5 * np.random.default_rng(seed).normal(
+        size=model.covariances.size
+    )
+    return model.prior(point[None])[1][0]
+
+
 class DenseJoint:
     """In the traits' own units."""
 
@@ -67,12 +75,13 @@ class DenseJoint:
 
     def projection(self, theta):
         inverse = np.linalg.inv(self.covariance(theta))
-        reach = inverse @ self.x
-        return inverse - reach @ np.linalg.solve(self.x.T @ reach, reach.T)
+        weighted = inverse @ self.x
+        return inverse - weighted @ np.linalg.solve(self.x.T @ weighted, weighted.T)
 
-    def loglik(self, theta):
-        contrasts = np.linalg.svd(self.x)[0][:, self.x.shape[1] :]
-        z, v = contrasts.T @ self.y, contrasts.T @ self.covariance(theta) @ contrasts
+    def loglik(self, theta, among=slice(None)):
+        contrasts = null_space(self.x[among].T)
+        z = contrasts.T @ self.y[among]
+        v = contrasts.T @ self.covariance(theta)[among][:, among] @ contrasts
         return -0.5 * (np.linalg.slogdet(2 * np.pi * v)[1] + z @ np.linalg.solve(v, z))
 
     def predict(self, theta, cross, own, direct):

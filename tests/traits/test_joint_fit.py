@@ -8,11 +8,9 @@ from scipy import stats
 import bayesgp as bgp
 from bayesgp.breeding.goal import Goal
 from bayesgp.cli.app import run
+from bayesgp.inference import posterior
 from bayesgp.inference.chains import Settings
-from bayesgp.inference.traits import posterior
-from bayesgp.inference.traits.posterior import sample_joint
 from bayesgp.model.traits.covariances import correlations_of
-from bayesgp.model.traits.pymc_model import draw_records
 from tests.traits.joint import DenseJoint, data_of, model_of
 
 
@@ -45,10 +43,7 @@ def test_the_sampler_matches_prior_draws_weighted_by_the_exact_likelihood():
         logs.append(-0.5 * (np.linalg.slogdet(v)[1] + np.linalg.solve(v, z) @ z))
     weights = np.exp(np.concatenate(logs) - np.max(logs))
 
-    def values(rows, rng):
-        return {"loglik": np.array([model.likelihood.value(theta) for theta in rows])}
-
-    chains = sample_joint(model, Settings("tuned", ess=1000), rng, values)[0]
+    chains = posterior.Posterior(model, rng).variances(Settings("tuned", ess=1000))
     error = np.sqrt(1 / 1000 + weights @ weights / weights.sum() ** 2)
     assert error < 0.045
     for drawn, exact in zip(np.vstack(chains.draws["theta"]).T, thetas.T, strict=True):
@@ -103,7 +98,7 @@ def test_the_pymc_model_has_the_dense_density_and_simulates_from_it():
     step = [1e-6 * rng.normal(size=np.shape(x)) for x in point]
     moved = evaluate(*map(np.add, point, step))[2]
     assert moved - whole == pytest.approx(gradient @ np.hstack(step), rel=1e-3)
-    records = np.array([draw_records(model, theta, rng) for _ in range(300)])
+    records = model.draw_records(np.tile(theta, (300, 1)), rng)
     white = np.linalg.solve(np.linalg.cholesky(dense.covariance(theta)), records.T)
     assert white.var() == pytest.approx(1, abs=0.02)
 
@@ -133,14 +128,15 @@ def test_an_index_keeps_the_traits_joint_uncertainty():
 
 
 def test_new_lines_are_predicted_as_if_they_had_been_in_the_fit():
-    model, fit = model_of("unbalanced"), fitted("unbalanced")
+    model, fit = model_of("unbalanced"), model_of("unbalanced").sample(ess=1000)
     lines = model.genome.lines[model.layout.centre == 0]
     table = data_of("unbalanced").genotypes
     late = pd.DataFrame(table.dosage, table.lines, table.markers.index).loc[lines]
     predicted = fit.predict(late.rename(index="new {}".format)).query("term == 'total'")
     inside = fit.lines("total").query("line in @lines")
     gap = (predicted["mean"].to_numpy() - inside["mean"]) / inside["sd"]
-    assert abs(gap).max() < 0.5
+    assert abs(gap).max() < 4 * np.sqrt(2 / 1000)  # Monte Carlo errors of a difference
+    assert np.allclose(predicted["sd"], inside["sd"], rtol=4 * np.sqrt(1 / 1000))
 
 
 @pytest.mark.parametrize("case", ["replicated environments", "independent", "kernels"])

@@ -6,7 +6,7 @@ from bayesgp.inference.traits.effects import JointConditional
 from bayesgp.solvers.traits.between import Dense
 from bayesgp.solvers.traits.likelihood import JointLikelihood
 from bayesgp.solvers.traits.spectral import Spectral
-from tests.traits.joint import CASES, DenseJoint, model_of
+from tests.traits.joint import CASES, DenseJoint, model_of, some_theta
 
 
 def every_form(model):
@@ -16,13 +16,6 @@ def every_form(model):
     ways = [usual.between, Dense(patterns, kernels)]
     ways += [Spectral(patterns, kernels[0])] if len(kernels) == 1 else []
     return [JointLikelihood(patterns, kernels, model.covariances, way) for way in ways]
-
-
-def some_theta(model, seed=0):
-    point = model.prior.start + 0.5 * np.random.default_rng(seed).normal(
-        size=model.covariances.size
-    )
-    return model.prior(point[None])[1][0]
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -9,7 +9,7 @@ from contextlib import suppress
 import numpy as np
 
 from bayesgp.inference.chains import Draws
-from bayesgp.inference.line_values import LineTerms
+from bayesgp.inference.line_values import LineValues
 from bayesgp.model.generate import draw_term, prepare_roots
 from bayesgp.model.layout import OWN_PART
 from bayesgp.model.traits.covariances import matrix_power
@@ -24,10 +24,8 @@ class JointConditional:
 
     def __init__(self, model: JointModel, likelihood: JointLikelihood) -> None:
         self._model, self._likelihood = model, likelihood
-        self._trait_models = [model.trait_model(place) for place in range(len(model.traits))]
-        self._terms = [LineTerms(trait_model) for trait_model in self._trait_models]
-        self._columns, self._fixed_uncalled = model.genome.fixed_columns()
-        self._uncalled = model.layout.uncalled
+        self._values = [LineValues(model.trait_model(k)) for k in range(len(model.traits))]
+        self._terms, self._columns = self._values[0].terms, model.genome.fixed_columns()[0]
         self._sizes = np.sqrt(model.units)[:, None].astype(np.float32)
         self._untested = model.by_environment and not all(
             p.layout.centre.all() for p in model.parts
@@ -61,7 +59,7 @@ class JointConditional:
             gap += at.noise.means[..., -1] - simulated[some]
             dual = at.factor.solve(gap[..., None] - by_line(at.noise.variance, pull))[..., 0]
             duals[some][..., layout.unit_line] = dual.mT
-            if OWN_PART in self._terms[0].names:
+            if OWN_PART in self._terms.names:
                 cells[some] = self._cell_effects(at, pull[..., 0] + dual, rng).mT
             if self._untested:
                 own[some] = self._own_part(at, pull[..., 0] + dual, rng).mT
@@ -78,10 +76,16 @@ class JointConditional:
         for term, values, matrix in zip(layout.kernel_terms, drawn, matrices, strict=False):
             moved = (matrix.astype(np.float32) @ duals).reshape(-1, duals.shape[2])
             values += term.kernel.times(moved).reshape(shape)
-        draws = self._line_values([*drawn, cells], roots, betas, rng)
+        sizes = np.sqrt(model.units).repeat(np.diff(self._ends, prepend=0))
+        fixed = (model.offsets + betas * sizes) / model.design.scales
+        by_trait = np.split(fixed, self._ends[:-1], axis=1)
+        parts = [values * self._sizes for values in [*drawn, cells][: len(self._terms.random)]]
+        of_fixed = map(LineValues.of_fixed, self._values, by_trait)
+        parts += [np.stack(each, axis=1) for each in zip(*of_fixed, strict=True)]
+        draws = self._values[0].assemble(parts, self._uncalled(roots, by_trait, rng))
         if self._untested:
-            draws["record"] = self._records(draws, own * self._sizes)
-        return draws | {"loglik": loglik}
+            draws["record"] = self._records(draws, by_trait) + own * self._sizes
+        return draws | {"loglik": loglik, "fixed": fixed}
 
     def _cell_effects(
         self, at: JointSolution, pull: np.ndarray, rng: np.random.Generator
@@ -114,51 +118,32 @@ class JointConditional:
         variance[..., model.layout.unit_line, :] -= known[..., patterns.kind, :]
         return mean + np.sqrt(np.maximum(variance, 0)) * rng.standard_normal(mean.shape)
 
-    def _records(self, draws: Draws, own: np.ndarray) -> np.ndarray:
-        """A record in each environment, at the average of any covariates."""
-        records = draws["values"][:, :, -1] + own
-        records += (draws["offset"] @ self._terms[0].sums[-1])[..., None]
-        for place, part in enumerate(self._model.parts):
-            fixed = draws["fixed"][:, self._ends[place] - len(part.offsets) : self._ends[place]]
-            at_mean = self._columns[part.layout.line].mean(axis=0)
-            level = fixed[:, 0] - sum(fixed @ m @ at_mean for m in self._terms[place].loadings)
-            records[:, place] += level[:, None]
+    def _records(self, draws: Draws, fixed: list[np.ndarray]) -> np.ndarray:
+        """The kernels' and the fixed effects' part of a record in each environment, at the average
+        of any covariates."""
+        parts = [place for place, name in enumerate(self._terms.names[:-2]) if name != OWN_PART]
+        records = (draws["values"][:, :, parts] + draws["offset"][:, :, parts, None]).sum(axis=2)
+        for place, (part, own) in enumerate(zip(self._model.parts, fixed, strict=True)):
+            at_mean = sum(each[:, part.line].mean(1) for each in self._values[place].of_fixed(own))
+            records[:, place] += (own[:, 0] - at_mean)[:, None]
         return records
 
-    def _line_values(
-        self,
-        drawn: list[np.ndarray],
-        roots: np.ndarray,
-        betas: np.ndarray,
-        rng: np.random.Generator,
-    ) -> Draws:
-        model, terms = self._model, self._terms[0]
-        count, traits, lines = drawn[0].shape
-        values = np.zeros((count, traits, len(terms.names), lines), np.float32)
-        parts, fixed = values[:, :, :-2], np.split(betas, self._ends[:-1], axis=1)
-        draws = {}
-        if self._uncalled or self._fixed_uncalled.any():
-            draws["uncalled"] = np.zeros_like(parts)
+    def _uncalled(
+        self, roots: np.ndarray, fixed: list[np.ndarray], rng: np.random.Generator
+    ) -> np.ndarray | None:
+        """Draws × traits × parts × lines of the noise for missing calls, which traits share."""
+        if not self._values[0].has_uncalled:
+            return None
+        terms, diagonals = self._terms, self._model.layout.uncalled
+        shape = len(fixed[0]), len(fixed), len(self._columns)
+        noise = np.zeros((*shape[:2], len(terms.names) - 2, shape[2]), np.float32)
         for position, term in enumerate(terms.random):
-            parts[:, :, position] = drawn[position] * self._sizes
-            if term.name in self._uncalled:
-                noise = roots[position] @ rng.standard_normal((count, traits, lines), np.float32)
-                spread = self._sizes * np.sqrt(self._uncalled[term.name])
-                draws["uncalled"][:, :, position] = noise * spread
-        calls = rng.standard_normal((count, *self._columns.shape)) * np.sqrt(self._fixed_uncalled)
-        for place, part in enumerate(model.parts):
-            fixed[place] = (
-                part.offsets + fixed[place] * np.sqrt(part.variance_unit)
-            ) / part.design.scales
-            for position, loadings in enumerate(self._terms[place].loadings, len(terms.random)):
-                parts[:, place, position] = fixed[place] @ loadings @ self._columns.T
-                if draws:
-                    draws["uncalled"][:, place, position] = np.matvec(
-                        calls, fixed[place] @ loadings
-                    )
-        if draws:
-            parts += draws["uncalled"]
-        draws["offset"] = parts @ model.layout.centre.astype(np.float32)
-        parts -= draws["offset"][..., None]
-        terms.add_sums(values.reshape(count * traits, -1, lines))
-        return draws | {"values": values, "fixed": np.hstack(fixed)}
+            if term.name in diagonals:
+                correlated = roots[position] @ rng.standard_normal(shape, np.float32)
+                noise[:, :, position] = correlated * self._sizes * np.sqrt(diagonals[term.name])
+        calls = rng.standard_normal((shape[0], *self._columns.shape))
+        calls *= np.sqrt(self._values[0].fixed_uncalled)
+        for place, (values, own) in enumerate(zip(self._values, fixed, strict=True)):
+            for position, loadings in enumerate(values.terms.loadings, len(terms.random)):
+                noise[:, place, position] = np.matvec(calls, own @ loadings)
+        return noise

@@ -13,16 +13,14 @@ import numpy as np
 import pandas as pd
 
 from bayesgp import cores
-from bayesgp.errors import Note, unknown
-from bayesgp.folders import Shown, result_folder
-from bayesgp.inference.estimate import may_have_several_modes
+from bayesgp.errors import unknown
+from bayesgp.inference.estimate import Estimates, Reml, estimate, may_have_several_modes
 from bayesgp.inference.mode import Mode, find_mode
 from bayesgp.inference.reml import maximise
 from bayesgp.inference.summary import stacked
-from bayesgp.io.writing import write_tables
 from bayesgp.model.traits.covariances import correlations_of, matrix_power
 from bayesgp.solvers.likelihood import Derivatives
-from bayesgp.solvers.traits.joint import JointModel
+from bayesgp.solvers.traits.joint import AnyModel, JointModel
 from bayesgp.solvers.traits.likelihood import JointLikelihood
 from bayesgp.terms.term import Term
 
@@ -59,10 +57,15 @@ class _InRoots:
         )
 
 
-def estimate(model: JointModel, mode: Mode | None = None) -> "MultiTraitReml":
+def estimate_any(model: AnyModel) -> "Reml | MultiTraitReml":
+    """The REML estimates of a `model` of one trait or of several."""
+    return estimate_joint(model) if isinstance(model, JointModel) else estimate(model)
+
+
+def estimate_joint(model: JointModel, mode: Mode | None = None) -> "MultiTraitReml":
     """The highest maximum of the restricted likelihood that the posterior's `mode` and its others
-    lead to. Without one, the start is the prior's centre, or the modes that a search finds."""
-    shape, in_roots, prior = model.covariances, _InRoots(model.likelihood), model.prior
+    lead to. Without one, the start is the default prior's centre, or the modes of a search."""
+    shape, in_roots, prior = model.covariances, _InRoots(model.likelihood), model.with_prior().prior
     with cores.blas_for(len(model.layout.unit_line)):
         if mode is None and any(map(may_have_several_modes, model.parts)):
             mode = find_mode(prior, model.likelihood, search=True)
@@ -104,6 +107,7 @@ def correlation_kinds(model: JointModel) -> list[str]:
 
 
 def trait_pairs(traits: Sequence[str]) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
+    """A table `trait1, trait2` of each pair of `traits`, and the places of those two."""
     first, second = np.triu_indices(len(traits), 1)
     names = pd.Index(traits)
     return pd.DataFrame({"trait1": names[first], "trait2": names[second]}), first, second
@@ -122,28 +126,18 @@ def all_correlations(of_kind: Callable[[str], pd.DataFrame], model: JointModel) 
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MultiTraitReml(Shown):
-    """`estimates` is θ in the traits' units, and `covariance` the inverse average information."""
-
-    model: JointModel
-    estimates: np.ndarray
-    covariance: np.ndarray
-    loglik: float
-    iterations: int
+class MultiTraitReml(Estimates[JointModel]):
+    """The REML estimates of several traits' variances and covariances."""
 
     @property
-    def aic(self) -> float:
-        return 2 * int(self.model.informed.sum()) - 2 * self.loglik
-
-    @property
-    def notes(self) -> tuple[Note, ...]:
-        return self.model.notes
+    def count(self) -> int:
+        return int(self.model.informed.sum())
 
     def covariances(self) -> pd.DataFrame:
         """`term, trait1, trait2, reml, reml_se`, on the scale of σ²."""
         known = np.where(self.model.informed, 1, np.nan)
-        se = np.sqrt(np.diag(self.covariance))
-        return parameter_table(self.model).assign(reml=self.estimates * known, reml_se=se * known)
+        table = parameter_table(self.model)
+        return table.assign(reml=self.estimates * known, reml_se=self.errors * known)
 
     def correlations(self, kind: str = "genetic") -> pd.DataFrame:
         """`trait1, trait2, reml, reml_se`, with standard errors by the delta method. A correlation
@@ -160,16 +154,13 @@ class MultiTraitReml(Shown):
         return table.assign(reml=np.where(blind, np.nan, r), reml_se=np.where(blind, np.nan, se))
 
     def save(self, folder: str | Path, report: bool = True) -> None:
-        details = {"options": self.model.options, **self.model.inputs.extras.provenance}
-        details |= {"loglik": self.loglik, "aic": self.aic, "iterations": self.iterations}
+        """Write the tables as CSV to `folder`, with `run.json` and any `report`."""
         tables = {
             "correlations": self.correlations(),
             "all_correlations": all_correlations(self.correlations, self.model),
             "covariances": self.covariances(),
         }
-        page = self if report else None
-        with result_folder(folder, "correlations-reml", details, self.notes, page) as out:
-            write_tables(tables, out)
+        self._write(folder, "correlations-reml", tables, report)
 
     def __repr__(self) -> str:
         table = self.correlations().to_string(index=False, float_format="{:.4g}".format)

@@ -8,7 +8,8 @@ import numpy as np
 class Covariances:
     """θ lists each term's lower triangle, or only its diagonal where the term is not `full`.
 
-    Parameter p is entry (`row[p]`, `column[p]`) of the matrix of term `term[p]`.
+    Parameter p is entry (`row[p]`, `column[p]`) of the matrix of term `term[p]`, and `places`
+    holds p there.
     """
 
     def __init__(self, traits: int, full: Sequence[bool]) -> None:
@@ -19,6 +20,7 @@ class Covariances:
         self.basis = np.zeros((self.size, len(full), traits, traits))
         self.basis[range(self.size), self.term, self.row, self.column] = 1
         self.basis[range(self.size), self.term, self.column, self.row] = 1
+        self.places = self.basis.argmax(axis=0)
 
     def matrices(self, theta: np.ndarray) -> np.ndarray:
         """... × terms × traits × traits."""

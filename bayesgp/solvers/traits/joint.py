@@ -1,4 +1,4 @@
-"""Several traits on their records, with no solver attached.
+"""Several traits on their records, with their restricted likelihood.
 
     y = Xβ + Σ_l g_l + c + e,   g_l ~ N(0, G_l ⊗ K_l),   c ~ N(0, C) a cell,   e ~ N(0, R) a plot.
 
@@ -19,12 +19,15 @@ from scipy import sparse
 
 from bayesgp import cores
 from bayesgp.data.traits import PLOT, TRAIT
-from bayesgp.errors import InputError, Note, some
+from bayesgp.errors import InputError, Note, some, unknown
 from bayesgp.io.records import Records
-from bayesgp.model.edits import DefinedInPymc
-from bayesgp.model.inputs import Extras, Inputs
+from bayesgp.model.base import BaseModel
+from bayesgp.model.design import side_by_side
+from bayesgp.model.generate import draw_records
+from bayesgp.model.inputs import Extras, PriorChoice
 from bayesgp.model.layout import Layout
-from bayesgp.model.traits.covariances import Covariances
+from bayesgp.model.spec import Spec
+from bayesgp.model.traits.covariances import Covariances, matrix_power
 from bayesgp.model.traits.prior import JointPrior
 from bayesgp.solvers.mixed import MixedModel
 from bayesgp.solvers.traits.likelihood import JointLikelihood
@@ -36,38 +39,36 @@ if TYPE_CHECKING:
     import pymc as pm
 
 MOST_PARAMETERS = 165
+OPTIONS = (
+    *("model", "pcs", "fixed_markers", "mapped_only", "covariates", "factors", "line_effect"),
+    *("pool_replicates", "keep_zeros", "keep_outliers", "keep_constant"),
+)
 
 
-class JointModel(DefinedInPymc):
+class JointModel(BaseModel):
     """`parts` holds each trait's own model, which screens its records and gives its design.
 
-    `likelihood` and `prior` work in standard units: `units` is each trait's variance for a one
-    there, and `variance_unit` the same for each entry of θ. `table` lists the fitted records.
+    `layout` is that of the plots. `units` is each trait's variance for a one in standard units, and
+    `variance_unit` the same for each entry of θ. `table` lists the fitted records.
     """
 
-    @classmethod
-    def of(cls, inputs: Inputs) -> Self:
-        model = cls.__new__(cls)
-        model._build(inputs)
-        return model
+    _held_scale: np.ndarray | None = None
 
-    def _build(self, inputs: Inputs) -> None:
-        self.inputs, self.spec, self._joint = inputs, inputs.spec, inputs.extras.provenance["joint"]
+    def _bind(self, source: Records) -> None:
+        self._refuse_single_trait_choices()
+        self.source, self.trait, self._joint = source, source.trait, self.extras.provenance["joint"]
         self.by_environment = bool(self._joint["environments"])
         self.independent = self._joint["relationship"] == "independent"
-        self.extras, added = inputs.extras, (UNRELATED_LINES,) * self.independent
-        groups = inputs.records.table.groupby(TRAIT, sort=False)
-        each = [Records(name, table.reset_index(drop=True)) for name, table in groups]
-        spec = replace(self.spec, pool_replicates=True)
-        first = MixedModel.of(Inputs(inputs.genotypes, each[0], spec, Extras(terms=added)))
-        self.parts = [first, *map(first.with_records, each[1:])]
-        self.genome, self.traits = first.genome, [part.trait for part in self.parts]
+        added = (UNRELATED_LINES,) * self.independent + self.extras.terms
+        spec = replace(self.spec, pool_replicates=True, line_effect=False)
+        extras = Extras(terms=tuple(term for term in added if term.genetic))
+        self.parts = [
+            MixedModel.on(self.genome, Records(name, table.reset_index(drop=True)), spec, extras)
+            for name, table in source.table.groupby(TRAIT, sort=False)
+        ]
+        self.traits = [part.trait for part in self.parts]
         self._lay_out(added)
-        self.units = np.array([part.variance_unit for part in self.parts])
-        self.variance_unit = np.sqrt(
-            self.units[self.covariances.row] * self.units[self.covariances.column]
-        )
-        self.residuals = np.concatenate([part.residuals for part in self.parts])[self._order]
+        self._respond()
         self._require_distinct_traits()
 
     def _lay_out(self, added: tuple[Term, ...]) -> None:
@@ -83,22 +84,19 @@ class JointModel(DefinedInPymc):
             )
         keys = ["line", "environment", PLOT]
         self._order = table.sort_values([*keys, TRAIT]).index.to_numpy()
-        self.table = table = table.iloc[self._order].reset_index(drop=True)
+        table = table.iloc[self._order].reset_index(drop=True)
+        self.records = Records(self.trait, table)
         starts = ~table.duplicated(keys).to_numpy()
         self._plot, plots = np.cumsum(starts) - 1, table[starts]
         spans = plots.groupby("line")["environment"].nunique().max() > 1
         twice = table.duplicated(["line", "environment", TRAIT]).any()
         cells = None if twice and (spans or not self.independent) else False
-        self.layout = layout = Layout(
-            self.genome,
-            Records("", plots),
-            np.ones(len(plots)),
-            replace(self.spec, line_by_environment=cells, residual_by_environment=False),
-            added,
-        )
+        line_effect = self.spec.line_effect and not self.by_environment  # there, it is the cells'
+        spec = replace(self.spec, line_by_environment=cells, line_effect=line_effect)
+        layout = Layout(self.genome, Records("", plots), np.ones(len(plots)), spec, added)
+        self.layout, self.line = layout, layout.line[self._plot]
         if self.by_environment and layout.cell_term:
             layout.terms[-2] = layout.terms[-2].replace(name="line_effect")
-        self.terms = layout.terms
         full = [True] * (len(self.terms) - 1) + [not (self.by_environment and twice)]
         self.covariances = Covariances(len(self.traits), full)
         if self.covariances.size > MOST_PARAMETERS:
@@ -107,13 +105,36 @@ class JointModel(DefinedInPymc):
                 f"{self.covariances.size} variances and covariances, and the limit is "
                 f"{MOST_PARAMETERS}. Use the model G, or fewer traits."
             )
+        self.variance_places = np.diagonal(self.covariances.places, axis1=1, axis2=2).T
+        self.design = side_by_side([part.design for part in self.parts], self._order)
+
+    def _respond(self) -> None:
+        self._forget("stacked", "likelihood", "prior")
+        parts, shape = self.parts, self.covariances
+        self.units = np.array([part.variance_unit for part in parts])
+        self.variance_unit = np.sqrt(self.units[shape.row] * self.units[shape.column])
+        self.record_units = np.sqrt(self.units)[self.table[TRAIT]]
+        self.offsets = np.concatenate([part.offsets for part in parts])
+        self.residuals = np.concatenate([part.residuals for part in parts])[self._order]
+        self.prior_scale = self.units if self._held_scale is None else self._held_scale
 
     def with_response(self, values: np.ndarray) -> Self:
-        """The same design and units with new values, in the order of `table`."""
+        other, trait = copy.copy(self), self.table[TRAIT].to_numpy()[np.argsort(self._order)]
+        by_trait = np.asarray(values)[np.argsort(self._order)]
+        other.parts = [p.with_response(by_trait[trait == k]) for k, p in enumerate(self.parts)]
+        other.records = Records(self.trait, self.table.assign(value=values))
+        tables = [part.source.table for part in other.parts]
+        other.source = Records(self.trait, pd.concat(tables, ignore_index=True))
+        other._respond()
+        return other
+
+    def with_prior(self, prior: PriorChoice = "default", prior_scale: Any = None) -> Self:
         other = copy.copy(self)
-        for name in ("stacked", "likelihood"):
-            other.__dict__.pop(name, None)
-        other.residuals = values / self.record_units
+        other.extras = replace(self.extras, prior=prior)
+        other._refuse_single_trait_choices()
+        if prior_scale is not None:
+            other._held_scale = other.prior_scale = np.ones(len(self.traits)) * prior_scale
+        other._forget("prior")
         return other
 
     def trait_model(self, place: int) -> MixedModel:
@@ -124,32 +145,64 @@ class JointModel(DefinedInPymc):
         return trait_model
 
     @property
-    def record_units(self) -> np.ndarray:
-        return np.sqrt(self.units)[self.table[TRAIT]]
+    def table(self) -> pd.DataFrame:
+        """The fitted records, with each one's trait as a number."""
+        return self.records.table
+
+    def trait_of(self, records: Records) -> np.ndarray:
+        return pd.Index(self.traits).get_indexer(records.table[TRAIT])
+
+    def mixed(self, theta: np.ndarray, draws: np.ndarray) -> np.ndarray:
+        """Traits × ... with the covariances `theta`, from independent `draws` of one trait at the
+        rows of `unit_variances`."""
+        roots = matrix_power(self.covariances.matrices(theta / self.variance_unit), 0.5)
+        return np.tensordot(np.sqrt(self.units)[:, None] * np.hstack([*roots]), draws, 1)
+
+    @property
+    def unit_variances(self) -> np.ndarray:
+        """Rows of variances that give one term a variance of one: for each term, a row a trait."""
+        return np.eye(len(self.terms)).repeat(len(self.traits), axis=0)
+
+    def at_records(self, by_plot: np.ndarray) -> np.ndarray:
+        """The records' entries of traits × plots."""
+        return by_plot[self.table[TRAIT].to_numpy(), self._plot]
+
+    def draw_records(self, thetas: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        draws = (draw_records(self.layout, self.unit_variances, rng)[0] for _ in thetas)
+        return np.array([*map(self.at_records, map(self.mixed, thetas, draws))])
 
     @cached_property
     def stacked(self) -> Stacked:
-        design = sparse.block_diag([part.design.matrix for part in self.parts], format="csr")
+        """The records as the solver takes them."""
         response = sparse.csr_array(self.residuals[:, None])
         return Stacked(
             self.table[TRAIT].to_numpy(),
             self.layout.unit[self._plot],
             self.layout.cell[self._plot],
             self._plot,
-            sparse.hstack([design[self._order], response], format="csr"),
+            sparse.hstack([self.design.matrix, response], format="csr"),
         )
 
     @cached_property
     def likelihood(self) -> JointLikelihood:
+        """The quickest form of the restricted likelihood."""
         layout = self.layout
-        kernels = [None if self.independent else layout.unit_kernel(t) for t in layout.kernel_terms]
+        kernels = [None if t.independent else layout.unit_kernel(t) for t in layout.kernel_terms]
         with cores.blas_for(len(layout.unit_line)):
             patterns = Patterns(self.stacked, layout.cell_term)
             return JointLikelihood(patterns, kernels, self.covariances)
 
     @cached_property
     def prior(self) -> JointPrior:
-        return JointPrior(self.terms, self.covariances, self._joint["lkj"])
+        each = map(self._stated_prior, self.units, self.prior_scale)
+        alike = isinstance(self.extras.prior, str) and np.array_equal(self.prior_scale, self.units)
+        priors = dict(zip(self.traits, each, strict=True))
+        return JointPrior(priors, self.covariances, self._joint["lkj"], alike)
+
+    @property
+    def full_prior(self) -> JointPrior:
+        """The prior of θ."""
+        return self.prior
 
     @property
     def full_likelihood(self) -> JointLikelihood:
@@ -161,29 +214,29 @@ class JointModel(DefinedInPymc):
 
     @property
     def loglik_shift(self) -> float:
-        """Add this to a log-likelihood in standard units to get it in the traits' own."""
         return sum(part.loglik_shift for part in self.parts)
 
-    def to_pymc(self) -> "pm.Model":
-        from bayesgp.model.traits.pymc_model import build_pymc
+    def theta_variable(self) -> Any:
+        return self.prior.variables()
 
-        return build_pymc(self)
+    def to_pymc(self) -> "pm.Model":
+        from bayesgp.model.pymc_marginal import marginal_model
+
+        return marginal_model(copy.copy(self))
 
     @cached_property
     def informed(self) -> np.ndarray:
         """For each entry of θ, whether any two records depend on it."""
         shape, records, together = self.covariances, self.stacked, []
-        groups = [records.line if self.independent else 0 * records.line]
-        groups = groups * len(self.layout.kernel_terms) + [records.cell] * self.layout.cell_term
-        for group in (*groups, records.plot):
+        groups = [records.line * term.independent for term in self.layout.kernel_terms]
+        for group in (*groups, *[records.cell] * self.layout.cell_term, records.plot):
             marks = sparse.csr_array((np.ones(len(group)), (group, records.trait)))
             together.append((marks.T @ marks).toarray() > 0)
         return shape.entries(np.array(together))
 
     @property
     def notes(self) -> tuple[Note, ...]:
-        """All that was set aside or assumed."""
-        notes = [*self.inputs.extras.notes, *self.inputs.records.notes]
+        notes = [*self.extras.notes, *self.source.notes]
         notes += [note for part in self.parts for note in part.notes]
         shape, blind = self.covariances, ~self.informed
         if blind.any():
@@ -198,12 +251,11 @@ class JointModel(DefinedInPymc):
 
     @property
     def options(self) -> dict[str, Any]:
-        """The options as plain values."""
-        return asdict(self.spec) | dict(self._joint) | {"model": self.genome.model}
+        return super().options | dict(self._joint)
 
-    def __str__(self) -> str:
+    def _describe(self) -> str:
         related = "independent lines" if self.independent else f"{self.genome.model} relationships"
-        of = f"{self.inputs.records.trait} in " if self.by_environment else ""
+        of = f"{self.trait} in " if self.by_environment else ""
         lines = [f"Joint model of {of}{some(self.traits, 12)}, with {related}", "Data:"]
         for part in self.parts:
             lines.append(
@@ -213,9 +265,20 @@ class JointModel(DefinedInPymc):
         lines.append("Terms:")
         for term, full in zip(self.terms, self.covariances.full, strict=True):
             lines.append(f"  {term.name}: {'a covariance matrix' if full else 'a variance each'}")
-        return "\n".join([*lines, "Priors:", *(f"  {line}" for line in self.prior.describe())])
+        return "\n".join(lines)
 
-    __repr__ = __str__
+    def _refuse_single_trait_choices(self) -> None:
+        for name, value in asdict(self.spec).items():
+            if name not in OPTIONS and value != getattr(Spec, name):
+                raise unknown("option of a joint model", name, OPTIONS)
+        if str(self.extras.prior).casefold() == "bglr":
+            raise InputError("BGLR's prior is for one trait. Use the default, or one of your own.")
+        for term in self.extras.terms:
+            if term.priors or term.within or not term.per_line:
+                raise InputError(
+                    f"A joint model takes only terms with a fixed kernel among lines, which "
+                    f"{term.name!r} is not. Leave it out, or fit each trait alone."
+                )
 
     def _require_distinct_traits(self) -> None:
         """A trait that is a linear function of others leaves no valid covariance."""
@@ -230,3 +293,7 @@ class JointModel(DefinedInPymc):
                     f"One of {some((self.traits[k] for k in chosen), 12)} is computed from the "
                     "rest, so they have no joint distribution. Leave one out."
                 )
+
+
+type AnyModel = MixedModel | JointModel
+"""A model with a solver, of one trait or of several."""

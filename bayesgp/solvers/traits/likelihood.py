@@ -16,7 +16,7 @@ from bayesgp.solvers.likelihood import Derivatives
 from bayesgp.solvers.reduced import fixed_mixing
 from bayesgp.solvers.traits.between import Between, Dense, Independent
 from bayesgp.solvers.traits.noise import Patterns
-from bayesgp.solvers.traits.spectral import Spectral
+from bayesgp.solvers.traits.spectral import Spectral, SpectralFactor
 
 
 class JointLikelihood:
@@ -46,7 +46,7 @@ class JointLikelihood:
         size = self.patterns.observed.size * self.patterns.records.data.shape[1]
         return max(1, 2**18 // size, min(self.patterns.lines // 100, 2**22 // size))
 
-    @property
+    @cached_property
     def single(self) -> "JointLikelihood":
         """With its factorisations in single precision, where they are what a θ costs."""
         if not isinstance(self.between, Dense) or len(self.between.line) < 400:
@@ -64,6 +64,14 @@ class JointLikelihood:
 
     def solve(self, theta: np.ndarray) -> "JointSolution":
         return JointSolution(self, np.asarray(theta, dtype=float))
+
+    def log_likelihoods(self, thetas: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """The `value` of each row of θ."""
+        return np.array([self.value(theta) for theta in thetas])
+
+    def prepare(self, rows: np.ndarray) -> np.ndarray:
+        """Vectors over lines in the form that `JointSolution.halves` takes."""
+        return rows @ self.between.rotation if isinstance(self.between, Spectral) else rows
 
     @cached_property
     def groupings(self) -> list[tuple[np.ndarray, sparse.csr_array, np.ndarray | None]]:
@@ -112,24 +120,53 @@ class JointSolution:
         self._determinant += 2 * np.log(pivots[..., :-1]).sum(axis=-1)
         self.value = -0.5 * (self._determinant + self._quadratic)
 
-    def derivatives(self) -> Derivatives:
-        patterns, shape = self._likelihood.patterns, self._likelihood.covariances
-        records, traits, variance = patterns.records, patterns.traits, self.noise.variance
-        first, second = patterns.first, patterns.second
+    def halves(self, prepared: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For rows a, each traits × `prepared` lines: two arrays of rows, such that a'V⁻¹b is the
+        product of a's row in one and b's in the other."""
+        if isinstance(self.factor, SpectralFactor):
+            return self.factor.halves(prepared)
+        solved = self.factor.solve(np.ascontiguousarray(prepared.T)).T
+        return prepared.reshape(len(prepared), -1), solved.reshape(len(prepared), -1)
+
+    @cached_property
+    def white_means(self) -> np.ndarray:
+        """The second of the `halves` of the lines' means of [X y]."""
+        return self.halves(self._likelihood.prepare(self.noise.means.T))[1]
+
+    @cached_property
+    def precision(self) -> sparse.csr_array:
+        """N⁻¹, among the records."""
+        patterns = self._likelihood.patterns
         entries = self.noise.entries[patterns.entry]
-        precision = sparse.csr_array((entries, (first, second)))
+        return sparse.csr_array((entries, (patterns.first, patterns.second)))
 
-        def apply_inverse(columns: np.ndarray) -> np.ndarray:
-            totals = patterns.members @ (precision @ columns)
-            means = variance @ totals.reshape(patterns.lines, traits, -1)
-            means -= variance @ self.factor.solve(means)
-            return precision @ (columns - means[records.line, records.trait])
+    def apply_inverse(self, columns: np.ndarray) -> np.ndarray:
+        """Σ⁻¹ times `columns` over the records."""
+        patterns, variance = self._likelihood.patterns, self.noise.variance
+        totals = patterns.members @ (self.precision @ columns)
+        means = variance @ totals.reshape(patterns.lines, patterns.traits, -1)
+        means -= variance @ self.factor.solve(means)
+        return self.precision @ (columns - means[patterns.records.line, patterns.records.trait])
 
-        solved = apply_inverse(records.data @ fixed_mixing(self.beta, self.beta_root))
-        kernel_sums, blocks = self.factor.inverse_sums()
-        reach = precision @ np.eye(traits)[records.trait]
-        inner = np.vecmat(reach, (variance - variance @ blocks @ variance)[records.line])
-        inverse = entries - np.vecdot(inner[first], reach[second])  # Σ⁻¹ within the cells
+    def lost_precision(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """The entries of N⁻¹ - Σ⁻¹ for pairs of records, `first` and `second`, of one line."""
+        patterns, variance = self._likelihood.patterns, self.noise.variance
+        by_trait = self.precision @ np.eye(patterns.traits)[patterns.records.trait]  # N⁻¹Z
+        of_line = variance - variance @ self._inverse_sums[1] @ variance
+        weighted = np.vecmat(by_trait, of_line[patterns.records.line])
+        return np.vecdot(weighted[first], by_trait[second])
+
+    @cached_property
+    def _inverse_sums(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.factor.inverse_sums()
+
+    def derivatives(self) -> Derivatives:
+        """The log-likelihood with its gradient and average information."""
+        patterns, shape = self._likelihood.patterns, self._likelihood.covariances
+        records, traits = patterns.records, patterns.traits
+        first, second, kernel_sums = patterns.first, patterns.second, self._inverse_sums[0]
+        solved = self.apply_inverse(records.data @ fixed_mixing(self.beta, self.beta_root))
+        inverse = self.noise.entries[patterns.entry] - self.lost_precision(first, second)
         pair = records.trait[first] * traits + records.trait[second]
         sums, moves = np.zeros(self.matrices.shape), np.empty((len(solved), shape.size))
         for term, (group, members, kernel) in enumerate(self._likelihood.groupings):
@@ -145,7 +182,7 @@ class JointSolution:
             each = np.tensordot(related[..., -1], shape.basis[own, term].T, 1)
             moves[:, own] = each[group, records.trait]  # Σ_p P y
         explained = solved[:, :-1].T @ moves
-        average = moves.T @ apply_inverse(moves) - explained.T @ explained
+        average = moves.T @ self.apply_inverse(moves) - explained.T @ explained
         return Derivatives(
             float(self._determinant),
             float(self._quadratic),

@@ -74,10 +74,12 @@ class Spectral:
         ).astype(int)
 
     def __call__(self, genetic: np.ndarray, noise: Noise) -> Factor:
-        return _SpectralFactor(self, genetic[..., 0, :, :], noise)
+        return SpectralFactor(self, genetic[..., 0, :, :], noise)
 
 
-class _SpectralFactor:
+class SpectralFactor:
+    """The `Factor` of a `Spectral`, at one `genetic` covariance and one `noise`."""
+
     def __init__(self, spectral: Spectral, genetic: np.ndarray, noise: Noise) -> None:
         self._spectral = spectral
         root = np.linalg.cholesky(noise.typical)
@@ -129,6 +131,16 @@ class _SpectralFactor:
             at_lines = np.add.reduceat(each, np.flatnonzero(spectral.order == 0))
             scaled -= np.tensordot(spectral.vectors.T, at_lines, 1) * inverse
         return over_lines(spectral.rotation, over_traits(self._turn, scaled))
+
+    def halves(self, rotated: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """See `JointSolution.halves`."""
+        turned = self._turn.T @ rotated
+        scaled = turned * self._inverse.T
+        left, right = turned.reshape(len(turned), -1), scaled.reshape(len(turned), -1)
+        if not len(self._spectral.short):
+            return left, right
+        white = self._spectral.packed.whiten(self._factor, self._project(scaled.T))
+        return np.hstack([left, white]), np.hstack([right, -white])
 
     def inverse_sums(self) -> tuple[np.ndarray, np.ndarray]:
         spectral, turn = self._spectral, self._turn
