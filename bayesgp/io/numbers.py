@@ -17,7 +17,7 @@ MISSING_CODES = (-9, -99, -999, -9999)
 NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 COMMA_NUMBER = r"[+-]?(?:[1-9]\d{0,2}(?:\.\d{3})+|\d+)(?:,\d+)?(?:[eE][+-]?\d+)?"
 _GROUPED = r"[+-]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d*)?"
-_AS_ASCII = {code + 0xFEE0: code for code in range(33, 127)} | {ord("−"): ord("-")}  # full width
+AS_ASCII = {code + 0xFEE0: code for code in range(33, 127)} | {ord("−"): ord("-")}  # full width
 
 
 def is_missing(column: pd.Series) -> np.ndarray:
@@ -79,7 +79,7 @@ def _refuse_thousands_points(text: pd.Series, values: np.ndarray, label: str) ->
 
 
 def _respell(typed: pd.Series, label: str, whole: bool) -> pd.Series:
-    text = typed.str.translate(_AS_ASCII)
+    text = typed.str.translate(AS_ASCII)
     spaced = text.str.fullmatch("[+-]?\\d{1,3}(?:[ '’\xa0\u202f]\\d{3})+(?:[.,]\\d+)?")
     text = text.mask(spaced, text.str.replace("[ '’\xa0\u202f]", "", regex=True))
     if text.str.endswith("%").all():

@@ -73,11 +73,16 @@ def _in_time(days: pd.Series) -> pd.Series:
 
 
 def plot_means(records: Records) -> Records:
-    """The records with the measurements of one numbered plot replaced by their mean."""
+    """The records with the measurements of one plot replaced by their mean.
+
+    A plot is known by its number or, where most lines have numbered plants, by its replicate.
+    """
     table = records.table
     numbered = numbered_plots(table)
     if "rep" in table and any(_SUBSAMPLE.fullmatch(fold(name)) for name in table):
-        numbered |= ~is_missing(table["rep"])  # the plants of a line in a replicate are one plot
+        several = table.duplicated(["line", "environment", "rep"], keep=False)
+        if several.mean() > 0.5:  # not just the checks, beside a trait such as "spike number"
+            numbered |= ~is_missing(table["rep"])
     if not numbered.any() or not table.duplicated(["line", "environment"]).any():
         return records
     plot = _plot_codes(table).where(numbered, -1 - table.index)

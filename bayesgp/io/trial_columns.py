@@ -39,7 +39,7 @@ ROLES = {
     "location": (
         *("location", "locationname", "loc", "site", "sitename", "trialsite", "triallocation"),
         *("locname", "locationcode", "locationid", "sitecode", "siteid", "station"),
-        *("testsite", "testlocation", "fieldsite", "locno", "siteno", "locality", "farm", "place"),
+        *("testsite", "testlocation", "fieldsite", "locno", "siteno", "locality", "farm"),
         *("ort", "standort", "localidad", "sitio", "lieu"),
     ),
     "rep": ("rep", "replicate", "replication", "repno", "block", "blocknumber"),

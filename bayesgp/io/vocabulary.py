@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bayesgp.io.numbers import MISSING, NUMBER
+from bayesgp.io.numbers import AS_ASCII, MISSING, NUMBER
 
 WORD = -(2.0**100)  # word k is (k + 1) × WORD, exact in float32
 NO_CALL = MISSING | {
@@ -37,7 +37,7 @@ class Vocabulary:
         text = text.strip()
         if text.lower() in NO_CALL and text not in self.calls:
             return np.nan
-        if _NUMBER.fullmatch(number := text.replace(",", ".").replace("−", "-")):
+        if _NUMBER.fullmatch(number := text.translate(AS_ASCII).replace(",", ".")):
             return float(np.clip(float(number), WORD / 2, -WORD / 2))
         return self.codes.setdefault(text, len(self.codes) + 1) * WORD
 

@@ -37,6 +37,8 @@ def test_another_trait_is_not_taken_for_the_trials():
 def test_the_plants_of_a_replicate_are_one_plot():
     plants = pd.concat(NAMED.assign(Plant=k, y=NAMED["y"] + k - 2) for k in (1, 2, 3))
     assert records_of(plants).table["value"].tolist() == pytest.approx(NAMED["y"].tolist())
+    with_checks = pd.concat([NAMED, NAMED[:2].assign(y=3)]).assign(spike_number=40)
+    assert len(records_of(with_checks)) == 242
 
 
 def test_minus_one_is_missing_in_a_measured_trait_only():
@@ -46,8 +48,30 @@ def test_minus_one_is_missing_in_a_measured_trait_only():
         assert len(records_of(NAMED.assign(y=values))) == 240
 
 
+def test_a_breedbase_download(tmp_path):
+    trait = "Grain yield - kg/ha|CO_321:0001218"
+    table = PLOTS.set_axis(
+        ["germplasmName", "studyName", "studyYear", "locationName", "replicate", trait], axis=1
+    ).assign(studyDbId=PLOTS.index // 60, observationLevel="plot", plotNumber=PLOTS.index % 60)
+    titles = '"Date of Download: 2024-01-05"\n"Search Parameters: Data Level:plot"\n\n'
+    (tmp_path / "trials.csv").write_text(titles + table.to_csv(index=False))
+    for name in ("grain_yield", "CO_321:0001218"):
+        records = bgp.read_phenotypes(tmp_path / "trials.csv").records(name)
+        assert by_trial(records) == by_trial(records_of(NAMED))
+
+
+def test_silico_dart_is_presence_and_absence(tmp_path):
+    rows = ["*,*,*,p1,p1,p1", "CloneID,AlleleSequence,Reproducibility,a,b,c"]
+    (tmp_path / "dart.csv").write_text("\n".join([*rows, "11,ACGT,1,0,1,-", "12,TTGA,0.98,1,1,0"]))
+    got = read_genotypes(tmp_path / "dart.csv")
+    assert (got.lines.tolist(), got.markers.index.tolist()) == (list("abc"), ["11", "12"])
+    np.testing.assert_array_equal(got.dosage, [[0, 2], [2, 2], [np.nan, 0]])
+
+
 def test_digits_of_other_scripts_are_read_or_refused():
     assert to_numbers(pd.Series(["５．１７", "１2.5", "－３", "4"])).tolist() == [5.17, 12.5, -3, 4]
+    calls = pd.DataFrame({"line": list("abc"), "m1": ["２", "0", "1"]})
+    assert read_genotypes(calls).dosage.ravel().tolist() == [2, 0, 1]
     for cell in ("٣", "٣,٥", "5²"):
         with pytest.raises(InputError, match="is not a number"):
             to_numbers(pd.Series([cell, "4"]))
