@@ -149,6 +149,7 @@ class Model(MixedModel, Sampling[Fit]):
         return self._again(records)
 
     def with_options(self, **changes: Any) -> Self:
+        """The same data under other options, as for `BaseModel`. Any "top" marker is found anew."""
         if "fixed_markers" in changes:
             return self._again(self.source, **changes)
         return super().with_options(**changes)

@@ -13,7 +13,7 @@ import pandas as pd
 from bayesgp import cores
 from bayesgp.assess.result import require_count
 from bayesgp.inference.summary import COLUMNS, summarise
-from bayesgp.linalg.matrices import indicator
+from bayesgp.linalg.matrices import members_of
 from bayesgp.model.generate import draw_records, prepare_roots
 from bayesgp.model.layout import Layout
 from bayesgp.results.fit import Fit
@@ -73,10 +73,8 @@ def _statistics(model: MixedModel) -> Callable[[np.ndarray], pd.DataFrame]:
     layout = model.layout
     line = np.searchsorted(layout.phenotyped, layout.line)
     counts, sizes = np.bincount(line), np.bincount(layout.environment)
-    by_line = indicator(line, 1 / counts[line], (len(counts), len(line)))
-    by_environment = indicator(
-        layout.environment, 1 / sizes[layout.environment], (len(sizes), len(line))
-    )[sizes >= 10]
+    by_line = members_of(line) / counts[:, None]
+    by_environment = (members_of(layout.environment) / sizes[:, None]).tocsr()[sizes >= 10]
     repeated, relative = counts[line] > 1, _nearest_relatives(model)
 
     def measure(values: np.ndarray) -> pd.DataFrame:

@@ -110,9 +110,8 @@ class HeldTrait:
         """As `Holdout.on`."""
         ready = copy.copy(self)
         parts = map(self._covariances, model.layout.kernel_terms, self._levels)
-        cross, ready._value_prior, ready._unit_prior, ready._along = map(
-            np.array, zip(*parts, strict=True)
-        )
+        cross, *priors = map(np.array, zip(*parts, strict=True))
+        ready._value_prior, ready._unit_prior, ready._along = priors
         ready._cross = likelihood.prepare(cross)
         return ready
 
@@ -172,9 +171,8 @@ class HeldTrait:
         matrix, means = kernel.matrix, kernel.times(self._centre)
         uncalled = self._missing.get(term.name, np.zeros(len(means)))
         cross = matrix[units].take(layout.unit_line, axis=1) * size
-        among = matrix[units].take(units, axis=1) * size + uncalled[units] * (
-            units[:, None] == units
-        )
+        among = matrix[units].take(units, axis=1) * size
+        among += uncalled[units] * (units[:, None] == units)
         if term.within:
             cross *= levels[0][:, None] == levels[1]
             among *= levels[0][:, None] == levels[0]

@@ -39,9 +39,8 @@ def line_targets(model: MixedModel, records: Records) -> pd.DataFrame:
             adjusted = pd.Series(residuals * np.sqrt(simple.variance_unit))
         except (InputError, ConvergenceError):
             pass  # too few records for a model: their plain means stand
-    observed = (adjusted * weight).groupby(table["line"]).sum() / weight.groupby(
-        table["line"]
-    ).sum()
+    totals, weights = (own.groupby(table["line"]).sum() for own in (adjusted * weight, weight))
+    observed = totals / weights
     observed -= observed.mean()
     return pd.DataFrame({"observed": observed, "target": observed if blups is None else blups})
 

@@ -49,6 +49,7 @@ class Study(Result):
 
     @property
     def failed(self) -> pd.DataFrame:
+        """The rows of `cells` that failed."""
         return self.cells[self.cells["status"] == "failed"]
 
     @property

@@ -28,9 +28,7 @@ def variant_inputs(base: BaseModel, models: Variants) -> dict[str, Inputs]:
     a list (pcs=1+3).
     """
     given = split_names(models) if isinstance(models, str) else models
-    entries = (
-        given.items() if isinstance(given, Mapping) else [(None, variant) for variant in given]
-    )
+    entries = given.items() if isinstance(given, Mapping) else [(None, own) for own in given]
     found: dict[str, Inputs] = {}
     base.refuse_edits()
     start = _as_asked(base)
@@ -77,10 +75,8 @@ def build_variants[M: BaseModel](
 
 def _as_asked(model: BaseModel) -> Inputs:
     """A model's inputs before the data chose any "top" marker, so that each fold chooses anew."""
-    names, notes = getattr(model, "top_search", None) or (
-        model.spec.fixed_markers,
-        model.extras.notes,
-    )
+    asked = getattr(model, "top_search", None)
+    names, notes = asked or (model.spec.fixed_markers, model.extras.notes)
     spec, extras = replace(model.spec, fixed_markers=names), replace(model.extras, notes=notes)
     return replace(model.inputs, spec=spec, extras=extras)
 

@@ -32,10 +32,12 @@ def summarise(draws: np.ndarray) -> np.ndarray:
 
 
 def normal_summary(mean: np.ndarray, sd: np.ndarray) -> np.ndarray:
+    """`COLUMNS` × quantities, for normal ones with this `mean` and `sd`."""
     return np.stack([mean, sd, mean - Z95 * sd, mean + Z95 * sd])
 
 
 def named_table(label: str, names: Sequence[str], summary: np.ndarray) -> pd.DataFrame:
+    """A `summary` as a table, with the quantities' `names` in a column `label`."""
     return pd.DataFrame({label: list(names), **dict(zip(COLUMNS, summary, strict=True))})
 
 

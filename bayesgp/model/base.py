@@ -17,7 +17,7 @@ from bayesgp.model.edits import DefinedInPymc
 from bayesgp.model.genome import Genome
 from bayesgp.model.inputs import EDITED, Extras, Inputs, PriorChoice
 from bayesgp.model.layout import Layout
-from bayesgp.model.parameters import Parameters
+from bayesgp.model.parameters import Parameters, PriorWithParameters
 from bayesgp.model.priors import Prior, SplitPrior
 from bayesgp.model.spec import GENOME_OPTIONS, Spec
 from bayesgp.terms.matrix import Matrix
@@ -36,8 +36,8 @@ class BaseModel(DefinedInPymc, ABC):
         The records as given; those fitted, sorted by line; and each one's place in `genome`.
     offsets, residuals
         The coefficients of least squares; and what they leave, in standard units.
-    record_units, theta_units
-        What takes each record, and each entry of θ, from standard units to the trait's own.
+    record_units, variance_unit
+        What takes each record, and each variance, from standard units to the trait's own.
     variance_places
         Traits × terms: where each variance is in θ.
     parameters
@@ -57,6 +57,8 @@ class BaseModel(DefinedInPymc, ABC):
     residuals: np.ndarray
     record_units: np.ndarray
     variance_places: np.ndarray
+    variance_unit: Any
+    likelihood: Any
     prior: Any
     prior_scale: Any
 
@@ -110,15 +112,6 @@ class BaseModel(DefinedInPymc, ABC):
     @abstractmethod
     def theta_variable(self) -> Any:
         """Inside a `pm.Model`: add the priors, and give θ in the traits' own units."""
-
-    @property
-    @abstractmethod
-    def full_likelihood(self) -> Any:
-        """The restricted likelihood of θ, from a solver."""
-
-    @property
-    @abstractmethod
-    def theta_units(self) -> np.ndarray: ...
 
     @property
     @abstractmethod
@@ -204,6 +197,22 @@ class BaseModel(DefinedInPymc, ABC):
     def trait_of(self, records: Records) -> np.ndarray:
         """For each of some `records` from `source`, the place of its trait."""
         return np.zeros(len(records), int)
+
+    @property
+    def full_likelihood(self) -> Any:
+        """The likelihood of θ: the variances, then the point φ of any parameters."""
+        return self.likelihood
+
+    @property
+    def full_prior(self) -> Any:
+        """The prior of that θ."""
+        return PriorWithParameters(self.prior, self.parameters) if self.parameters else self.prior
+
+    @property
+    def theta_units(self) -> np.ndarray:
+        """What takes each entry of that θ from standard units to the traits' own."""
+        units = self.variance_unit * np.ones(self.variance_places.max() + 1)
+        return np.append(units, np.ones_like(self.parameters.start)) if self.parameters else units
 
     @property
     def observed(self) -> np.ndarray:

@@ -37,6 +37,7 @@ class BglrPrior(BuiltInPrior):
             for term in self.free
         ]
         self._rates = np.array(modes) / variance_unit * (self._SHAPE + 1)
+        self.start = np.log(self._rates / (self._SHAPE + 1))
         self.laws = [
             Law(variable_name(term), "InverseGamma", (self._SHAPE, rate * variance_unit))
             for term, rate in zip(self.free, self._rates, strict=True)
@@ -50,10 +51,6 @@ class BglrPrior(BuiltInPrior):
             law.name: np.exp(x) * self.variance_unit
             for law, x in zip(self.laws, points.T, strict=True)
         }
-
-    @property
-    def start(self) -> np.ndarray:
-        return np.log(self._rates / (self._SHAPE + 1))
 
     def _density(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         thetas = np.exp(points)

@@ -97,6 +97,7 @@ class Definition(BaseModel):
 
     @cached_property
     def prior(self) -> Prior:
+        """The prior on the variances."""
         if str(self.extras.prior).casefold() != "bglr":
             return self._stated_prior(self.variance_unit, self.prior_scale)
         y, fixed = self.y.to_numpy(float), len(self.design.names) > 1

@@ -8,7 +8,6 @@ where least squares leaves a residual variance of one. That is `variance_unit` i
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from math import lgamma
 from typing import Any
 
@@ -47,6 +46,7 @@ class Law:
 class Prior(ABC):
     """A prior on the variances, as a density on an unconstrained space."""
 
+    start: np.ndarray  # a central point
     has_one_peak = True  # else the samplers must search for its mass
 
     def __init__(self, terms: Sequence[Term], variance_unit: float) -> None:
@@ -54,10 +54,6 @@ class Prior(ABC):
         self.free = [term for term in terms if term.held is None]
         self._is_free = np.array([term.held is None for term in terms])
         self._held = np.array([term.held or 0 for term in terms]) / variance_unit
-
-    @property
-    @abstractmethod
-    def start(self) -> np.ndarray: ...
 
     @abstractmethod
     def _density(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -75,7 +71,8 @@ class Prior(ABC):
         """For each row, the value of each of those variables, by its name."""
 
     @abstractmethod
-    def describe(self) -> list[str]: ...
+    def describe(self) -> list[str]:
+        """Each variable's distribution, in words."""
 
     def __call__(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each row: the log density, and θ in standard units."""
@@ -129,10 +126,8 @@ class SplitPrior(BuiltInPrior):
         self, terms: Sequence[Term], variance_unit: float, scale: float, **shapes: Sequence[float]
     ) -> None:
         super().__init__(terms, variance_unit)
-        self._centre, self._scales = (
-            np.log(scale / variance_unit),
-            np.array([t.scale for t in self.free]),
-        )
+        self._centre = np.log(scale / variance_unit)
+        self._scales = np.array([term.scale for term in self.free])
         each = np.eye(len(self.free))  # a part of the total is a row that marks its terms
         additive = each[[term.additive for term in self.free]]
         epistatic = each[[term.epistatic for term in self.free]]
@@ -156,13 +151,16 @@ class SplitPrior(BuiltInPrior):
         self._collect_powers()
 
     def _collect_powers(self) -> None:
-        """Write the splits' density as a product of powers of sums of v, each sum taken once."""
+        """Write the splits' density as a product of powers of sums of v, each sum taken once.
+        The `start` has a total of one, and each share at its mean."""
+        self.start = np.zeros(len(self.free))
         sums, powers = [np.ones(len(self.free))], [0.0]
         self._constant = -0.5 * np.log(2 * np.pi)
         for law, parts in self._splits.items():
             alpha = np.hstack(law.arguments)
             sums += [*parts, parts.sum(axis=0)]
             powers += [*alpha, -alpha.sum()]
+            self.start += np.log(alpha / alpha.sum()) @ parts
             self._constant += lgamma(alpha.sum()) - sum(map(lgamma, alpha))
         self._sums, place = np.unique(sums, axis=0, return_inverse=True)
         self._powers, self._total = np.bincount(place, powers), place[0]
@@ -184,15 +182,6 @@ class SplitPrior(BuiltInPrior):
             shares = sums / sums.sum(axis=1, keepdims=True)
             values[law.name] = shares[:, 0] if law.family == "Beta" else shares
         return values
-
-    @cached_property
-    def start(self) -> np.ndarray:
-        """A total of one, and each share at its mean."""
-        logs = np.zeros(len(self.free))
-        for law, parts in self._splits.items():
-            alpha = np.hstack(law.arguments)
-            logs += np.log(alpha / alpha.sum()) @ parts
-        return logs
 
     def _density(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         explained = np.exp(points)

@@ -31,11 +31,7 @@ class UserPrior(Prior):
             return pt.stack([variances[term.name] for term in self.free]) / variance_unit
 
         self._model = BatchedModel(standard_variances)
-        self.has_one_peak = self._model.has_one_peak
-
-    @property
-    def start(self) -> np.ndarray:
-        return self._model.start
+        self.start, self.has_one_peak = self._model.start, self._model.has_one_peak
 
     def _density(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         log_density, free = self._model(points)

@@ -96,6 +96,7 @@ class Fit(Sampled):
 
     @cached_property
     def genome(self) -> Genome:
+        """The coded genotypes. Unlike `model`, this needs no kernels."""
         if isinstance(self._model, MixedModel):
             return self._model.genome
         return Genome(self.inputs.genotypes, self.inputs.spec)
@@ -170,11 +171,8 @@ class Fit(Sampled):
         fixed markers counted, its additive part, and the epistatic share of the genetic part."""
         found = heritabilities(self.terms, self.draws("share"))
         if _WITH_MARKERS in self.idata["posterior"]:
-            first = {
-                "heritability": found["heritability"],
-                _WITH_MARKERS: self.draws(_WITH_MARKERS),
-            }
-            found = first | found
+            with_markers = {_WITH_MARKERS: self.draws(_WITH_MARKERS)}
+            found = {"heritability": found["heritability"]} | with_markers | found
         return named_table("quantity", list(found), summarise(np.column_stack([*found.values()])))
 
     def fixed_effects(self) -> pd.DataFrame:

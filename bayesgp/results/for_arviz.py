@@ -54,10 +54,9 @@ def arviz_tree(
             ("posterior_predictive", each, (means + drawn["change"]) * unit),
         ):
             tree[group] = xr.Dataset({"y": ((*axes, "line"), values[..., varies])}, lines)
+    numbers = {axis: idata["posterior"][axis] for axis in each}
     for group in ("log_likelihood", "posterior_predictive"):
-        tree[group] = (
-            tree[group].to_dataset().assign_coords({k: idata["posterior"][k] for k in each})
-        )
+        tree[group] = tree[group].to_dataset().assign_coords(numbers)
     return tree
 
 
@@ -66,9 +65,8 @@ def replicated_records(
 ) -> xr.DataArray:
     """See `Fit.posterior_predictive`."""
     if _is_latent(idata, pymc):
-        (records, *_) = _with_pymc_replicates(idata.copy(), pymc, rng)[
-            "posterior_predictive"
-        ].data_vars.values()
+        drawn = _with_pymc_replicates(idata.copy(), pymc, rng)["posterior_predictive"]
+        records, *_ = drawn.data_vars.values()
         return records
 
     def replicate(own: MixedModel, thetas: np.ndarray, rng: np.random.Generator) -> Draws:

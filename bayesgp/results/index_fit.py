@@ -25,9 +25,11 @@ class IndexFit(Fit):
     """Part of a joint posterior: it has all the tables of a `Fit`, but no life of its own."""
 
     def save(self, folder: str | Path, report: bool = True, tables: Any = None) -> None:
+        """Refused: only the joint fit reopens."""
         raise InputError(f"{self.trait} is part of a joint fit. Save that, and it reopens whole.")
 
     def for_arviz(self, joint: bool = False) -> xr.DataTree:
+        """Refused: a line's density is that of all its traits."""
         raise InputError(f"{self.trait} is part of a joint fit. Call for_arviz on that.")
 
     def _repr_html_(self) -> str:

@@ -14,7 +14,7 @@ from bayesgp.inference.diagnostics import ess_bulk, r_hat
 from bayesgp.inference.summary import COLUMNS, line_table, stacked, summarise
 from bayesgp.inference.traits.estimate import (
     MultiTraitReml,
-    all_correlations,
+    correlation_tables,
     parameter_table,
     term_weights,
     trait_pairs,
@@ -116,10 +116,7 @@ class MultiTraitFit(Sampled):
 
     def save(self, folder: str | Path, report: bool = True) -> None:
         """Write the fit, for `bayesgp.load`, with its tables as CSV."""
-        tables = {
-            "correlations": self.correlations(),
-            "all_correlations": all_correlations(self.correlations, self.model),
-            "covariances": self.covariances(),
+        tables = correlation_tables(self) | {
             "heritability": self.heritability(),
             "lines": self.lines(),
             "fixed_effects": self.fixed_effects(),

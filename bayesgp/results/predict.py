@@ -66,10 +66,8 @@ class Predictor:
         for name in kernels.keys() - set(model.options["kernels"]):
             raise unknown("kernel", name, model.options["kernels"])
         self._random = [_extended(term, kernels.get(term.name)) for term in self._terms.random]
-        self._rng, self._shared_noise = (
-            rng,
-            rng.standard_normal((*draws.offset.shape, 1), dtype=np.float32),
-        )
+        self._rng = rng
+        self._shared_noise = rng.standard_normal((*draws.offset.shape, 1), dtype=np.float32)
         self._bases = cores.spread(self._prepare, self._random)
 
     def table(self, blocks: Iterable[Genotypes]) -> tuple[pd.DataFrame, tuple[Note, ...]]:

@@ -18,10 +18,9 @@ from bayesgp.inference.posterior import Posterior
 from bayesgp.inference.shares import Labelled, derived
 from bayesgp.inference.traits.estimate import estimate_joint
 from bayesgp.model.inputs import EDITED
-from bayesgp.model.parameters import PriorWithParameters
-from bayesgp.model.priors import Prior, SplitPrior, variable_name
+from bayesgp.model.priors import SplitPrior, variable_name
 from bayesgp.model.traits.covariances import correlations_of
-from bayesgp.model.traits.prior import CORRELATION_ROOT, JointPrior
+from bayesgp.model.traits.prior import CORRELATION_ROOT
 from bayesgp.progress import Update
 from bayesgp.solvers.mixed import MixedModel
 from bayesgp.solvers.traits.joint import AnyModel, JointModel
@@ -175,7 +174,7 @@ def _listed(model: AnyModel, free: Labelled) -> list[str]:
     ]
 
 
-def free_variables(prior: Prior | PriorWithParameters | JointPrior, points: np.ndarray) -> Labelled:
+def free_variables(prior: Any, points: np.ndarray) -> Labelled:
     """A prior's PyMC variables at chains × draws of its points, with PyMC's names for any axes."""
     found = prior.named(points.reshape(-1, points.shape[2]))
     return by_chain(found, points.shape[:2])

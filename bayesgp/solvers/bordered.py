@@ -14,6 +14,8 @@ _CORNER = 1e30  # keeps the bordered matrix positive definite
 
 
 class Bordered:
+    """The bordered form of some reduced `rows`, and of a `stack` of packed kernels."""
+
     def __init__(self, rows: ReducedRecords, stack: np.ndarray) -> None:
         self._rows, units, border = rows, rows.units, rows.data.shape[1] + 1
         self._packed, plain = Packed(units + border), Packed(units)

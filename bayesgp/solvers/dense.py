@@ -16,13 +16,13 @@ import numpy as np
 
 from bayesgp.linalg.packed import Packed
 from bayesgp.solvers.bordered import Bordered
-from bayesgp.solvers.likelihood import Derivatives
+from bayesgp.solvers.likelihood import BySolution, Derivatives
 from bayesgp.solvers.reduced import ReducedRecords
 
 _LOG_2PI = np.log(2 * np.pi)
 
 
-class DenseLikelihood:
+class DenseLikelihood(BySolution):
     """`stack` holds the packed kernels, and its precision is that of the factorisations.
 
     With `fixed_units`, V is infinite: what is left is the likelihood of the contrasts within units.
@@ -38,15 +38,6 @@ class DenseLikelihood:
         """The same likelihood with its factorisations in single precision."""
         return DenseLikelihood(self.rows, self.stack.astype(np.float32))
 
-    def value(self, theta: np.ndarray) -> float:
-        try:
-            return self.solve(theta).value
-        except np.linalg.LinAlgError:
-            return -np.inf
-
-    def derivatives(self, theta: np.ndarray) -> Derivatives:
-        return self.solve(theta).derivatives()
-
     def solve(self, theta: np.ndarray) -> "Solution":
         return Solution(self, np.asarray(theta, dtype=float))
 
@@ -55,6 +46,7 @@ class DenseLikelihood:
         return rows.astype(self.stack.dtype)
 
     def log_likelihoods(self, thetas: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """The `value` of each row of θ."""
         return self.condition(thetas, None, rng)[0]
 
     def condition(
@@ -75,6 +67,7 @@ class DenseLikelihood:
 
     @cached_property
     def bordered(self) -> Bordered:
+        """The form that solves a batch of θ."""
         return Bordered(self.rows, self.stack)
 
 
@@ -147,6 +140,7 @@ class Solution:
 
     @cached_property
     def solved_means(self) -> np.ndarray:
+        """V⁻¹ times the units' means of [X y]."""
         if self._likelihood.fixed_units:
             return np.zeros_like(self.means)
         return self._packed.whiten(self._factor, self.white_means, back=True)

@@ -6,8 +6,9 @@ are integrated out. With P = Σ⁻¹ - Σ⁻¹X(X'Σ⁻¹X)⁻¹X'Σ⁻¹, the r
     -(log|Σ| + log|X'Σ⁻¹X| - log|X'X| + df log 2π + y'Py) / 2.
 """
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -24,10 +25,12 @@ class Derivatives:
 
     @property
     def value(self) -> float:
+        """The log-likelihood."""
         return -0.5 * (self.determinant + self.quadratic)
 
     @property
     def gradient(self) -> np.ndarray:
+        """Its gradient in θ."""
         return 0.5 * (self.squares - self.traces)
 
     @property
@@ -44,6 +47,27 @@ class Likelihood(Protocol):
     def df(self) -> float:
         """The number of error contrasts."""
 
-    def value(self, theta: np.ndarray) -> float: ...
+    def value(self, theta: np.ndarray) -> float:
+        """The log-likelihood at `theta`."""
 
-    def derivatives(self, theta: np.ndarray) -> Derivatives: ...
+    def derivatives(self, theta: np.ndarray) -> Derivatives:
+        """The same, with its gradient and information."""
+
+
+class BySolution(ABC):
+    """A `Likelihood` that is read from the model solved at each θ."""
+
+    @abstractmethod
+    def solve(self, theta: np.ndarray) -> Any:
+        """The model solved at `theta`. Raises `LinAlgError` where Σ is not positive definite."""
+
+    def value(self, theta: np.ndarray) -> float:
+        """The log-likelihood at `theta`."""
+        try:
+            return float(self.solve(theta).value)
+        except np.linalg.LinAlgError:
+            return -np.inf
+
+    def derivatives(self, theta: np.ndarray) -> Derivatives:
+        """The same, with its gradient and information."""
+        return self.solve(theta).derivatives()

@@ -11,8 +11,6 @@ from scipy import sparse
 from bayesgp.errors import InputError, some
 from bayesgp.io.records import Records
 from bayesgp.model.definition import Definition
-from bayesgp.model.parameters import PriorWithParameters
-from bayesgp.model.priors import Prior
 from bayesgp.solvers.dense import DenseLikelihood, Solution, within_units
 from bayesgp.solvers.likelihood import Likelihood
 from bayesgp.solvers.parametric import ParametricLikelihood
@@ -102,16 +100,6 @@ class MixedModel(Definition):
         return ParametricLikelihood(
             lambda point: self.at(parameters.values(point)).dense, self.dense
         )
-
-    @property
-    def full_prior(self) -> Prior | PriorWithParameters:
-        """The prior of that θ."""
-        return PriorWithParameters(self.prior, self.parameters) if self.parameters else self.prior
-
-    @property
-    def theta_units(self) -> np.ndarray:
-        points = len(self.parameters.start) if self.parameters else 0
-        return np.append(np.full(len(self.terms), self.variance_unit), np.ones(points))
 
     def log_likelihood(self, variances: np.ndarray, **values: Any) -> float:
         """The restricted log-likelihood at each term's σ², in the trait's units and the order of

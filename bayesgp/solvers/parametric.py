@@ -26,10 +26,12 @@ class ParametricLikelihood:
         self.variances = self._kernels + example.rows.loadings.shape[1]
 
     def value(self, theta: np.ndarray) -> float:
+        """The log-likelihood at `theta`."""
         variances, phi = np.split(theta, [self.variances])
         return self.dense_at(phi).value(variances)
 
     def derivatives(self, theta: np.ndarray) -> Derivatives:
+        """The same, with its gradient and information. The kernels' slopes are differences."""
         of_kernels, of_noise, phi = np.split(theta, [self._kernels, self.variances])
         slopes = [
             of_kernels @ (self.dense_at(phi + step).stack - self.dense_at(phi - step).stack)

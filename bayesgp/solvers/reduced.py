@@ -30,14 +30,17 @@ class ReducedRecords:
 
     @cached_property
     def units(self) -> int:
+        """The number of units."""
         return int(self.unit.max()) + 1
 
     @cached_property
     def design(self) -> Matrix:
+        """The rows of X."""
         return _quickest(self.data[:, :-1])
 
     @cached_property
     def response(self) -> np.ndarray:
+        """The rows of y."""
         return self.data[:, -1].toarray()
 
     @cached_property
@@ -65,9 +68,11 @@ class ReducedRecords:
         return unit_precision, means, whole - totals @ means.mT
 
     def unit_precision(self, precision: np.ndarray) -> np.ndarray:
+        """Each unit's precision, given each kind of row's `precision`."""
         return (self._maps[0] @ precision.T).T
 
     def log_determinant(self, precision: np.ndarray) -> np.ndarray:
+        """log|R| and the constant, given each kind of row's `precision`."""
         return self.constant - np.log(precision) @ self._kind_count
 
     def within_units(self) -> "ReducedRecords":

@@ -12,7 +12,7 @@ import numpy as np
 
 from bayesgp.linalg.kernel import Kernel, LowRankKernel
 from bayesgp.linalg.matrices import root_rows
-from bayesgp.solvers.likelihood import Derivatives
+from bayesgp.solvers.likelihood import BySolution, Derivatives
 from bayesgp.solvers.reduced import ReducedRecords, draw_fixed
 
 
@@ -36,10 +36,12 @@ class Spectrum:
 
     @cached_property
     def squares(self) -> np.ndarray:
+        """The squares of the eigenvectors' entries."""
         return self.vectors**2
 
     @classmethod
     def of_matrix(cls, kernel: np.ndarray, weight: np.ndarray) -> "Spectrum":
+        """That of √w K √w, for a `kernel` K and each unit's `weight` w."""
         root = np.sqrt(weight)
         values, vectors = np.linalg.eigh(kernel * root * root[:, None])
         return cls(np.maximum(values, 0), vectors)
@@ -55,10 +57,11 @@ class Spectrum:
 
 
 def unit_weights(rows: ReducedRecords) -> np.ndarray:
+    """Each unit's total weight in some `rows` with one residual variance."""
     return rows.unit_precision(1 / rows.loadings[:, 0])
 
 
-class SpectralLikelihood:
+class SpectralLikelihood(BySolution):
     """θ is the kernel's variance and the residual variance."""
 
     def __init__(self, rows: ReducedRecords, spectrum: Spectrum, dtype: type = np.float64) -> None:
@@ -90,12 +93,6 @@ class SpectralLikelihood:
         """The same likelihood, rotating its conditional draws in single precision."""
         return SpectralLikelihood(self.rows, self.spectrum, np.float32)
 
-    def value(self, theta: np.ndarray) -> float:
-        try:
-            return self.solve(theta).value
-        except np.linalg.LinAlgError:
-            return -np.inf
-
     def solve(self, theta: np.ndarray) -> "SpectralSolution":
         _, (root,), (determinant,) = self._factorise(np.asarray(theta)[None])
         return SpectralSolution(self, theta, root, determinant)
@@ -110,6 +107,7 @@ class SpectralLikelihood:
 
     @cached_property
     def prepared_means(self) -> np.ndarray:
+        """The units' means of [X y], as `prepare` gives them."""
         return self.prepare(self.means)
 
     def derivatives(self, theta: np.ndarray) -> Derivatives:
@@ -127,6 +125,7 @@ class SpectralLikelihood:
         )
 
     def log_likelihoods(self, thetas: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """The `value` of each row of θ."""
         _, root, determinant = self._factorise(thetas)
         return -0.5 * (determinant + draw_fixed(root, rng)[0])
 
@@ -186,17 +185,21 @@ class SpectralSolution:
         return prepared * np.sqrt(np.append(self._inside, rest))
 
     def solve(self, right: np.ndarray) -> np.ndarray:
+        """V⁻¹b for each row b of `right`."""
         return self._solve(right * np.sqrt(self._likelihood.weight) @ self._spectrum.vectors, right)
 
     @cached_property
     def white_means(self) -> np.ndarray:
+        """The units' means of [X y], whitened."""
         return self.whiten(self._likelihood.prepared_means)
 
     @cached_property
     def solved_means(self) -> np.ndarray:
+        """V⁻¹ times the units' means of [X y]."""
         return self._solve(self._likelihood.prepared_means[:, : len(self._inside)], self.means)
 
     def inverse_at(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """The entries of V⁻¹ in the rows `first` and the columns `second`."""
         spectrum, weight = self._spectrum, self._likelihood.weight
         extra = self._inside - self._outside
         if np.array_equal(first, second):

@@ -27,27 +27,23 @@ class JointConditional:
         self._values = [LineValues(model.trait_model(k)) for k in range(len(model.traits))]
         self._terms, self._columns = self._values[0].terms, model.genome.fixed_columns()[0]
         self._sizes = np.sqrt(model.units)[:, None].astype(np.float32)
-        self._untested = model.by_environment and not all(
-            p.layout.centre.all() for p in model.parts
-        )
+        complete = all(part.layout.centre.all() for part in model.parts)
+        self._untested = model.by_environment and not complete
         self._ends = np.cumsum([len(part.offsets) for part in model.parts])
         prepare_roots(model.layout, np.float32)
 
     def __call__(self, thetas: np.ndarray, rng: np.random.Generator) -> Draws:
         model, layout, count = self._model, self._model.layout, len(thetas)
         matrices = model.covariances.matrices(thetas).swapaxes(0, 1)
-        roots, shape = (
-            matrix_power(matrices, 0.5).astype(np.float32),
-            (count, len(model.traits), -1),
-        )
+        roots, traits = matrix_power(matrices, 0.5).astype(np.float32), len(model.traits)
+        shape, ones = (count, traits, -1), np.ones(count * traits)
         drawn = [
-            root
-            @ draw_term(layout, term, np.ones(count * shape[1]), rng, np.float32).reshape(shape)
+            root @ draw_term(layout, term, ones, rng, np.float32).reshape(shape)
             for term, root in zip(layout.kernel_terms, roots, strict=False)
         ]
         simulated = np.sum(drawn, axis=0)[:, :, layout.unit_line].mT
         loglik, betas = np.full(count, -np.inf), np.zeros((count, self._ends[-1]))
-        duals, own, cells = np.zeros((3, *drawn[0].shape), np.float32)
+        duals, own = np.zeros((2, *drawn[0].shape), np.float32)
 
         def condition(some: int | slice) -> None:
             at, kind = self._likelihood.solve(thetas[some]), self._likelihood.patterns.kind
@@ -59,10 +55,8 @@ class JointConditional:
             gap += at.noise.means[..., -1] - simulated[some]
             dual = at.factor.solve(gap[..., None] - by_line(at.noise.variance, pull))[..., 0]
             duals[some][..., layout.unit_line] = dual.mT
-            if OWN_PART in self._terms.names:
-                cells[some] = self._cell_effects(at, pull[..., 0] + dual, rng).mT
-            if self._untested:
-                own[some] = self._own_part(at, pull[..., 0] + dual, rng).mT
+            if self._untested or OWN_PART in self._terms.names:
+                own[some] = self._own_parts(at, pull[..., 0] + dual, rng).mT
 
         step = self._likelihood.at_once
         for start in range(0, count, step):
@@ -79,19 +73,21 @@ class JointConditional:
         sizes = np.sqrt(model.units).repeat(np.diff(self._ends, prepend=0))
         fixed = (model.offsets + betas * sizes) / model.design.scales
         by_trait = np.split(fixed, self._ends[:-1], axis=1)
-        parts = [values * self._sizes for values in [*drawn, cells][: len(self._terms.random)]]
+        parts = [values * self._sizes for values in [*drawn, own][: len(self._terms.random)]]
         of_fixed = map(LineValues.of_fixed, self._values, by_trait)
         parts += [np.stack(each, axis=1) for each in zip(*of_fixed, strict=True)]
         draws = self._values[0].assemble(parts, self._uncalled(roots, by_trait, rng))
         if self._untested:
+            if layout.cell_term:  # else a line's own part is the residual
+                own += roots[-1] @ rng.standard_normal(own.shape, np.float32)
             draws["record"] = self._records(draws, by_trait) + own * self._sizes
         return draws | {"loglik": loglik, "fixed": fixed}
 
-    def _cell_effects(
+    def _own_parts(
         self, at: JointSolution, pull: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
-        """Lines × traits: the lines' own parts in a single environment. With O their covariance
-        and `pull` D times a line's mean noise, they are N(O·`pull`, O - ODO)."""
+        """Lines × traits: what a line's records share, in a single environment, beyond its kernels.
+        With O its covariance and `pull` D times a line's mean noise, it is N(O·`pull`, O - ODO)."""
         layout, kind = self._model.layout, self._likelihood.patterns.kind
         shared = at.matrices[..., len(layout.kernel_terms), :, :]
         normal = rng.standard_normal((*pull.shape[:-2], len(layout.centre), pull.shape[-1]))
@@ -101,22 +97,6 @@ class JointConditional:
         spread = np.matvec(root, normal[..., layout.unit_line, :])
         effects[..., layout.unit_line, :] = pull @ shared + spread
         return effects
-
-    def _own_part(
-        self, at: JointSolution, pull: np.ndarray, rng: np.random.Generator
-    ) -> np.ndarray:
-        """Lines × environments: what a new record adds to a line's marker terms. It shares O with
-        the line's noise elsewhere, so its mean is O·`pull`, where `pull` is D times that noise,
-        and its variance falls by ODO."""
-        model, patterns = self._model, self._likelihood.patterns
-        noise = at.matrices[..., len(model.layout.kernel_terms) :, :, :]
-        shared, whole = noise[..., :1, :, :], np.einsum("...lii->...i", noise)
-        mean = np.zeros((*whole.shape[:-1], len(model.genome.lines), patterns.traits))
-        variance = mean + whole[..., None, :]
-        known = np.diagonal(shared @ at.noise.precision @ shared, axis1=-2, axis2=-1)
-        mean[..., model.layout.unit_line, :] = pull @ shared[..., 0, :, :]
-        variance[..., model.layout.unit_line, :] -= known[..., patterns.kind, :]
-        return mean + np.sqrt(np.maximum(variance, 0)) * rng.standard_normal(mean.shape)
 
     def _records(self, draws: Draws, fixed: list[np.ndarray]) -> np.ndarray:
         """The kernels' and the fixed effects' part of a record in each environment, at the average

@@ -5,9 +5,10 @@ singular G. A step E in S moves G by SE + ES + EE. The last part curves the like
 in G, which at a singular optimum is what holds the search there, so it joins the information.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -120,9 +121,11 @@ def parameter_table(model: JointModel) -> pd.DataFrame:
     return pd.DataFrame({"term": terms, "trait1": names[shape.column], "trait2": names[shape.row]})
 
 
-def all_correlations(of_kind: Callable[[str], pd.DataFrame], model: JointModel) -> pd.DataFrame:
-    """The correlations of every kind, under a column `kind`."""
-    return stacked("kind", {kind: of_kind(kind) for kind in correlation_kinds(model)})
+def correlation_tables(result: Any) -> dict[str, pd.DataFrame]:
+    """The tables that a joint `result`, by REML or posterior, saves of its matrices."""
+    every = {kind: result.correlations(kind) for kind in correlation_kinds(result.model)}
+    tables = {"correlations": every["genetic"], "all_correlations": stacked("kind", every)}
+    return tables | {"covariances": result.covariances()}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -155,12 +158,7 @@ class MultiTraitReml(Estimates[JointModel]):
 
     def save(self, folder: str | Path, report: bool = True) -> None:
         """Write the tables as CSV to `folder`, with `run.json` and any `report`."""
-        tables = {
-            "correlations": self.correlations(),
-            "all_correlations": all_correlations(self.correlations, self.model),
-            "covariances": self.covariances(),
-        }
-        self._write(folder, "correlations-reml", tables, report)
+        self._write(folder, "correlations-reml", correlation_tables(self), report)
 
     def __repr__(self) -> str:
         table = self.correlations().to_string(index=False, float_format="{:.4g}".format)

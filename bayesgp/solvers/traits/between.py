@@ -20,7 +20,8 @@ class Factor(Protocol):
     determinant: np.ndarray  # log|V| + log|D|
     products: np.ndarray  # B'V⁻¹B, for the lines' means B
 
-    def solve(self, right: np.ndarray) -> np.ndarray: ...
+    def solve(self, right: np.ndarray) -> np.ndarray:
+        """V⁻¹ times `right`."""
 
     def inverse_sums(self) -> tuple[np.ndarray, np.ndarray]:
         """For each kernel, Σ_ij K_ij V⁻¹_ij over the t × t blocks; and each line's block V⁻¹_ii."""
@@ -48,9 +49,11 @@ class Independent:
         self.products = inner(noise.means, self.solve(noise.means))
 
     def solve(self, right: np.ndarray) -> np.ndarray:
+        """V⁻¹ times `right`."""
         return by_line(self._inverse, right)
 
     def inverse_sums(self) -> tuple[np.ndarray, np.ndarray]:
+        """See `Factor`."""
         return self._inverse.sum(axis=0)[None], self._inverse
 
 

@@ -194,23 +194,11 @@ class JointModel(BaseModel):
 
     @cached_property
     def prior(self) -> JointPrior:
+        """The prior on the variances and covariances."""
         each = map(self._stated_prior, self.units, self.prior_scale)
         alike = isinstance(self.extras.prior, str) and np.array_equal(self.prior_scale, self.units)
         priors = dict(zip(self.traits, each, strict=True))
         return JointPrior(priors, self.covariances, self._joint["lkj"], alike)
-
-    @property
-    def full_prior(self) -> JointPrior:
-        """The prior of θ."""
-        return self.prior
-
-    @property
-    def full_likelihood(self) -> JointLikelihood:
-        return self.likelihood
-
-    @property
-    def theta_units(self) -> np.ndarray:
-        return self.variance_unit
 
     @property
     def loglik_shift(self) -> float:

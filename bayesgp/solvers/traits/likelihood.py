@@ -12,14 +12,14 @@ from scipy import sparse
 
 from bayesgp.linalg.matrices import indicator
 from bayesgp.model.traits.covariances import Covariances
-from bayesgp.solvers.likelihood import Derivatives
+from bayesgp.solvers.likelihood import BySolution, Derivatives
 from bayesgp.solvers.reduced import fixed_mixing
 from bayesgp.solvers.traits.between import Between, Dense, Independent
 from bayesgp.solvers.traits.noise import Patterns
 from bayesgp.solvers.traits.spectral import Spectral, SpectralFactor
 
 
-class JointLikelihood:
+class JointLikelihood(BySolution):
     """The terms are the `kernels` (None for unrelated lines), any cell term, and the residual."""
 
     def __init__(
@@ -52,15 +52,6 @@ class JointLikelihood:
         if not isinstance(self.between, Dense) or len(self.between.line) < 400:
             return self
         return JointLikelihood(self.patterns, self.kernels, self.covariances, self.between.single())
-
-    def value(self, theta: np.ndarray) -> float:
-        try:
-            return float(self.solve(theta).value)
-        except np.linalg.LinAlgError:
-            return -np.inf
-
-    def derivatives(self, theta: np.ndarray) -> Derivatives:
-        return self.solve(theta).derivatives()
 
     def solve(self, theta: np.ndarray) -> "JointSolution":
         return JointSolution(self, np.asarray(theta, dtype=float))

@@ -123,6 +123,7 @@ class SpectralFactor:
         return np.einsum("ak,akc->ca", self._loss, at_lines)
 
     def solve(self, right: np.ndarray) -> np.ndarray:
+        """V⁻¹ times `right`."""
         spectral, inverse = self._spectral, self._inverse[..., None]
         scaled = over_traits(self._turn.mT, over_lines(spectral.rotation.T, right)) * inverse
         if len(spectral.short):
@@ -143,6 +144,7 @@ class SpectralFactor:
         return np.hstack([left, white]), np.hstack([right, -white])
 
     def inverse_sums(self) -> tuple[np.ndarray, np.ndarray]:
+        """See `Factor`."""
         spectral, turn = self._spectral, self._turn
         identity = np.eye(len(turn))
         sums = identity * (spectral.values @ self._inverse)
