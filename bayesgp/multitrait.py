@@ -17,7 +17,7 @@ from bayesgp.model.inputs import Extras, Inputs, PriorChoice, checked_terms
 from bayesgp.model.spec import Spec
 from bayesgp.results.joint_fit import MultiTraitFit
 from bayesgp.results.sampled import Sampling
-from bayesgp.solvers.traits.joint import OPTIONS, JointModel
+from bayesgp.solvers.traits.joint import JointModel
 from bayesgp.terms.term import Term
 
 RELATIONSHIPS = ("markers", "independent")
@@ -75,8 +75,6 @@ class MultiTraitModel(JointModel, Sampling[MultiTraitFit]):
         prior: PriorChoice = "default",
         **options: Any,
     ) -> None:
-        for name in options.keys() - set(OPTIONS):
-            raise unknown("option of a joint model", name, OPTIONS)
         if relationship not in RELATIONSHIPS:
             raise unknown("relationship", relationship, RELATIONSHIPS)
         if not 0.5 <= lkj <= 1000:

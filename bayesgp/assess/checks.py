@@ -15,7 +15,6 @@ from bayesgp.assess.result import require_count
 from bayesgp.inference.summary import COLUMNS, summarise
 from bayesgp.linalg.matrices import members_of
 from bayesgp.model.generate import draw_records, prepare_roots
-from bayesgp.model.layout import Layout
 from bayesgp.results.fit import Fit
 from bayesgp.results.index_fit import IndexFit
 from bayesgp.solvers.mixed import MixedModel
@@ -35,8 +34,7 @@ def predictive_checks(fit: Fit, replicates: int = 400) -> tuple[pd.DataFrame, pd
     chosen = np.linspace(0, len(variances) - 1, replicates).astype(int)
     layout, plots = model.layout, np.arange(len(model.records))
     if isinstance(fit, IndexFit):  # its layout has the plots of every trait
-        model = model.with_records(model.source)
-        plots = _plot_keys(layout, layout).get_indexer(_plot_keys(model.layout, layout))
+        model, plots = model.with_records(model.source), fit.plots
     measure = _statistics(model)
     prepare_roots(layout)
 
@@ -58,14 +56,6 @@ def predictive_checks(fit: Fit, replicates: int = 400) -> tuple[pd.DataFrame, pd
     checks["p"] = (copies >= observed).mean().to_numpy()[: len(checks)]
     quantiles.insert(0, "level", _LEVELS)
     return checks.assign(extreme=abs(checks["p"] - 0.5) > 0.5 - _EXTREME), quantiles
-
-
-def _plot_keys(own: Layout, joint: Layout) -> pd.MultiIndex:
-    """Each record's line, its environment as the joint model has it, and its turn in that cell."""
-    environment = np.array(own.environments)[own.environment] if len(joint.environments) > 1 else ""
-    cells = pd.DataFrame({"line": own.line, "environment": environment})
-    turn = cells.groupby(["line", "environment"]).cumcount()
-    return pd.MultiIndex.from_frame(cells.assign(turn=turn))
 
 
 def _statistics(model: MixedModel) -> Callable[[np.ndarray], pd.DataFrame]:

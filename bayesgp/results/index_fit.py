@@ -22,7 +22,10 @@ from bayesgp.solvers.traits.joint import JointModel
 
 
 class IndexFit(Fit):
-    """Part of a joint posterior: it has all the tables of a `Fit`, but no life of its own."""
+    """Part of a joint posterior: it has all the tables of a `Fit`, but no life of its own.
+    `plots` has the place of each of its model's records in the joint layout."""
+
+    plots: np.ndarray
 
     def save(self, folder: str | Path, report: bool = True, tables: Any = None) -> None:
         """Refused: only the joint fit reopens."""
@@ -32,6 +35,12 @@ class IndexFit(Fit):
         """Refused: a line's density is that of all its traits."""
         raise InputError(f"{self.trait} is part of a joint fit. Call for_arviz on that.")
 
+    def posterior_predictive(self, seed: int | None = None) -> xr.DataArray:
+        """Refused: a record's replicate needs every trait."""
+        raise InputError(
+            f"{self.trait} is part of a joint fit. Call for_arviz(joint=True) on that."
+        )
+
     def _repr_html_(self) -> str:
         return self.variances().to_html(index=False)
 
@@ -39,9 +48,8 @@ class IndexFit(Fit):
 def index_fit(idata: xr.DataTree, model: JointModel, weights: np.ndarray) -> Fit:
     """The fit of a sum of the traits with these `weights`, from a joint `model` and its draws."""
     used = np.flatnonzero(weights).tolist()
-    trait_model = model.trait_model(
-        max(used, key=lambda k: (model.parts[k].design.line_column >= 0).sum())
-    )
+    place = max(used, key=lambda k: (model.parts[k].design.line_column >= 0).sum())
+    trait_model = model.trait_model(place)
     known = idata["constant_data"].to_dataset()
     terms = LineTerms(trait_model, own=OWN_PART in known["part"].values)
 
@@ -69,4 +77,6 @@ def index_fit(idata: xr.DataTree, model: JointModel, weights: np.ndarray) -> Fit
     name = formula(dict(zip(model.traits, weights, strict=True)))
     records = Records(name, trait_model.records.table)
     inputs = Inputs(model.genome.genotypes, records, model.spec, model.extras)
-    return IndexFit(xr.DataTree.from_dict(groups), inputs, model.notes, trait_model)
+    fit = IndexFit(xr.DataTree.from_dict(groups), inputs, model.notes, trait_model)
+    fit.plots = model.by_trait(model.plot)[place]
+    return fit

@@ -123,6 +123,15 @@ def test_compare_matches_prior_draws_weighted_by_the_dense_likelihood():
         assert result.pointwise["elpd"][place] == pytest.approx(sum(whole) - sum(rest), abs=0.1)
 
 
+@pytest.mark.parametrize("case", ["replicated", "replicated environments"])
+def test_a_new_response_has_the_dense_likelihood(case):
+    model = model_of(case)
+    other = model.with_response(np.random.default_rng(0).normal(size=len(model.table)))
+    theta = some_theta(other)
+    exact = DenseJoint(other).loglik(theta * other.variance_unit)
+    assert other.likelihood.value(theta) + other.loglik_shift == pytest.approx(exact)
+
+
 def test_simulated_truths_have_the_dense_covariance():
     model, rng = model_of("replicated", 20), np.random.default_rng(0)
     dense, theta = DenseJoint(model), some_theta(model) * model.variance_unit

@@ -73,6 +73,8 @@ def test_added_terms_have_the_dense_likelihood_and_are_saved(tmp_path):
     fit = model.with_prior({"genetic_share": pm.Beta.dist(2, 2)}).sample(ess=50)
     fit.save(tmp_path)
     pd.testing.assert_frame_equal(bgp.load(tmp_path).lines(), fit.lines())
+    twin = pd.DataFrame(data.genotypes.dosage, data.genotypes.lines, data.genotypes.markers.index)
+    assert np.allclose(fit.predict(twin)["mean"], fit.lines()["mean"], atol=1e-3)
     parts = sum(fit.trait("b").line_draws(name) for name in ("G", "kin", "line_effect"))
     np.testing.assert_allclose(fit.trait("b").line_draws("performance"), parts, atol=1e-3)
 

@@ -49,7 +49,8 @@ class JointModel(BaseModel):
     """`parts` holds each trait's own model, which screens its records and gives its design.
 
     `layout` is that of the plots. `units` is each trait's variance for a one in standard units, and
-    `variance_unit` the same for each entry of θ. `table` lists the fitted records.
+    `variance_unit` the same for each entry of θ. `table` lists the fitted records, and `plot`
+    has the place of each in `layout`.
     """
 
     _held_scale: np.ndarray | None = None
@@ -87,14 +88,14 @@ class JointModel(BaseModel):
         table = table.iloc[self._order].reset_index(drop=True)
         self.records = Records(self.trait, table)
         starts = ~table.duplicated(keys).to_numpy()
-        self._plot, plots = np.cumsum(starts) - 1, table[starts]
+        self.plot, plots = np.cumsum(starts) - 1, table[starts]
         spans = plots.groupby("line")["environment"].nunique().max() > 1
         twice = table.duplicated(["line", "environment", TRAIT]).any()
         cells = None if twice and (spans or not self.independent) else False
         line_effect = self.spec.line_effect and not self.by_environment  # there, it is the cells'
         spec = replace(self.spec, line_by_environment=cells, line_effect=line_effect)
         layout = Layout(self.genome, Records("", plots), np.ones(len(plots)), spec, added)
-        self.layout, self.line = layout, layout.line[self._plot]
+        self.layout, self.line = layout, layout.line[self.plot]
         if self.by_environment and layout.cell_term:
             layout.terms[-2] = layout.terms[-2].replace(name="line_effect")
         full = [True] * (len(self.terms) - 1) + [not (self.by_environment and twice)]
@@ -119,9 +120,8 @@ class JointModel(BaseModel):
         self.prior_scale = self.units if self._held_scale is None else self._held_scale
 
     def with_response(self, values: np.ndarray) -> Self:
-        other, trait = copy.copy(self), self.table[TRAIT].to_numpy()[np.argsort(self._order)]
-        by_trait = np.asarray(values)[np.argsort(self._order)]
-        other.parts = [p.with_response(by_trait[trait == k]) for k, p in enumerate(self.parts)]
+        other, by_trait = copy.copy(self), self.by_trait(np.asarray(values))
+        other.parts = [*map(MixedModel.with_response, self.parts, by_trait)]
         other.records = Records(self.trait, self.table.assign(value=values))
         tables = [part.source.table for part in other.parts]
         other.source = Records(self.trait, pd.concat(tables, ignore_index=True))
@@ -149,6 +149,11 @@ class JointModel(BaseModel):
         """The fitted records, with each one's trait as a number."""
         return self.records.table
 
+    def by_trait(self, values: np.ndarray) -> list[np.ndarray]:
+        """Some `values` in the order of `table`, as an array for the records of each of `parts`."""
+        ends = np.cumsum([len(part.records) for part in self.parts])
+        return np.split(values[np.argsort(self._order)], ends[:-1])
+
     def trait_of(self, records: Records) -> np.ndarray:
         return pd.Index(self.traits).get_indexer(records.table[TRAIT])
 
@@ -165,7 +170,7 @@ class JointModel(BaseModel):
 
     def at_records(self, by_plot: np.ndarray) -> np.ndarray:
         """The records' entries of traits × plots."""
-        return by_plot[self.table[TRAIT].to_numpy(), self._plot]
+        return by_plot[self.table[TRAIT].to_numpy(), self.plot]
 
     def draw_records(self, thetas: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         draws = (draw_records(self.layout, self.unit_variances, rng)[0] for _ in thetas)
@@ -177,9 +182,9 @@ class JointModel(BaseModel):
         response = sparse.csr_array(self.residuals[:, None])
         return Stacked(
             self.table[TRAIT].to_numpy(),
-            self.layout.unit[self._plot],
-            self.layout.cell[self._plot],
-            self._plot,
+            self.layout.unit[self.plot],
+            self.layout.cell[self.plot],
+            self.plot,
             sparse.hstack([self.design.matrix, response], format="csr"),
         )
 
@@ -270,8 +275,8 @@ class JointModel(BaseModel):
 
     def _require_distinct_traits(self) -> None:
         """A trait that is a linear function of others leaves no valid covariance."""
-        values = np.full((self._plot[-1] + 1, len(self.traits)), np.nan)
-        values[self._plot, self.table[TRAIT]] = self.table["value"]
+        values = np.full((self.plot[-1] + 1, len(self.traits)), np.nan)
+        values[self.plot, self.table[TRAIT]] = self.table["value"]
         every = range(len(self.traits))
         for chosen in (c for size in every[1:] for c in combinations(every, size + 1)):
             both = values[:, chosen][~np.isnan(values[:, chosen]).any(axis=1)]
