@@ -1,18 +1,22 @@
 """What the assessments' results share: tidy tables, notes, and a folder to save them in."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
 from bayesgp.errors import InputError, Note
 from bayesgp.folders import Shown, result_folder
-from bayesgp.inference.chains import Chains, Draws
 from bayesgp.io.writing import write_tables
-from bayesgp.model.base import BaseModel
+
+if TYPE_CHECKING:  # `blues` has results too, and should not wait for these
+    from bayesgp.inference.chains import Chains, Draws
+    from bayesgp.model.base import BaseModel
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -170,7 +170,7 @@ def _listed(model: AnyModel, free: Labelled) -> list[str]:
         name
         for name, (_, values) in free.items()
         if name.rpartition("::")[2] not in restated and not name.startswith(CORRELATION_ROOT)
-        if values[0, 0].size <= _MOST_LISTED
+        if values[0, 0].size <= _MOST_LISTED and not name.endswith("_standard")
     ]
 
 

@@ -89,7 +89,7 @@ def test_a_well_tested_variety_is_judged_by_its_records(tmp_path):
     for value, right in (("performance", True), ("total", False)):
         chances = bgp.select(fit, value=value, check="L000").table.set_index("line")
         assert (chances["p_beats_check"][gaps.index] == (gaps > 0)).all() == right
-    assert bgp.select(fit).options["value"] == "performance"
+    assert bgp.select(fit).details["options"]["value"] == "performance"
 
     genotypes = fit.inputs.genotypes
     twin = pd.DataFrame(genotypes.dosage[-1:], ["twin"], genotypes.markers.index)
