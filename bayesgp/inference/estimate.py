@@ -35,11 +35,11 @@ def may_have_several_modes(model: MixedModel) -> bool:
     """Whether a model's likelihood is worth a search from dispersed starts.
 
     Modes arise where groups of contrasts ask for different variances, and either can be given its
-    way: with a residual for each environment, terms that are not genetic, or kernels of low rank.
+    way: with a residual for each environment, terms within environments, or kernels of low rank.
     They also arise by chance among few lines.
     """
     lines, residuals = len(model.layout.phenotyped), sum(term.residual for term in model.terms)
-    other_terms = not all(term.genetic for term in model.layout.kernel_terms)
+    other_terms = any(term.within for term in model.layout.kernel_terms)
     low_rank = len(model.genome.genotypes.markers) < lines or bool(model.extras.terms)
     return residuals > 1 or other_terms or low_rank or lines < _SEARCH_UNDER
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesgp.inference.estimate import Reml
 from bayesgp.terms.kind import GENETIC, Kind
 from bayesgp.terms.term import Term
 
 if TYPE_CHECKING:
+    from bayesgp.inference.estimate import Reml
     from bayesgp.results.fit import Fit
 
 
@@ -33,7 +33,7 @@ class Split:
 
 def terms_and_trait(result: Fit | Reml) -> tuple[Sequence[Term], str]:
     """A result's terms and the name of its trait. A fit knows both without building its model."""
-    holder = result.model if isinstance(result, Reml) else result
+    holder: Any = result if hasattr(result, "idata") else result.model
     return holder.terms, holder.trait
 
 
