@@ -57,7 +57,7 @@ def run_bglr(model: bgp.Model, iterations: int, burn: int = 500) -> dict:
     """BGLR's output, with `draws` as chains × draws × variances."""
     inputs, ridge = kernels_and_response(model), model.name == "RRBLUP"
     if ridge:
-        inputs["K"] = model.genome.marker_scores(("all", ""))[1]
+        inputs["K"] = model.terms[0].scores(model.genome.sets, model.genome.own)
     found = run_r(
         "bglr.R",
         ONE_THREAD,

@@ -95,7 +95,7 @@ def hard() -> None:
     tuned, nuts = (model.sample(sampler=sampler) for sampler in ("auto", "nuts"))
     print(f"  {tuned.sampling}")
     gaps("against NUTS", tuned.variances(), *nuts.variances()[["mean", "sd"]].to_numpy().T)
-    sparse = {"additive_split": pm.Dirichlet.dist(np.full(len(model.genome.recipes), 1 / 6))}
+    sparse = {"additive_split": pm.Dirichlet.dist(np.full(len(model.genome.terms), 1 / 6))}
     began = time.perf_counter()
     fit = model.with_prior(sparse).sample()
     print(f"  sparse prior, {time.perf_counter() - began:.0f} s: {fit.sampling}")
