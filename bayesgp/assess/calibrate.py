@@ -132,7 +132,7 @@ def calibrate(
     model = with_held_scale(model, model.extras.prior)
     with cores.blas_for(len(model.layout.unit_line)):
         _ = model.likelihood  # the simulations share its factorisation
-    prepare_roots(model.layout)
+    prepare_roots(model.layout.kernel_terms)
 
     def run(job: tuple[np.ndarray, np.random.Generator]) -> Outcome | str:
         records, values = simulate_traits(model, *job, qtl=qtl, error_df=error_df)

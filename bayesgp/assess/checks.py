@@ -36,7 +36,7 @@ def predictive_checks(fit: Fit, replicates: int = 400) -> tuple[pd.DataFrame, pd
     if isinstance(fit, IndexFit):  # its layout has the plots of every trait
         model, plots = model.with_records(model.source), fit.plots
     measure = _statistics(model)
-    prepare_roots(layout)
+    prepare_roots(layout.kernel_terms)
 
     def replicate(job: tuple[np.ndarray, np.random.Generator]) -> pd.DataFrame:
         some, rng = job

@@ -10,13 +10,12 @@ from functools import partial
 
 import numpy as np
 
-from bayesgp import cores
 from bayesgp.inference.chains import Draws
 from bayesgp.inference.line_values import Effects, LineValues
 from bayesgp.inference.markers import RidgeMarkers
 from bayesgp.linalg.matrices import indicator
 from bayesgp.model.definition import Definition
-from bayesgp.model.generate import at_units, draw_records, draw_term
+from bayesgp.model.generate import at_units, draw_records, draw_term, prepare_roots
 from bayesgp.solvers.iterative import IterativeLikelihood
 from bayesgp.solvers.mixed import MixedModel, Working
 
@@ -34,7 +33,7 @@ class Conditional:
     ) -> None:
         self._model, self._likelihood, self._dtype = model, likelihood, dtype
         self._line_values, self._markers = LineValues(model), markers
-        cores.spread(lambda t: t.kernel.root(dtype), model.layout.kernel_terms[bool(markers) :])
+        prepare_roots(model.layout.kernel_terms[bool(markers) :], dtype)
 
     def __call__(self, thetas: np.ndarray, rng: np.random.Generator) -> Draws:
         effects, draws = self._draw(thetas, rng, cells=self._model.layout.own_place is not None)

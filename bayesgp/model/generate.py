@@ -7,9 +7,9 @@ from bayesgp.model.layout import OWN_PART, Layout
 from bayesgp.terms.term import Term
 
 
-def prepare_roots(layout: Layout, dtype: type = np.float64) -> None:
+def prepare_roots(terms: list[Term], dtype: type = np.float64) -> None:
     """Factorise each kernel once, before threads that draw from it would each do so."""
-    cores.spread(lambda term: term.kernel.root(dtype), layout.kernel_terms)
+    cores.spread(lambda term: term.kernel.root(dtype), terms)
 
 
 def draw_term(

@@ -30,7 +30,7 @@ class JointConditional:
         complete = all(part.layout.centre.all() for part in model.parts)
         self._untested = model.by_environment and not complete
         self._ends = np.cumsum([len(part.offsets) for part in model.parts])
-        prepare_roots(model.layout, np.float32)
+        prepare_roots(model.layout.kernel_terms, np.float32)
 
     def __call__(self, thetas: np.ndarray, rng: np.random.Generator) -> Draws:
         model, layout, count = self._model, self._model.layout, len(thetas)
