@@ -11,8 +11,9 @@ from dataclasses import replace
 import numpy as np
 
 from bayesgp.inference.latent.guide import Guide
-from bayesgp.inference.latent.sides import Latent, Slope
+from bayesgp.inference.latent.sides import Latent, NoiseEstimate, Slope
 from bayesgp.inference.latent.tilt import Polynomial, Tilted
+from bayesgp.inference.latent.working_model import WorkingModel
 
 _NUDGE = 0.1  # of the log variances
 
@@ -59,6 +60,26 @@ def expand_in_noise(
     changes += _averaging(changes, (held(new) - held(old)).reshape(changes.shape))
     local = Polynomial.local(old, new, changes.ravel(), features.ranges)
     return guide, Tilted(prior.prior, features, prior.start, local)
+
+
+def matched_tilt(
+    prior: Tilted, known: NoiseEstimate, working: WorkingModel, rng: np.random.Generator
+) -> Tilted:
+    """The `prior` with the local tilt that gives the `working` model the `known` slope and
+    curvature in the noise variances. Nudges find those only as small differences of large sums."""
+    features, score, information = prior.features, known.score, known.information
+    noise = known.theta[own := features.noise]
+    if working.working.loadings.any():
+        at = working.derivatives(known.theta)
+        score = score - noise * at.gradient[own]
+        information = information - np.outer(noise, noise) * at.information[own, own]
+    steps = 1e-3 * features.free_noise * rng.standard_normal((20, len(noise)))
+    steps = np.vstack([steps, -steps])
+    old, new = np.tile(known.theta, (2, len(steps), 1))
+    new[:, own] *= 1 + steps
+    changes = np.vecdot(score - steps @ information / 2, steps)
+    local = Polynomial.local(features(old), features(new), changes, features.ranges)
+    return replace(prior, local=local)
 
 
 def _averaging(changes: np.ndarray, fitted: np.ndarray) -> np.ndarray:

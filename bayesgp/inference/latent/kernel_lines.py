@@ -6,8 +6,8 @@ which changes smoothly with them.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -52,6 +52,10 @@ class KernelState:
     def dual(self) -> np.ndarray:
         """V⁻¹ times the working values."""
         return self.solved.dual
+
+    def with_noise(self, point: np.ndarray, theta: np.ndarray) -> Self:
+        """See `LineState`."""
+        return replace(self, point=point, theta=theta)
 
     def root(self, place: int) -> np.ndarray:
         """F of the term at a `place`."""
@@ -106,10 +110,13 @@ class KernelLines:
     def moves(self) -> Sequence[Move[KernelState]]:
         return [self.move_variances]
 
+    def on(self, working: Working) -> WorkingModel:
+        """The likelihood of some `working` records, in single precision if they are many."""
+        return WorkingModel(self.model, self._kernels.astype(self._dtype, copy=False), working)
+
     def hold(self, working: Working, prior: Density) -> KernelState:
         """The state at the nearest mode, by the least work: for draws that only find their way."""
-        kernels: np.ndarray = self._kernels.astype(self._dtype, copy=False)
-        self.likelihood = WorkingModel(self.model, kernels, working)
+        self.likelihood = self.on(working)
         try:
             mode = find_mode(prior, self.likelihood)
         except ConvergenceError:

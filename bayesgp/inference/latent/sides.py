@@ -8,7 +8,7 @@ change itself only in `tune`, and never changes a state in place.
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 
@@ -51,6 +51,22 @@ class Working:
         return thetas[..., : len(self.loadings)] @ self.loadings + self.constant
 
 
+@dataclass(frozen=True, eq=False)
+class NoiseEstimate:
+    """What normal records can say of their likelihood with x integrated out: an estimate `theta`
+    and, in the logs of its noise variances, the `score` and `information` there. `replicated` says
+    that lines have enough records to tell the noise from their values."""
+
+    theta: np.ndarray
+    score: np.ndarray
+    information: np.ndarray
+    replicated: bool
+
+
+type NoisePrior = Callable[[np.ndarray], np.ndarray]
+"""For each chain's changes in the logs of the noise variances, the change in θ's log prior."""
+
+
 class Side(Protocol):
     """What both sides say about their draws."""
 
@@ -88,6 +104,20 @@ class RecordSide[S](Side, Protocol):
         `Effects`; and any others."""
 
 
+@runtime_checkable
+class NormalSide[S](RecordSide[S], Protocol):
+    """A record side that is normal given x and its state."""
+
+    @property
+    def estimate(self) -> NoiseEstimate:
+        """See there."""
+
+    def step_with_noise(
+        self, state: S, latent: Latent, prior: NoisePrior, rng: np.random.Generator
+    ) -> tuple[S, np.ndarray]:
+        """As `step`, but the noise variances move too. It also gives the changes in their logs."""
+
+
 class ByUnit[S](RecordSide[S], Protocol):
     """A record side from which the sampler can find leave-one-out densities."""
 
@@ -113,6 +143,9 @@ class LineState(Protocol):
     @property
     def dual(self) -> np.ndarray:
         """See above."""
+
+    def with_noise(self, point: np.ndarray, theta: np.ndarray) -> Self:
+        """At other noise variances, which give the working records the same level."""
 
 
 type Move[H] = Callable[[Sequence[H], np.random.Generator], tuple[Sequence[H], np.ndarray]]

@@ -14,18 +14,18 @@ the working one. That gives (h, x) their exact posterior. A sweep has four steps
    exact when log w is linear. For a gradient g in x and c = V⁻¹sNg, it adds R'c to z's velocity,
    and Cg = sN(g - c) to x's. It leaves a's alone, so it costs one solve.
 3. ζ, which gives the effects, moves in the same way. That needs no solve.
-4. The record side moves its own state.
+4. The record side moves its own state. If s is constant, it may move the noise variances too.
 """
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from bayesgp.inference.chains import Draws
 from bayesgp.inference.latent.guide import Guide
-from bayesgp.inference.latent.sides import Latent, LineSide, LineState, Move, RecordSide
+from bayesgp.inference.latent.sides import Latent, LineSide, LineState, Move, NormalSide, RecordSide
 from bayesgp.inference.latent.tilt import Tilted
 
 _MOST_KICKS = 8
@@ -36,12 +36,14 @@ _AIM = 0.75  # the share that should be accepted
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    """All that the teams share."""
+    """All that the teams share. Where the record side may move the noise variances, `noise_logs`
+    says which entries of a point are their logs."""
 
     records: RecordSide[Any]
     lines: LineSide[Any]
     guide: Guide
     prior: Tilted
+    noise_logs: slice | None = None
 
 
 class _Frame(NamedTuple):
@@ -141,7 +143,10 @@ class Team:
         moved = self._move_noise()
         if self._standard.size:
             self._move_effects()
-        self.own = self.target.records.step(self.own, self.latent, self.rng)
+        if self.target.noise_logs:
+            self._move_own_with_noise(self.target.noise_logs)
+        else:
+            self.own = self.target.records.step(self.own, self.latent, self.rng)
         return steps, moved
 
     def draws(self, means: bool = False) -> Draws:
@@ -218,6 +223,19 @@ class Team:
         accepted = self._accept(self._weigh(self._at, self._noise, place)[0], -energy)
         self._standard = np.where(accepted[:, None], place, self._standard)
         self.strides[1].accepted.append(accepted)
+
+    def _move_own_with_noise(self, logs: slice) -> None:
+        records, prior = cast(NormalSide[Any], self.target.records), self.target.prior.prior
+        points = np.array([state.point for state in self.states])
+        along, before = np.eye(points.shape[1])[logs], prior(points)[0]
+        self.own, changes = records.step_with_noise(
+            self.own, self.latent, lambda own: prior(points + own @ along)[0] - before, self.rng
+        )
+        if changes.any():
+            rows = zip(
+                self.states, points := points + changes @ along, prior(points)[1], strict=True
+            )
+            self._at = self._frame([state.with_noise(*own) for state, *own in rows])
 
     def _accept(self, log_weight: np.ndarray, rest: np.ndarray) -> np.ndarray:
         """Which chains move to a new `log_weight`, given the `rest` of their log ratios."""

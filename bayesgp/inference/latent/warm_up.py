@@ -14,12 +14,13 @@ from typing import Any
 import numpy as np
 
 from bayesgp import cores
-from bayesgp.inference.latent.expansion import expand_in_noise
+from bayesgp.inference.latent.expansion import expand_in_noise, matched_tilt
 from bayesgp.inference.latent.guide import Curvature, Guide, joined
 from bayesgp.inference.latent.kernel_lines import KernelLines
-from bayesgp.inference.latent.sides import Latent, LineSide, RecordSide, Slope
+from bayesgp.inference.latent.sides import Latent, LineSide, NormalSide, RecordSide, Slope
 from bayesgp.inference.latent.team import Step, Target, Team
 from bayesgp.inference.latent.tilt import Features, Polynomial, Tilted
+from bayesgp.model.priors import BuiltInPrior
 from bayesgp.solvers.mixed import MixedModel
 
 CHAINS = 32
@@ -45,6 +46,11 @@ class WarmUp:
         rng: np.random.Generator,
     ) -> None:
         self._model, self._records, self._rng = model, records, rng
+        self._plain, self._noise_logs = plain, None
+        self._known = records.estimate if isinstance(records, NormalSide) else None
+        if self._known and self._known.replicated and isinstance(model.prior, BuiltInPrior):
+            count = len(model.prior.start)
+            self._noise_logs = slice(count - len(self._known.score), count)
         self._curvature: Curvature | None = None
         self._tuned: np.ndarray | None = None  # what the record side last gave as its curvature
         self._seen: list[tuple[np.ndarray, ...]] = []  # features before and after steps; changes
@@ -68,7 +74,7 @@ class WarmUp:
             if earlier:
                 self._owns = [team.own for team in earlier]
                 self._refit(*_drawn(earlier))
-            target = Target(self._records, lines, self._guide, self._prior)
+            target = Target(self._records, lines, self._guide, self._prior, self._noise_logs)
             teams = self._formed(target, self._states(target, earlier))
             for team, before in zip(teams, earlier, strict=False):
                 team.strides = before.strides
@@ -157,9 +163,11 @@ class WarmUp:
             self._fitted(latents),
             replace(self._prior, local=None, learned=None),
         )
-        if prior.features.free_noise.any():
+        if prior.features.free_noise.any() and not self._noise_logs:
             drawn = thetas, joined(latents), slope
             guide, prior = expand_in_noise(guide, prior, drawn, slope_at, self._rng)
+        if self._known:
+            prior = matched_tilt(prior, self._known, self._plain.on(guide.working), self._rng)
         self._guide, self._prior, self._seen = guide, prior, []
         self._centre = self._places(thetas, latents).mean(axis=0)
 

@@ -7,7 +7,7 @@ on the working records and then draws them afresh, which is reversible if the mo
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -47,6 +47,10 @@ class LociState:
     def dual(self) -> np.ndarray:
         """V⁻¹ times what the loci leave of the working values."""
         return self.regression.dual(self.active, self.effects)
+
+    def with_noise(self, point: np.ndarray, theta: np.ndarray) -> Self:
+        """See `LineState`."""
+        return replace(self, kernels=self.kernels.with_noise(point, theta))
 
 
 class LociLines:

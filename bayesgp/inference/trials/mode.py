@@ -12,6 +12,7 @@ import numpy as np
 
 from bayesgp import cores
 from bayesgp.inference.field_mode import Pool, PooledMode, pooled_mode
+from bayesgp.inference.latent.sides import NoiseEstimate
 from bayesgp.model.definition import Definition
 from bayesgp.model.priors import SplitPrior
 from bayesgp.model.trial_prior import SCALE, UNGENOTYPED, Belief, belief
@@ -20,6 +21,7 @@ from bayesgp.solvers.trials.marginal import MarginalTrials
 
 _HELD = 1e-3  # the SD of the scales' mean log, which stands for a constraint
 _OPEN = 5.0  # the SD that keeps a kernel's parameter from running away, on the log scale
+_REPEATED = 1.5  # cells for each unit
 _HUGE = 4000  # units
 _TOLERANCE = 2e-4  # in log density, for each trial
 
@@ -50,8 +52,23 @@ class TrialMode:
 
     def regression(self) -> np.ndarray:
         """The slopes of those errors on that of the log residual, and of any line × environment."""
-        noise = self._root @ self.averages[len(self.likelihood.stack) :][::-1].T
-        return self.likelihood.by_trial(np.linalg.lstsq(noise, self._root)[0])
+        return self.likelihood.by_trial(np.linalg.lstsq(self._noise_root[:, ::-1], self._root)[0])
+
+    def noise_estimate(self) -> NoiseEstimate:
+        """The likelihood of θ's noise variances, with the trials' differences integrated out."""
+        likelihood, columns = self.likelihood, slice(self.likelihood.trials.noise - 1, None, -1)
+        doubts = np.array([belief(term).doubt for term in likelihood.trials.terms[columns]])
+        precision = np.linalg.inv(self._noise_root.T @ self._noise_root)
+        return NoiseEstimate(
+            np.append(self.theta, self.found.at.theta[likelihood.point]),
+            self.found.score[likelihood.places[:, columns]].sum(axis=0),
+            precision - np.diag(doubts**-2),
+            replicated=likelihood.trials.cell.max() >= _REPEATED * likelihood.units,
+        )
+
+    @property
+    def _noise_root(self) -> np.ndarray:
+        return self._root @ self.averages[len(self.likelihood.stack) :].T
 
     @cached_property
     def _root(self) -> np.ndarray:

@@ -7,6 +7,7 @@ together, and each set is accepted by itself.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from bayesgp.solvers.trials.errors import Errors
 
 _KEPT = np.array([0.0, 0.0, 0.5, 0.85, 1.0, 1.0])  # of its place, that a proposal may keep
 
+type _OfLogs = Callable[[np.ndarray], np.ndarray]
 type _Curve = Callable[[np.ndarray], np.ndarray]
 """At a change of each trial: the log density, its slope, and a positive stand-in for its bend."""
 
@@ -95,6 +97,15 @@ class _Move:
     with_centres: bool = False
 
 
+class Moving(NamedTuple):
+    """The errors' covariance, the `errors` with their quadratic forms, and the pooled prior."""
+
+    at: Errors
+    errors: np.ndarray
+    squares: np.ndarray
+    pooled: Pooled
+
+
 class ShapeMoves:
     """Steps that change a trial's variances against each other, and so need a factorisation.
 
@@ -128,20 +139,25 @@ class ShapeMoves:
         self._turns = [[move] for move in (*moves, *paired)] or [[]]
         if trials.cell_term and not trials.with_trend.any():  # cheap, and θ waits on it
             self._turns = [[move, *paired] for move in moves] or [paired]
+        whole = _Move((has[:, :, None] * np.eye(size))[..., :-1], lambda _: each)
+        self._free_turns = [[whole]] * 3 + [[move] for move in moves if move.with_centres]
+        if not trials.with_trend.any():
+            self._free_turns = [[whole, *turn] for turn in self._free_turns]
 
     def step(
-        self, at: Errors, errors: np.ndarray, squares: np.ndarray, pooled: Pooled, turn: int,
-        rng: np.random.Generator,
-    ) -> tuple[Errors, Pooled]:  # fmt: skip
-        """Take the kind of step whose `turn` it is. `squares` are the `errors`' forms at `at`."""
-        for move in self._turns[turn % len(self._turns)]:
-            at, squares, pooled = self._take(move, at, errors, squares, pooled, rng)
-        return at, pooled
+        self, now: Moving, prior: _OfLogs | None, turn: int, rng: np.random.Generator
+    ) -> Moving:
+        """Take the kind of step whose `turn` it is. Given the log `prior` of the geometric means,
+        each trial moves alone, and that prior then accepts or refuses all of a chain's steps."""
+        turns = self._free_turns if prior else self._turns
+        for move in turns[turn % len(turns)]:
+            now = self._take(move, now, prior, rng)
+        return now
 
     def _take(
-        self, move: _Move, at: Errors, errors: np.ndarray, squares: np.ndarray, pooled: Pooled,
-        rng: np.random.Generator,
-    ) -> tuple[Errors, np.ndarray, Pooled]:  # fmt: skip
+        self, move: _Move, now: Moving, prior: _OfLogs | None, rng: np.random.Generator
+    ) -> Moving:
+        at, errors, squares, pooled = now
         signs, along, logs = move.signs(rng), move.directions, at.logs
         slope = self._score - np.matvec(self._information, logs - self._centre)
         bend = self._information
@@ -168,13 +184,16 @@ class ShapeMoves:
             gain += pooled.log_density(new.logs) - pooled.log_density(logs)
         ratio += np.nan_to_num(gain, nan=-1e30, posinf=1e20, neginf=-1e30) @ abs(signs.T)
         accepted = ratio + rng.standard_exponential(ratio.shape) > 0
+        if prior:
+            hoped = np.where((accepted @ abs(signs) > 0)[..., None], new.logs, logs)
+            accepted &= (prior(hoped) - prior(logs) > -rng.standard_exponential(len(logs)))[:, None]
         if move.with_centres:
             centres = pooled.centres.copy()
             centres[:, own] += accepted * change[:, 0]
             pooled = replace(pooled, centres=centres)
         moved = accepted @ abs(signs) > 0
         at = at.of.at(np.where(moved[..., None], new.logs, logs), [at, new])
-        return at, np.where(moved, proposed, squares), pooled
+        return Moving(at, errors, np.where(moved, proposed, squares), pooled)
 
 
 def _autoregressive(

@@ -14,9 +14,9 @@ from functools import cached_property
 import numpy as np
 
 from bayesgp.inference.chains import Draws
-from bayesgp.inference.latent.sides import Latent, Slope
+from bayesgp.inference.latent.sides import Latent, NoisePrior, Slope
 from bayesgp.inference.trials.mode import trial_mode
-from bayesgp.inference.trials.moves import ShapeMoves, move_sizes
+from bayesgp.inference.trials.moves import Moving, ShapeMoves, move_sizes
 from bayesgp.inference.trials.pooling import log_prior, pool
 from bayesgp.inference.trials.ungenotyped import UngenotypedMoves
 from bayesgp.model.definition import Definition
@@ -53,7 +53,7 @@ class TrialSide:
         self._noise = self._mode.theta[::-1][: trials.noise]
         self._shear = self._with_centres(self._pinned(self._mode.regression()))
         self.named = self._of.axes | {UNITS: ("unit",)}
-        self.labels = self._of.labels
+        self.labels, self.estimate = self._of.labels, self._mode.noise_estimate()
         self.watched = {"typical_trials": _WATCHED} if trials.typical.sum() > 1 else {}
 
     def start(self, chains: int, rng: np.random.Generator) -> tuple[State, Latent]:
@@ -84,7 +84,14 @@ class TrialSide:
         return Slope(log_density, slopes[:, : self._units], slopes[:, self._units :])
 
     def step(self, state: State, latent: Latent, rng: np.random.Generator) -> State:
-        """Move the ungenotyped lines, the pools, the trials' sizes and then their shapes."""
+        """See `RecordSide`."""
+        return self.step_with_noise(state, latent, None, rng)[0]
+
+    def step_with_noise(
+        self, state: State, latent: Latent, prior: NoisePrior | None, rng: np.random.Generator
+    ) -> tuple[State, np.ndarray]:
+        """Move the ungenotyped lines, the pools, the trials' sizes and then their shapes. With no
+        `prior`, the noise variances' geometric means stay as they are."""
         at, shift = self._at(state, latent)[0], self._shift(latent.noise)
         if state.others.size:
             errors = at.left(self._predictor(state, latent))
@@ -96,12 +103,18 @@ class TrialSide:
         pooled = pool(self._of, at.logs, (state.base + shift)[:, -1], state.dispersions, rng)
         logs, squares = move_sizes(at, predictor, pooled, rng)
         at = replace(at, logs=logs)
-        at, pooled = self._moves.step(at, at.left(predictor), squares, pooled, state.turn, rng)
-        base = np.hstack([at.logs, pooled.centres[:, None]]) - shift
-        known = [(latent.noise, at, self._constant(at, pooled.centres, pooled.dispersions))]
-        return replace(
-            state, base=base, dispersions=pooled.dispersions, turn=state.turn + 1, known=known
-        )
+
+        def changes_at(new: np.ndarray) -> np.ndarray:
+            return (self._of.typical @ (new - logs))[:, : self._trials.noise][:, ::-1]
+
+        of_logs = prior and (lambda new: prior(changes_at(new)))
+        moving = Moving(at, at.left(predictor), squares, pooled)
+        at, _, _, pooled = self._moves.step(moving, of_logs, state.turn, rng)
+        noise = latent.noise * np.exp(changes := changes_at(at.logs) * bool(prior))
+        base = np.hstack([at.logs, pooled.centres[:, None]]) - self._shift(noise)
+        known = [(noise, at, self._constant(at, pooled.centres, pooled.dispersions))]
+        state = replace(state, base=base, dispersions=pooled.dispersions, known=known)
+        return replace(state, turn=state.turn + 1), changes
 
     def tune(self, states: Sequence[State], latents: Sequence[Latent]) -> np.ndarray:
         """The precision at REML's estimates."""
@@ -138,7 +151,7 @@ class TrialSide:
     def _at(self, state: State, latent: Latent) -> tuple[Errors, np.ndarray]:
         """The errors' covariance, and all of the log density but their quadratic form."""
         for noise, at, constant in state.known:
-            if np.array_equal(noise, latent.noise):
+            if np.allclose(noise, latent.noise, rtol=1e-12, atol=0):
                 return at, constant
         whole = state.base + self._shift(latent.noise)
         at = self._errors.at(whole[:, :-1], [known[1] for known in state.known])
