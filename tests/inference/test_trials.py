@@ -151,8 +151,9 @@ def test_the_samplers_density_is_the_dense_one(kind):
 
 
 @pytest.mark.parametrize("replicated", [0, 8])
-def test_a_nearly_full_grid_is_solved_as_a_dense_field_is(replicated):
+def test_a_nearly_full_grid_is_solved_as_a_dense_field_is(replicated, monkeypatch):
     """Two trials of unlike shapes, with empty places, a missing row and blocks."""
+    monkeypatch.setattr("bayesgp.solvers.trials.gridded._WIDEST", 0.5)
     sim = bgp.simulate(130, 42, environments=2, columns=14, block_size=13, trend=1, seed=1)
     plots = sim.phenotypes.drop(index=[7, 50]).assign(row=lambda t: t["row"] + (t["row"] > 4))
     plots = plots[(plots["environment"] == "E1") | (plots["row"] < 11) & (plots["column"] < 14)]

@@ -16,10 +16,12 @@ import numpy as np
 from bayesgp.inference.chains import Draws
 from bayesgp.inference.latent.sides import Latent, NoisePrior, Slope
 from bayesgp.inference.trials.mode import trial_mode
-from bayesgp.inference.trials.moves import Moving, ShapeMoves, move_sizes
+from bayesgp.inference.trials.moves import move_sizes
 from bayesgp.inference.trials.pooling import log_prior, pool
+from bayesgp.inference.trials.shapes import Moving, ShapeMoves
 from bayesgp.inference.trials.ungenotyped import UngenotypedMoves
 from bayesgp.model.definition import Definition
+from bayesgp.model.trial_prior import SCALE
 from bayesgp.model.trial_variables import OTHERS, OTHERS_VARIANCE, UNITS
 from bayesgp.solvers.trials.errors import Errors, TrialErrors
 
@@ -47,7 +49,9 @@ class TrialSide:
         self._model, self._mode, self._of = model, trial_mode(model), model.trial_variables
         self._trials = trials = self._of.trials
         self._errors = TrialErrors(trials, model.variance_unit, self._mode.own_logs)
-        self._moves, self._others = ShapeMoves(self._of, self._mode), UngenotypedMoves(self._of)
+        self._others, scale = UngenotypedMoves(self._of), np.equal(self._of.terms, SCALE)
+        self._pinned_moves = ShapeMoves(self._of, self._mode, self._of.pinned)
+        self._free_moves = ShapeMoves(self._of, self._mode, scale)
         self._units = len(model.layout.unit_line)
         self._sums = self._errors.loadings[:, : self._units + trials.fixed.shape[1]].T.tocsr()
         self._noise = self._mode.theta[::-1][: trials.noise]
@@ -108,8 +112,10 @@ class TrialSide:
             return (self._of.typical @ (new - logs))[:, : self._trials.noise][:, ::-1]
 
         of_logs = prior and (lambda new: prior(changes_at(new)))
-        moving = Moving(at, at.left(predictor), squares, pooled)
-        at, _, _, pooled = self._moves.step(moving, of_logs, state.turn, rng)
+        moves = self._free_moves if prior else self._pinned_moves
+        at, _, _, pooled = moves.step(
+            Moving(at, predictor, squares, pooled), of_logs, state.turn, rng
+        )
         noise = latent.noise * np.exp(changes := changes_at(at.logs) * bool(prior))
         base = np.hstack([at.logs, pooled.centres[:, None]]) - self._shift(noise)
         known = [(noise, at, self._constant(at, pooled.centres, pooled.dispersions))]

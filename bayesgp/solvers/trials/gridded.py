@@ -22,6 +22,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from bayesgp.data.field_layout import POSITIONS
+from bayesgp.linalg.autoregressive import ar1_spectra
 from bayesgp.model.field_covariance import TREND
 from bayesgp.model.trial_prior import CELLS, RESIDUAL
 from bayesgp.model.trials import Trials
@@ -32,12 +33,11 @@ _TOGETHER = 2**15  # entries of B, for each chain; more would not stay in the ca
 
 
 class _Grid(NamedTuple):
-    """One trial: each direction's `steps`, its plots' `places` along each, and B as columns × rows
-    × columns of the field. `loads` has the term, and the multiple of it, that is each's
-    variance."""
+    """One trial: each direction's step, its plots' `places` along each, and B as columns × rows ×
+    columns of the field. `loads` has the term, and the multiple of it, that is each's variance."""
 
     number: int
-    steps: Sequence[np.ndarray]
+    steps: Sequence[float]
     places: Sequence[np.ndarray]
     border: np.ndarray
     loads: list[tuple[int, float]]
@@ -60,7 +60,7 @@ class _Parts(NamedTuple):
 
 def gridded_groups(trials: Trials, numbers: Sequence[int]) -> list["GriddedTrials"]:
     """Those of the trials with these `numbers` that have one field, equal weights, and one plot in
-    most of its places."""
+    most places of an even grid."""
     alike = defaultdict(list)
     for grid in filter(None, (_grid_of(trials, number) for number in numbers)):
         alike[*np.ceil(np.log(grid.border.shape[1:]) / np.log(1.5))].append(grid)
@@ -79,8 +79,14 @@ def _grid_of(trials: Trials, number: int) -> _Grid | None:
     one_field = np.ptp(covariance.fields) == 0 and len(covariance.axes) == 2
     if plots < _FEWEST_PLOTS or not one_field or np.ptp(covariance.weight):
         return None
-    steps, places = zip(*map(np.unique_inverse, covariance.axes.values()), strict=True)
-    shape = len(steps[0]), len(steps[1])
+    steps = [np.diff(np.unique(own)).min() for own in covariance.axes.values()]
+    along = [
+        (own - own.min()) / step for own, step in zip(covariance.axes.values(), steps, strict=True)
+    ]
+    if np.any(np.mod(along, 1)):
+        return None
+    places = [own.astype(int) for own in along]
+    shape = places[0].max() + 1, places[1].max() + 1
     size, taken = shape[0] * shape[1], np.ravel_multi_index(places, shape)
     if len(np.unique(taken)) < plots or size - plots > _WIDEST * plots:
         return None
@@ -116,14 +122,13 @@ class GriddedTrials:
         width, *shape = np.max([grid.border.shape for grid in grids], axis=0)
         self._border = np.zeros((len(grids), width, *shape))
         self._loads = np.tile([0.0, 1.0], (len(grids), width, 1))
-        self._lags = [np.full((len(grids), size, size), np.nan) for size in shape]
+        self._steps = np.array([grid.steps for grid in grids])
+        self._sizes = np.array([grid.border.shape[1:] for grid in grids])
         places = []
         for turn, grid in enumerate(grids):
             count, rows, columns = grid.border.shape
             self._border[turn, :count, :rows, :columns] = grid.border
             self._loads[turn, :count] = grid.loads
-            for lags, steps in zip(self._lags, grid.steps, strict=True):
-                lags[turn, : len(steps), : len(steps)] = abs(steps[:, None] - steps)
             places.append(np.ravel_multi_index([turn, *grid.places], (len(grids), *shape)))
         self.places, self._has = np.concatenate(places), trials.has[self.numbers]
         self._residual = 1 / trials.weight[[trials.rows[number][0] for number in self.numbers]]
@@ -142,13 +147,13 @@ class GriddedTrials:
     def _parts(self, ratios: np.ndarray, trial: np.ndarray) -> _Parts:
         had = dict(zip(self._terms, (ratios * self._has[trial]).T[..., None], strict=True))
         trend, cell, row, column = (had.get(t, 0 * had[TREND]) for t in (TREND, CELLS, *POSITIONS))
-        (first, down), (second, across) = (
-            np.linalg.eigh(_correlations(lags[trial], reach))
-            for lags, reach in zip(self._lags, ratios[:, -2:].T, strict=True)
+        decays, sizes = self._steps[trial] / ratios[:, -2:], self._sizes[trial]
+        (first, down), (second, across) = map(
+            ar1_spectra, decays.T, sizes.T, self._border.shape[2:]
         )
-        variances = (trend * first.clip(0))[:, :, None] * second.clip(0)[:, None]
+        variances = (trend * first)[:, :, None] * second[:, None]
         variances += (self._residual[trial, None] + cell)[..., None]
-        real = (first > -0.5)[:, :, None] & (second > -0.5)[:, None]
+        real = (first > 0)[:, :, None] & (second > 0)[:, None]
         precision, p, q = real / variances, down.sum(axis=1), across.sum(axis=1)
         along = precision * q[:, None]
         inflation = 1 + row * np.matvec(along, q)
@@ -177,12 +182,6 @@ class GriddedTrials:
         return _Parts(
             down, across, p, q, precision, along, of_rows, of_columns, of_border, determinant
         )
-
-
-def _correlations(lags: np.ndarray, reach: np.ndarray) -> np.ndarray:
-    """Those of AR1. Padding, whose `lags` are NaN, gets eigenvalues of -1, which mark it."""
-    correlations = np.exp(-np.minimum(lags / reach[:, None, None], 50))
-    return np.where(np.isnan(lags), -np.eye(lags.shape[1]), correlations)
 
 
 class GriddedFactor:
