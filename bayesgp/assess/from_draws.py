@@ -58,23 +58,23 @@ def held_draws(model: MixedModel, held: Records, draws: Draws) -> HeldDraws:
             new += variances[:, [place]] * size
     if model.blocks:
         new += np.reshape(model.blocks.added(draws), (-1, 1))
-    residual = variances @ noise_loadings(model, held, environment).T
-    if model.layout.own_place is not None and not model.layout.cell_term:
-        residual = 0 * residual  # it is the line's own part, which `genetic` holds
-    if model.factor_model:
-        new, residual = draws["new"][:, environment], draws["noise"][:, environment]
-        residual = residual / (held.numbers(model.spec.weights) if model.spec.weights else 1)
-    fixed = (draws["fixed"] * model.design.scales) @ design.T
+    effects = draws["fixed"] * model.design.scales
+    weights = held.numbers(model.spec.weights) if model.spec.weights else 1
     if model.trials:
         level, scale, cell, layout, residual = (
             own[:, environment] for own in TrialDraws.of(model, draws).for_new_plots()
         )
-        rest = (draws["fixed"] * model.design.scales)[:, len(names) :] @ design.T[len(names) :]
-        fixed, genetic = level + scale * rest, scale * genetic
+        fixed = level + scale * (effects[:, len(names) :] @ design.T[len(names) :])
         own_cells = model.layout.cell_term and model.layout.own_place is None
         new = scale**2 * (new - own_cells * variances[:, -2:-1]) + own_cells * cell + layout
-        residual = residual / (held.numbers(model.spec.weights) if model.spec.weights else 1)
-    return HeldDraws(held, environment, fixed, genetic, new, residual, free)
+        return HeldDraws(held, environment, fixed, scale * genetic, new, residual / weights, free)
+    if model.factor_model:
+        new, residual = draws["new"][:, environment], draws["noise"][:, environment] / weights
+    elif model.layout.own_place is not None and not model.layout.cell_term:
+        residual = np.zeros(genetic.shape)  # it is the line's own part, which `genetic` holds
+    else:
+        residual = variances @ noise_loadings(model, held, environment).T
+    return HeldDraws(held, environment, effects @ design.T, genetic, new, residual, free)
 
 
 def normal_columns(held: HeldDraws) -> Columns:
@@ -83,7 +83,7 @@ def normal_columns(held: HeldDraws) -> Columns:
     means, variances, free = held.fixed + held.genetic, held.new + held.residual, held.free
     observed = held.records.table["value"].to_numpy(float)
     if free.size:
-        hat = free @ free.T
-        observed, means = observed - hat @ observed, means - means @ hat
-        variances = variances * (1 - 2 * np.diag(hat)) + variances @ hat**2
+        observed, means = (own - own @ free @ free.T for own in (observed, means))
+        spread = [np.vecdot(free @ (free.T * own @ free), free) for own in variances]
+        variances = variances * (1 - 2 * np.vecdot(free, free)) + spread
     return record_columns(means, np.maximum(variances, 1e-12 * variances.max()), observed)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bayesgp.assess.family_scores import Judge, size_ratios
 from bayesgp.assess.from_draws import Columns, held_draws, normal_columns
@@ -12,13 +13,14 @@ from bayesgp.assess.mixtures import mixture_summary, record_columns
 from bayesgp.assess.result import pooled, pooled_named
 from bayesgp.errors import Note
 from bayesgp.inference.chains import Chains, Settings
-from bayesgp.inference.estimate import Estimates, rough_estimate
+from bayesgp.inference.estimate import Estimates, Reml, rough_estimate
 from bayesgp.inference.line_values import LineTerms
 from bayesgp.inference.missing_calls import CallCorrection
 from bayesgp.inference.posterior import Posterior
 from bayesgp.inference.samplers import posterior_of
 from bayesgp.inference.traits.estimate import estimate_joint
 from bayesgp.inference.traits.factors import of_one_trait
+from bayesgp.inference.trials.mode import trial_mode
 from bayesgp.io.records import Records
 from bayesgp.solvers.mixed import MixedModel
 from bayesgp.solvers.traits.joint import AnyModel, JointModel
@@ -57,11 +59,8 @@ def predict_by_reml(model: AnyModel, held: Records, whole: AnyModel) -> dict[int
         reml = rough = rough_estimate(model, 0.01)
         lines = np.unique(model.genome.lines.get_indexer(held.table["line"]))
         values = {0: (lines, rough.blups().to_numpy()[lines])}
-        if rough.model.marginal and np.isin(lines, model.line).any():  # each cell has its own value
-            at = rough.model
-            holdout = Holdout(at, held, whole).on(at, at.likelihood)
-            means = holdout(rough.estimates[None] / at.variance_unit)["0"][0, 0, len(lines) :]
-            cells = _scored(held, {"predicted": means}, holdout.traits[0].scored)
+        if np.isin(lines, model.line).any():  # each cell has its own value
+            cells = _cells_by_reml(rough, held, whole)
     return {
         place: Predictions(
             variance_columns(model, place, estimate=reml.estimates, sd=reml.errors),
@@ -70,6 +69,19 @@ def predict_by_reml(model: AnyModel, held: Records, whole: AnyModel) -> dict[int
         )
         for place, (lines, means) in values.items()
     }
+
+
+def _cells_by_reml(reml: Reml, held: Records, whole: AnyModel) -> Columns:
+    model = reml.model
+    holdout = Holdout(model, held, whole).on(
+        model, reml.dense if model.trials else model.likelihood
+    )
+    means = holdout(reml.estimates[None] / model.variance_unit)["0"][0, 0, -len(held) :]
+    if model.trials:  # all but the trials' levels is on the common scale
+        trial = pd.Index(model.layout.environments).get_indexer(held.table["environment"])
+        growth = np.expm1(trial_mode(model).own_logs[trial, -1]) * (trial >= 0)
+        means = means + growth * (means - reml.solved.fixed[trial])
+    return _scored(held, {"predicted": means}, holdout.traits[0].scored)
 
 
 def predict_by_posterior(

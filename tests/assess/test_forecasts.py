@@ -6,7 +6,9 @@ import pytest
 
 import bayesgp as bgp
 from bayesgp.assess.folds import forward_folds, make_folds
+from bayesgp.assess.refit import predict_by_reml
 from bayesgp.errors import InputError
+from bayesgp.inference.trials.mode import trial_mode
 
 YEARS = (2019, 2020, 2021)
 
@@ -99,3 +101,25 @@ def test_hidden_cells_are_predicted_by_their_own_environments_values(genotypes, 
     plain, specific = result.summary["within_trials"]
     assert specific > plain + 0.15
     assert result.summary["line_means"].nunique() == 1
+
+
+def test_reml_predicts_cells_of_unequal_trials_as_the_dense_model_does(genotypes):
+    rng, scores = np.random.default_rng(0), genotypes.dosage[:, ::40]
+    values = scores @ rng.standard_normal((scores.shape[1], 4))
+    values = values / values.std(axis=0) + 0.3 * rng.standard_normal(values.shape)
+    wide = pd.DataFrame(values * [1, 1, 2, 3] + [10, 20, 30, 40], genotypes.lines, [*"abcd"])
+    table = wide.rename_axis(index="line", columns="environment").stack().reset_index(name="y")
+    whole = bgp.Model(bgp.Dataset(genotypes, table), "y", "G", marker_by_environment="all")
+    out = rng.random(len(table)) < 0.2
+    model = whole.with_records(whole.records.take(~out))
+    found = predict_by_reml(model, whole.records.take(out), whole)[0].cells["predicted"]
+
+    logs, (main, by_trial, _) = trial_mode(model).own_logs, model.reml().estimates
+    trial, kernel = whole.trials.trial, model.terms[0].kernel.matrix[np.ix_(whole.line, whole.line)]
+    residual, scale = np.exp(logs[trial]).T
+    sigma = np.outer(scale, scale) * kernel * (main + by_trial * (trial[:, None] == trial))
+    sigma += np.diag(residual * model.variance_unit)
+    x, y, inverse = np.eye(4)[trial], whole.y.to_numpy(), np.linalg.inv(sigma[~out][:, ~out])
+    means = x @ np.linalg.solve(x[~out].T @ inverse @ x[~out], x[~out].T @ inverse @ y[~out])
+    expected = means + sigma[:, ~out] @ inverse @ (y - means)[~out]
+    np.testing.assert_allclose(found, expected[out], atol=1e-6)
