@@ -55,6 +55,11 @@ class Prior(ABC):
         self._is_free = np.array([term.held is None for term in terms])
         self._held = np.array([term.held or 0 for term in terms]) / variance_unit
 
+    @property
+    def logs(self) -> int:
+        """How many entries of a point are known to be the logs of the free variances, in order."""
+        return 0
+
     @abstractmethod
     def _density(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each row: the normalised log density, and the free variances in standard units."""
@@ -95,6 +100,10 @@ class BuiltInPrior(Prior):
     """Independent variables with known `laws`, which together give the variances."""
 
     laws: list[Law]
+
+    @property
+    def logs(self) -> int:
+        return len(self.start)
 
     @abstractmethod
     def variances(self, values: Mapping[str, Any]) -> list[Any]:

@@ -20,7 +20,6 @@ from bayesgp.inference.latent.kernel_lines import KernelLines
 from bayesgp.inference.latent.sides import Latent, LineSide, NormalSide, RecordSide, Slope
 from bayesgp.inference.latent.team import Step, Target, Team
 from bayesgp.inference.latent.tilt import Features, Polynomial, Tilted
-from bayesgp.model.priors import BuiltInPrior
 from bayesgp.solvers.mixed import MixedModel
 
 CHAINS = 32
@@ -48,8 +47,7 @@ class WarmUp:
         self._model, self._records, self._rng = model, records, rng
         self._plain, self._noise_logs = plain, None
         self._known = records.estimate if isinstance(records, NormalSide) else None
-        if self._known and self._known.replicated and isinstance(model.prior, BuiltInPrior):
-            count = len(model.prior.start)
+        if self._known and self._known.replicated and (count := model.prior.logs):
             self._noise_logs = slice(count - len(self._known.score), count)
         self._curvature: Curvature | None = None
         self._tuned: np.ndarray | None = None  # what the record side last gave as its curvature

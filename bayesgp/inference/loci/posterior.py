@@ -24,15 +24,15 @@ from bayesgp.inference.chains import (
     end_to_end,
     more_draws,
 )
+from bayesgp.inference.learned import LearnedProposals
 from bayesgp.inference.loci.background import Background
-from bayesgp.inference.loci.chain import Chain, ThetaProposals, Visit
+from bayesgp.inference.loci.chain import Chain, Visit
 from bayesgp.inference.loci.moves import LociMoves
 from bayesgp.inference.loci.state import LOCI_SHARE, Active, variables_of
 from bayesgp.inference.loo import LeaveOneOut
 from bayesgp.inference.mode import Mode, find_mode
 from bayesgp.inference.precision import TOLERANCE
 from bayesgp.model.loci import COUNT, POLYGENIC, VARIABLES, LociDraws
-from bayesgp.model.priors import BuiltInPrior
 from bayesgp.progress import Update
 from bayesgp.solvers.mixed import MixedModel
 
@@ -146,13 +146,11 @@ class LociPosterior:
 
     def _warm(self, settings: Settings) -> list[Chain]:
         mode, rng, moves = self._pilot(), self._rng, self._moves
-        prior = self._model.prior
-        logs = len(prior.start) * isinstance(prior, BuiltInPrior)
-        proposals = self._proposals = ThetaProposals(self._model.full_prior, mode, logs)
+        self._proposals = LearnedProposals(mode.point, mode.root, self._model.prior.logs)
         starts = mode.scatter(rng.standard_normal((CHAINS, len(mode.point))))
 
         def start(job: tuple[np.ndarray, np.random.Generator]) -> Chain:
-            chain = Chain(self._background, moves, proposals, *job)
+            chain = Chain(self._background, moves, self._model.full_prior, self._proposals, *job)
             chain.settle(6)
             return chain
 
@@ -171,7 +169,11 @@ class LociPosterior:
 
     def _learn(self, chains: list[Chain], runs: Sequence[Sequence[Visit]]) -> None:
         self._visits += [visit for run in runs for visit in run]
-        self._proposals.learn(self._visits, _acceptance(chains))
+        points, acceptance = np.array([visit.point for visit in self._visits]), _acceptance(chains)
+        counts = np.array([len(visit.active.loci) for visit in self._visits])
+        self._proposals.learn(points, counts, acceptance)
+        for chain in chains:
+            chain.steps = 1 + (acceptance < 0.55)
         self._moves.favour([visit.active for visit in self._visits])
 
     def _run(
