@@ -7,8 +7,7 @@ import numpy as np
 
 from bayesgp.errors import InputError
 from bayesgp.inference.chains import Draws
-from bayesgp.inference.line_values import LineValues
-from bayesgp.results.imported import latent_effects
+from bayesgp.inference.latent_draws import latent_draws
 from bayesgp.solvers.mixed import MixedModel
 
 _MOST_ALIKE = 0.9
@@ -32,7 +31,6 @@ def prior_truths(model: MixedModel, rng: np.random.Generator, count: int) -> lis
     Data sets that are nearly all of one class, or at one limit, would test little, and are passed
     over. A choice that depends on the records alone leaves the ranks uniform."""
     import pymc as pm
-    import xarray as xr
 
     from bayesgp.graphs import interpreted
 
@@ -51,12 +49,7 @@ def prior_truths(model: MixedModel, rng: np.random.Generator, count: int) -> lis
     alike = np.array([np.unique(y, return_counts=True)[1].max() / len(y) for y in rows[-1]])
     rows = [own[np.argsort(alike > _MOST_ALIKE, kind="stable")[:count]] for own in rows]
     drawn = {variable.name: own for variable, own in zip(variables, rows, strict=True)}
-    arrays = {
-        name: (("chain", "draw", *(f"{name}_{axis}" for axis in range(own.ndim - 1))), own[None])
-        for name, own in drawn.items()
-    }
-    effects = latent_effects(model, xr.Dataset(arrays), drawn["variance"], rng)
-    values = LineValues(model)(effects, rng)["values"]
+    values = latent_draws(model, {k: v[None] for k, v in drawn.items()}, rng)["values"][0]
     records = model.family.recorded(drawn.pop("y"))
     return [
         Truth(drawn["variance"][i], records[i], values[[i]], {k: v[i] for k, v in drawn.items()})

@@ -9,10 +9,8 @@ from bayesgp.errors import ConvergenceError
 from bayesgp.families.choice import GAUSSIAN
 from bayesgp.inference.chains import Chains, Settings
 from bayesgp.inference.factors.environments import EnvironmentPosterior
+from bayesgp.inference.family_posterior import FamilyPosterior
 from bayesgp.inference.latent.companion import MOST_UNITS, propagated
-from bayesgp.inference.latent.family import FamilyRecords
-from bayesgp.inference.latent.laid_out import LaidOutRecords
-from bayesgp.inference.latent.posterior import LatentPosterior
 from bayesgp.inference.loci.line_side import LociLines
 from bayesgp.inference.loci.posterior import LociPosterior
 from bayesgp.inference.posterior import Posterior
@@ -25,7 +23,8 @@ from bayesgp.solvers.traits.joint import AnyModel, JointModel
 
 
 class Sampler(Protocol):
-    """A model made ready to sample. Chains always hold `point`, `theta` and `variances`."""
+    """A model made ready to sample. Chains always hold `theta` and `variances`; and `point`, unless
+    the prior's variables are among their `named` ones."""
 
     def variances(self, settings: Settings) -> Chains:
         """Chains that need hold no more than that."""
@@ -42,8 +41,7 @@ class Sampler(Protocol):
 def posterior_of(model: AnyModel, rng: np.random.Generator) -> Sampler:
     """The sampler that suits a `model`."""
     if isinstance(model, MixedModel) and model.spec.family != GAUSSIAN:
-        side: Any = LaidOutRecords if model.blocks and model.blocks.kinds else FamilyRecords
-        return LatentPosterior(model, rng, side(model), _line_side(model))
+        return FamilyPosterior(model, rng, _line_side(model))
     if isinstance(model, MixedModel) and model.trials:
         return TrialPosterior(model, rng, _line_side(model))
     if isinstance(model, MixedModel) and model.loci:

@@ -18,6 +18,7 @@ from bayesgp.model.field_covariance import TREND
 from bayesgp.model.trial_prior import belief
 
 MOST_EFFECTS = 2000  # the sampler holds a dense matrix of them
+LAYOUT_EFFECT = "layout_effect"
 
 
 class Blocks:
@@ -55,6 +56,12 @@ class Blocks:
         pairs = zip(self.variables, self._shares, strict=True)
         return sum(draws[name] * share for name, share in pairs)
 
+    def add_variances(self, scale: float) -> list[Any]:
+        """Inside a `pm.Model`: add each kind's variance."""
+        import pymc as pm
+
+        return [*map(pm.LogNormal, self.variables, *self.prior(scale))]
+
     def predictor(self, scale: float) -> Any:
         """Inside a `pm.Model`: add the variables, and give each record's sum of the effects."""
         import pymc as pm
@@ -63,8 +70,9 @@ class Blocks:
         total = pt.zeros(self.design.shape[0])
         if not self.kinds:
             return total
-        sds = pt.sqrt(pt.stack([*map(pm.LogNormal, self.variables, *self.prior(scale))]))
+        sds = pt.sqrt(pt.stack(self.add_variances(scale)))
         effects = sds[self.kind] * pm.Normal("layout_standard", shape=self.kind.shape)
+        effects = pm.Deterministic(LAYOUT_EFFECT, effects)
         entries = self.design.tocoo()
         return total[entries.row].inc(entries.data * effects[entries.col])
 

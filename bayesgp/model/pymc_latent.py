@@ -63,6 +63,16 @@ def latent_model(model: Definition, observed: bool = True) -> pm.Model:
     return built
 
 
+def parameters_model(model: Definition) -> pm.Model:
+    """The priors of the variances and of all other parameters, without the effects."""
+    with pm.Model(coords={"term": [term.name for term in model.terms]}, model=None) as built:
+        add_priors(model)
+        _add_parameters(model.family)
+        if model.blocks:
+            model.blocks.add_variances(model.prior_scale)
+    return built
+
+
 def _add_records(model: Definition, of_units: Any, beta: Any, variance: Any) -> tuple[Any, Any]:
     """Each record's predictor and residual variance, given the kernel terms' sum in each unit."""
     layout, noise = model.layout, len(model.layout.kernel_terms)
@@ -78,9 +88,12 @@ def _add_records(model: Definition, of_units: Any, beta: Any, variance: Any) -> 
 
 def observe(family: Family, predictor: Any, sigma: Any) -> None:
     """Inside a `pm.Model`: add a `family`'s parameters, and its records as `y`."""
-    values = {own.name: register(own.name, own.dist()) for own in family.parameters}
-    distribution = family.distribution(predictor, sigma, **values)
+    distribution = family.distribution(predictor, sigma, **_add_parameters(family))
     pm.modelcontext(None).register_rv(distribution, "y", observed=family.observed, dims=("record",))
+
+
+def _add_parameters(family: Family) -> dict[str, Any]:
+    return {own.name: register(own.name, own.dist()) for own in family.parameters}
 
 
 def latent_name(term: Term, part: str = "value") -> str:

@@ -15,6 +15,7 @@ from bayesgp.inference.shares import Labelled
 from bayesgp.io.names import tally
 from bayesgp.io.records import Records
 from bayesgp.linalg.matrices import members_of
+from bayesgp.model.blocks import LAYOUT_EFFECT
 from bayesgp.model.definition import Definition
 from bayesgp.model.spec import Spec
 
@@ -41,7 +42,8 @@ def add_family(
     reported = family.reported(groups["latent"]["level"][1].mean(axis=2), **free)
     for name in reported.keys() - free.keys():
         posterior[name] = (*_DRAWS, *family.axes.get(name, ())), reported[name]
-    return [*reported, *(name for name in listed if name not in (*free, "predictor", "sigma"))]
+    unlisted = *free, "predictor", "sigma", LAYOUT_EFFECT
+    return [*reported, *(name for name in listed if name not in unlisted)]
 
 
 class FamilyDraws:
@@ -77,9 +79,9 @@ class FamilyDraws:
         shifts = (self.predictor[draws] - predictor) @ members.T / members.sum(axis=1)
         return self.family.draw(predictor + shifts[:, self.trial], rng=rng, **self.given(draws))
 
-    def log_densities(self) -> np.ndarray:
-        """Draws × records, given each record's predictor."""
-        return self._for_each(self.family.log_density)
+    def log_likelihood(self) -> np.ndarray:
+        """Each draw's, given the records' predictors."""
+        return self._for_each(self.family.log_density).sum(axis=1)
 
     @cached_property
     def heritability(self) -> dict[str, np.ndarray]:

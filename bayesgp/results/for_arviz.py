@@ -12,6 +12,7 @@ from bayesgp.errors import InputError
 from bayesgp.families.choice import GAUSSIAN
 from bayesgp.inference.chains import Draws, end_to_end
 from bayesgp.inference.effects import Conditional
+from bayesgp.inference.latent.left_out import left_out, line_means
 from bayesgp.inference.loo import LeaveOneOut
 from bayesgp.inference.trials import densities
 from bayesgp.inference.trials.draws import TrialDraws
@@ -24,6 +25,9 @@ from bayesgp.solvers.traits.joint import AnyModel, JointModel
 
 _DRAWS_AT_ONCE = 32
 
+type _Observations = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""Those of the records or the lines; and chains × draws of their log densities and replicates."""
+
 
 def arviz_tree(
     model: AnyModel, idata: xr.DataTree, pymc: Any, joint: bool, rng: np.random.Generator
@@ -34,37 +38,29 @@ def arviz_tree(
 
     from bayesgp.graphs import interpreted
 
-    if pymc is None and model.spec.family != GAUSSIAN:
-        return _with_family(model.parts[0], idata, joint, rng)
+    own_family = model.spec.family != GAUSSIAN and (pymc is None or model.extras.prior != EDITED)
     tree, quietly = idata.copy(), {"progressbar": False, "model": _sampled(model, pymc)}
     if quietly["model"] is not None:
         with interpreted():
             pm.stats.compute_log_prior(tree, **quietly)
-    if _is_latent(idata, pymc):  # its observations are the records, given the effects
+    if not own_family and _is_latent(idata, pymc):  # it observes the records, given the effects
         with interpreted():
             pm.stats.compute_log_likelihood(tree, **quietly)
         return _with_pymc_replicates(tree, pymc, rng)
-    each = ("chain", "draw")
-    if joint:
-        drawn = _for_arviz(model, idata, True, rng)
-        tree["observed_data"] = xr.Dataset({"y": ("record", model.observed)})
-        tree["log_likelihood"] = xr.Dataset({"y": (each, drawn["loglik"] + model.loglik_shift)})
-        tree["posterior_predictive"] = xr.Dataset({"y": ((*each, "record"), drawn["records"])})
-    else:
-        drawn = _for_arviz(model, idata, False, rng)
-        varies = np.ptp(drawn["pointwise"], axis=(0, 1)) > 1e-9  # else fixed effects absorb it
-        lines = {"line": model.genome.lines[model.layout.phenotyped][varies].to_numpy(object)}
-        means = pd.Series(model.residuals).groupby(model.line).mean().to_numpy()
-        unit = model.record_units[0] if len(model.parts) == 1 else 1  # traits share no other
-        for group, axes, values in (
-            ("observed_data", (), means * unit),
-            ("log_likelihood", each, drawn["pointwise"]),
-            ("posterior_predictive", each, (means + drawn["change"]) * unit),
-        ):
-            tree[group] = xr.Dataset({"y": ((*axes, "line"), values[..., varies])}, lines)
-    numbers = {axis: idata["posterior"][axis] for axis in each}
-    for group in ("log_likelihood", "posterior_predictive"):
-        tree[group] = tree[group].to_dataset().assign_coords(numbers)
+    observe: Any = _of_family if own_family else _of_normal
+    observed, densities, replicates = observe(model, idata, joint, rng)
+    each, axis = ("chain", "draw"), "record" if joint else "line"
+    labels = {name: idata["posterior"][name] for name in each}
+    of_axis = {}
+    if not joint:
+        varies = np.ptp(densities, axis=(0, 1)) > 1e-9  # else fixed effects absorb it
+        of_axis = {axis: model.genome.lines[model.layout.phenotyped][varies].to_numpy(object)}
+        observed, densities, replicates = (
+            a[..., varies] for a in (observed, densities, replicates)
+        )
+    tree["observed_data"] = xr.Dataset({"y": (axis, observed)}, of_axis)
+    for group, values in (("log_likelihood", densities), ("posterior_predictive", replicates)):
+        tree[group] = xr.Dataset({"y": ((*each, axis)[: values.ndim], values)}, labels | of_axis)
     return tree
 
 
@@ -123,18 +119,32 @@ def for_each_draw(
     return {name: rows.reshape(*shape, *rows.shape[1:]) for name, rows in draws.items()}
 
 
-def _with_family(
-    model: MixedModel, idata: xr.DataTree, joint: bool, rng: np.random.Generator
-) -> xr.DataTree:
-    """Its observations are the records, given their predictors."""
+def _of_normal(
+    model: AnyModel, idata: xr.DataTree, joint: bool, rng: np.random.Generator
+) -> _Observations:
+    drawn = _for_arviz(model, idata, joint, rng)
     if joint:
-        raise InputError(f"The family {model.spec.family} has no joint likelihood in closed form.")
-    tree, own = idata.copy(), FamilyDraws(idata, model.records, model.spec)
-    like = idata["latent"]["predictor"]
-    drawn = {"log_likelihood": own.log_densities(), "posterior_predictive": own.replicates(rng)}
-    for group, rows in drawn.items():
-        tree[group] = xr.Dataset({"y": like.copy(data=rows.reshape(like.shape))})
-    return tree
+        return model.observed, drawn["loglik"] + model.loglik_shift, drawn["records"]
+    means = pd.Series(model.residuals).groupby(model.line).mean().to_numpy()
+    unit = model.record_units[0] if len(model.parts) == 1 else 1  # traits share no other
+    return means * unit, drawn["pointwise"], (means + drawn["change"]) * unit
+
+
+def _of_family(
+    model: MixedModel, idata: xr.DataTree, joint: bool, rng: np.random.Generator
+) -> _Observations:
+    """The `joint` likelihood has no closed form, so it is that given the predictors."""
+    observed, shape = model.family.y, idata["posterior"]["variance"].shape[:2]
+    own = FamilyDraws(idata, model.records, model.spec)
+    if joint:
+        return (
+            observed,
+            own.log_likelihood().reshape(shape),
+            own.replicates(rng).reshape(*shape, -1),
+        )
+    found = left_out(model, pooled_draws(idata) | {"predictor": own.predictor}, rng)
+    densities, replicates = (found[name].reshape(*shape, -1) for name in ("pointwise", "replicate"))
+    return line_means(model, observed), densities, replicates
 
 
 def _for_arviz(model: AnyModel, idata: xr.DataTree, joint: bool, rng: np.random.Generator) -> Draws:
@@ -161,7 +171,13 @@ def _sampled(model: AnyModel, pymc: Any) -> Any:
     variables, as those of a factor model do."""
     lost = model.extras.prior in ("custom", EDITED) or model.factor_model
     lost = lost or (isinstance(model, MixedModel) and model.trials and model.loci)  # only latent
-    return pymc if pymc is not None or lost else model.to_pymc()
+    if pymc is not None or lost:
+        return pymc
+    if isinstance(model, MixedModel) and model.spec.family != GAUSSIAN:
+        from bayesgp.model.pymc_latent import parameters_model
+
+        return parameters_model(model)
+    return model.to_pymc()
 
 
 def _is_latent(idata: xr.DataTree, pymc: Any) -> bool:

@@ -1,6 +1,5 @@
 """Draws that PyMC made, from a model that its user may have edited, as the tree of a `Fit`."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,15 +7,14 @@ import xarray as xr
 
 from bayesgp.errors import InputError, Note
 from bayesgp.inference.chains import Chains, mixing
-from bayesgp.inference.effects import Conditional, with_cells
-from bayesgp.inference.line_values import Effects, LineValues
+from bayesgp.inference.effects import Conditional
+from bayesgp.inference.latent_draws import latent_draws, scales_by_draw, take
 from bayesgp.inference.shares import Labelled
 from bayesgp.inference.trials.conditional import draw_effects
 from bayesgp.model.inputs import EDITED
-from bayesgp.model.loci import POLYGENIC, VARIABLES, LociDraws
 from bayesgp.model.trial_variables import OTHERS, UNITS
 from bayesgp.results.for_arviz import for_each_draw
-from bayesgp.results.tree import model_tree, scales_by_draw
+from bayesgp.results.tree import model_tree
 from bayesgp.results.trials import pooled_draws
 from bayesgp.solvers.mixed import MixedModel
 from bayesgp.solvers.trials.marginal import MarginalTrials
@@ -32,13 +30,12 @@ def imported(
     if not isinstance(model, MixedModel):
         raise InputError(f"from_idata takes a model of one trait, not a {type(model).__name__}.")
     posterior = idata["posterior"].to_dataset()
-    variances = _take(posterior, "variance", len(model.terms))
+    take(posterior, "variance", len(model.terms))
     if not model.is_unedited(pymc):
         model = model.with_prior(EDITED)
     rng, shape = np.random.default_rng(1), posterior["variance"].shape[:2]
     if "fixed_standard" in posterior:
-        draws = LineValues(model)(latent_effects(model, posterior, variances, rng), rng)
-        draws = {name: rows.reshape(*shape, *rows.shape[1:]) for name, rows in draws.items()}
+        draws = latent_draws(model, posterior, rng)
     elif model.loci:
         raise InputError("With large_effects, from_idata takes draws of to_pymc(latent=True).")
     elif model.trials:
@@ -54,12 +51,9 @@ def imported(
         draws = for_each_draw(
             model, idata, lambda own, *job: Conditional(own, own.likelihood)(*job), rng
         )
-    if "predictor" in posterior:
-        draws["predictor"] = posterior["predictor"].values
     draws["variances"] = posterior["variance"].values
-    draws |= {name: posterior[name].values for name in getattr(model.blocks, "variables", ())}
-    if model.parameters:
-        values = {name: _take(posterior, name) for name in model.layout.values}
+    if model.parameters and "scales" not in draws:
+        values = {name: take(posterior, name) for name in model.layout.values}
         draws["scales"] = scales_by_draw(model, values).reshape(*shape, -1)
     ess, r_hat = mixing(draws["variances"])
     stats = idata.get("sample_stats", {})
@@ -78,37 +72,6 @@ def imported(
         f"R-hat of {r_hat:.3f}, and {divergences:,} transitions diverged. Sample for longer"
     )
     return model, tree, (Note("convergence", message),)
-
-
-def _take(posterior: xr.Dataset, name: str, size: int | None = None) -> np.ndarray:
-    """A variable with its chains end to end. Its last axis must have any `size` given."""
-    if name not in posterior or size not in (None, posterior[name].shape[-1]):
-        raise InputError(
-            f"These draws have no {name!r} that fits the model. Sample a model from its own "
-            "to_pymc, and keep that model's deterministic variables."
-        )
-    return posterior[name].values.reshape(-1, *posterior[name].shape[2:])
-
-
-def latent_effects(
-    model: MixedModel, posterior: xr.Dataset, variances: np.ndarray, rng: np.random.Generator
-) -> Effects:
-    """The effects in draws of the latent form."""
-    from bayesgp.model.pymc_latent import latent_name
-
-    layout, lines = model.layout, len(model.genome.lines)
-    terms = [
-        _take(posterior, latent_name(term), lines).reshape(len(variances), -1, lines)
-        for term in layout.kernel_terms
-    ]
-    effects = Effects(variances, _take(posterior, "fixed_effect", len(model.design.names)), terms)
-    if model.loci:
-        loci = LociDraws.of({name: _take(posterior, name) for name in VARIABLES})
-        polygenic = _take(posterior, POLYGENIC)
-        effects = replace(effects, variances=polygenic, uncalled=model.loci.uncalled(loci))
-    if layout.cell_term:
-        return replace(effects, cells=_take(posterior, latent_name(model.terms[len(terms)])))
-    return effects if layout.own_place is None else with_cells(model, effects, rng)
 
 
 def _require_same_records(own: np.ndarray, idata: xr.DataTree) -> None:

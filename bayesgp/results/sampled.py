@@ -79,8 +79,8 @@ class Sampled(Shown):
         lines, as `az.loo`, `az.compare` and `az.plot_loo_pit` need. Those densities do not multiply
         to the likelihood. So for `az.psense` of the likelihood ask for the `joint` one, which comes
         with replicates of all the records at once. With several traits, a line's observation is the
-        mean of its standardised records. Under a family it is a record, given its latent value.
-        Then `az.loo` is often unreliable, and `compare` is better.
+        mean of its standardised records. Under a family it is the mean of its records as they are,
+        and the `joint` likelihood is that given their predictors.
         """
         rng = np.random.default_rng([self.seed, 6])
         return arviz_tree(self.model, self.idata, self._edited_pymc, joint, rng)

@@ -14,6 +14,7 @@ from bayesgp.errors import ConvergenceError
 from bayesgp.families.choice import GAUSSIAN
 from bayesgp.inference.chains import Chains, Draws, Settings, generator
 from bayesgp.inference.estimate import Estimates, Reml
+from bayesgp.inference.latent_draws import scales_by_draw
 from bayesgp.inference.line_values import LineTerms
 from bayesgp.inference.missing_calls import correct_draws, corrected_priors
 from bayesgp.inference.samplers import companion, posterior_of
@@ -22,7 +23,6 @@ from bayesgp.inference.traits.estimate import estimate_joint
 from bayesgp.inference.trials.mode import trial_mode
 from bayesgp.model.inputs import EDITED
 from bayesgp.model.loci import UNLISTED
-from bayesgp.model.parameters import distinct_draws
 from bayesgp.model.priors import SplitPrior, variable_name
 from bayesgp.model.traits.covariances import correlations_of
 from bayesgp.model.traits.prior import CORRELATION_ROOT
@@ -62,8 +62,9 @@ def sample_tree(model: AnyModel, settings: Settings, seed: int, update: Update) 
         jobs: list[Callable] = [partial(posterior_of, model, rng), partial(converged, companion)]
         posterior, reml = cores.spread(lambda job: job(), jobs)
     chains = posterior.everything(settings, update, markers=True)
-    free = free_variables(model.full_prior, chains.draws["point"]) | chains.named
-    return model_tree(model, chains, free, reml, seed, rng)
+    points = chains.draws.get("point")
+    free = {} if points is None else free_variables(model.full_prior, points)
+    return model_tree(model, chains, free | chains.named, reml, seed, rng)
 
 
 def model_tree(
@@ -225,14 +226,6 @@ def _prior_group(model: AnyModel, rng: np.random.Generator) -> Labelled:
         rounded = term.rounded(rounded)
     scales = scales_by_draw(model, rounded) if values else None
     return derived(model.terms, variances[None], scales) | by_chain(values, (1, count))
-
-
-def scales_by_draw(model: MixedModel, values: Mapping[str, np.ndarray]) -> np.ndarray:
-    """Draws × terms of the terms' scales, at rows of their parameters' values."""
-    distinct, group = distinct_draws(values)
-    return np.array([[term.scale for term in model.layout.at(own).terms] for own in distinct])[
-        group
-    ]
 
 
 def _reml_group(reml: Estimates, dimension: str, free: Labelled) -> dict[str, Any]:

@@ -13,13 +13,12 @@ Here r follows the residual variance. Any B, γ⁰ and W give the same posterior
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import eigh
-from scipy.special import logsumexp
 
 from bayesgp.inference.chains import Draws
 from bayesgp.inference.latent.guide import joined
@@ -30,6 +29,8 @@ from bayesgp.model.definition import Definition
 _TRUSTED = 0.6  # of a unit's rough value, at the start
 _EXPLAINED = 0.6  # the share of φ's curvature that x may then take up
 _WATCHED = 0.4  # the share of `ess` that φ and the fixed effects must reach
+_SCALE_STEP = 3.0  # over the root of the number of records
+_FEW, _HERITABLE = 300, 1.5  # records, and variance of x; else three classes hold the scale well
 _STEP = 1e-4  # of differences in φ
 _LEAST_WEIGHT = 0.25  # of a record's mean absolute curvature; an outlier's own may be negative
 
@@ -46,7 +47,7 @@ class _Cells:
 
 
 class FamilyRecords:
-    """A `RecordSide` whose state is the cells' ζ. It has no columns if they have no effects.
+    """A `ScaledSide` whose state is the cells' ζ. It has no columns if they have no effects.
 
     Any `further` columns follow the design's, and their effects have a flat prior here.
     """
@@ -71,6 +72,7 @@ class FamilyRecords:
         cells = self._to_cells.shape[0] * model.layout.cell_term
         lift = sparse.csr_array((cells, self._rows.shape[1] + len(self._family.start)))
         self._cells = _Cells(np.zeros(cells), lift, np.zeros(cells), 1.0, 0.0)
+        self.scale_step = 0.0
         example = self._family.named(self._family.start[None])
         self.named: Mapping[str, tuple[str, ...]] = {
             name: self._family.axes.get(name, (f"{name}_dim_0",) * (rows.ndim - 1))
@@ -112,14 +114,24 @@ class FamilyRecords:
         old, new = (self._of_cells(own, latent) + own**2 / 2 for own in (state, fresh))
         return np.where(new - old + rng.standard_exponential(state.shape) > 0, fresh, state)
 
+    def scaled(self, effects: np.ndarray, logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The fixed effects are multiplied, and so are the thresholds, whose logs φ holds."""
+        offsets, effects = self._model.offsets / self._size, effects.copy()
+        effects[:, : len(offsets)] = np.exp(logs) * (effects[:, : len(offsets)] + offsets) - offsets
+        effects[:, self._fixed :] += logs
+        return effects, len(offsets) * logs[:, 0]
+
     def tune(self, states: Sequence[np.ndarray], latents: Sequence[Latent]) -> np.ndarray:
         """The records' mean curvature, with the cells' effects integrated out."""
         latent, family, size = joined(latents), self._family, self._size
         cells = self._cell_effects(np.vstack(states), latent)[0]
+        if family.residual and (
+            len(family.outcomes) == 2 or len(family.y) < _FEW or latent.values.var() > _HERITABLE
+        ):
+            self.scale_step = _SCALE_STEP / np.sqrt(len(family.y))
         at, sigma, point = self._predictor(latent, cells), self._sigma(latent), self._point(latent)
         _, slopes, bends = family.derivatives(at, sigma, **family.values(point))
-        weight = np.maximum(bends.mean(axis=0), _LEAST_WEIGHT * abs(bends).mean(axis=0)) + 1e-12
-        weight, count = weight * size**2, point.shape[1]
+        weight, count = typical_curvature(bends) * size**2, point.shape[1]
         _, here, _, of_point = family.gradient(at, sigma, point)
         across, among = np.empty((len(weight), count)), np.empty((count, count))
         for place, step in enumerate(_STEP * np.eye(count)):
@@ -149,7 +161,6 @@ class FamilyRecords:
             self._cells = _Cells(slope, lift, curvature, latent.noise[:, 1:].mean(), power)
             shrinkage = 1 / (1 / latent.noise[:, 0].mean() + curvature)
             matrix -= (lift.T @ (sparse.diags_array(shrinkage) @ lift)).toarray()
-        self._diagonal = matrix.diagonal()[: latent.values.shape[1]].copy()
         return matrix
 
     def draws(self, state: np.ndarray, latent: Latent, rng: np.random.Generator) -> Draws:
@@ -161,38 +172,6 @@ class FamilyRecords:
         if self._layout.own_place is not None:
             draws["cells"] = cells * self._size
         return draws | self._family.named(self._point(latent))
-
-    def leave_one_out(
-        self, state: np.ndarray, latent: Latent, mean: np.ndarray, variance: np.ndarray
-    ) -> np.ndarray:
-        """The family integrates over the value of a unit with one record. For others, Gauss-Hermite
-        rules lie over the normal approximations to the value's posterior and to each cell's."""
-        layout, size = self._layout, self._size
-        if len(layout.unit) == len(layout.unit_line):
-            at = self._predictor(replace(latent, values=mean), state)
-            values, sigma = self._family.values(self._point(latent)), self._sigma(latent)
-            variance = size**2 * variance[:, layout.unit]
-            return self._family.integrated(at, variance, sigma, **values)[0] @ self._to_units.T
-        spread = 1 / (1 / variance + self._diagonal)
-        slope = self.log_density(state, latent).values + (mean - latent.values) / variance
-        centre, at_nodes = latent.values + spread * slope, []
-        for node, log_weight in _rule(9):
-            values = centre + np.sqrt(spread) * node
-            prior = -0.5 * ((values - mean) ** 2 / variance + np.log(variance / spread))
-            at_nodes.append(
-                log_weight + prior + self._of_units(state, replace(latent, values=values))
-            )
-        return logsumexp(at_nodes, axis=0)
-
-    def _of_units(self, state: np.ndarray, latent: Latent) -> np.ndarray:
-        """The log density of each unit's records, with their cells' effects integrated out."""
-        if not self._layout.cell_term:
-            return self._each(latent, self._predictor(latent, state)) @ self._to_units.T
-        at_nodes = [
-            self._of_cells(np.full_like(state, node), latent) + own for node, own in _rule(5)
-        ]
-        first = np.unique(self._layout.cell, return_index=True)[1]
-        return logsumexp(at_nodes, axis=0) @ members_of(self._layout.unit[first]).T
 
     def _of_cells(self, state: np.ndarray, latent: Latent) -> np.ndarray:
         """The log density of each cell's records and its ζ, less log 1/√2π."""
@@ -234,13 +213,12 @@ class FamilyRecords:
         return self._family.log_density(predictor, self._sigma(latent), **values)
 
 
+def typical_curvature(bends: np.ndarray) -> np.ndarray:
+    """A positive curvature for each record, from draws × records of minus its second derivative."""
+    return np.maximum(bends.mean(axis=0), _LEAST_WEIGHT * abs(bends).mean(axis=0)) + 1e-12
+
+
 def _positive(matrix: np.ndarray) -> np.ndarray:
     """Its symmetric part, without its negative eigenvalues."""
     sizes, axes = np.linalg.eigh((matrix + matrix.T) / 2)
     return axes * np.maximum(sizes, 0) @ axes.T
-
-
-def _rule(nodes: int) -> list[tuple[float, float]]:
-    """Nodes and log weights by which a function sums to its integral over √2π."""
-    places, weights = np.polynomial.hermite_e.hermegauss(nodes)
-    return list(zip(places, np.log(weights / weights.sum()) + places**2 / 2, strict=True))

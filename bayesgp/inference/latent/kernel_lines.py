@@ -186,14 +186,13 @@ class KernelLines:
         ]
         return [new or old for old, new in pairs], log_ratios
 
+    def moved(
+        self, states: Sequence[KernelState], points: np.ndarray, rng: np.random.Generator
+    ) -> list[KernelState]:
+        return [new or old for new, old in zip(self.states_at(points, rng), states, strict=True)]
+
     def solve(self, states: Sequence[KernelState], right: np.ndarray) -> np.ndarray:
         return self.solver.times_inverse([state.solved for state in states], right)
-
-    def moments(self, state: KernelState) -> tuple[np.ndarray | float, np.ndarray]:
-        kernels = (
-            state.layout.stack(known=self._kernels) if self.model.parameters else self._kernels
-        )
-        return 0.0, state.theta[: len(kernels)] @ kernels
 
     def noise(self, chains: int, rng: np.random.Generator) -> np.ndarray:
         parts, ones = [], np.ones(chains)

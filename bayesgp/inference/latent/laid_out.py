@@ -22,6 +22,7 @@ from bayesgp.inference.chains import Draws
 from bayesgp.inference.latent.family import FamilyRecords
 from bayesgp.inference.latent.guide import joined
 from bayesgp.inference.latent.sides import Latent, Slope
+from bayesgp.model.blocks import LAYOUT_EFFECT
 from bayesgp.model.definition import Definition
 
 _WATCHED = 0.1  # the share of `ess` that each variance must reach
@@ -56,7 +57,7 @@ class _Kind:
 
 
 class LaidOutRecords:
-    """A `RecordSide` for a `model` with `blocks`."""
+    """A `ScaledSide` for a `model` with `blocks`."""
 
     def __init__(self, model: Definition) -> None:
         assert model.blocks
@@ -72,8 +73,18 @@ class LaidOutRecords:
             axes, none = np.eye(len(places)), np.zeros((len(places), self._fixed))
             self._kinds.append(_Kind(places, axes, none[:, 0], none[:, 0], none, mean, doubt))
         self.named = {**self._family.named, **dict.fromkeys(model.blocks.variables, ())}
+        self.named[LAYOUT_EFFECT] = (f"{LAYOUT_EFFECT}_dim_0",)
         self.watched = {**self._family.watched, **dict.fromkeys(model.blocks.variables, _WATCHED)}
         self.labels = self._family.labels
+
+    @property
+    def scale_step(self) -> float:
+        """See `ScaledSide`."""
+        return self._family.scale_step
+
+    def scaled(self, effects: np.ndarray, logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The layout's effects stay as they are."""
+        return self._family.scaled(effects, logs)
 
     def start(self, chains: int, rng: np.random.Generator) -> tuple[State, Latent]:
         own, latent = self._family.start(chains, rng)
@@ -140,12 +151,11 @@ class LaidOutRecords:
         variances = zip(
             self._blocks.variables, self._unit * np.exp(self._logs(state).T), strict=True
         )
-        return self._family.draws(state.family, self._real(state, latent), rng) | dict(variances)
-
-    def leave_one_out(
-        self, state: State, latent: Latent, mean: np.ndarray, variance: np.ndarray
-    ) -> np.ndarray:
-        return self._family.leave_one_out(state.family, self._real(state, latent), mean, variance)
+        real, places = self._real(state, latent), self._fixed + np.arange(len(self._blocks.kind))
+        effects = {
+            LAYOUT_EFFECT: (np.sqrt(self._unit) * real.effects[:, places]).astype(np.float32)
+        }
+        return self._family.draws(state.family, real, rng) | dict(variances) | effects
 
     def _logs(self, state: State) -> np.ndarray:
         return state.logs + [kind.centre for kind in self._kinds]

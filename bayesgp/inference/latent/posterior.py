@@ -13,11 +13,10 @@ from typing import Any
 import numpy as np
 
 from bayesgp import cores
-from bayesgp.errors import ConvergenceError, InputError
+from bayesgp.errors import ConvergenceError
 from bayesgp.inference.chains import CHAINS, Chains, Draws, Settings, end_to_end, mixing, more_draws
 from bayesgp.inference.latent import warm_up
 from bayesgp.inference.latent.kernel_lines import KernelLines
-from bayesgp.inference.latent.left_out import LeftOut
 from bayesgp.inference.latent.sides import LineSide, RecordSide
 from bayesgp.inference.latent.team import Step, Team
 from bayesgp.progress import Update
@@ -34,7 +33,7 @@ type Keep = Callable[[Team], Draws]
 
 
 class LatentPosterior:
-    """A `Sampler` for a side of `records`, and one of `lines` if that is not the plain one."""
+    """The sampler for a side of `records`, and one of `lines` if that is not the plain one."""
 
     def __init__(
         self,
@@ -52,7 +51,10 @@ class LatentPosterior:
 
     def variances(self, settings: Settings) -> Chains:
         """Chains of θ, and of the sides' own variables."""
-        return self._sample(self._with_named(lambda team: {}), settings)
+        wanted = {*self._records.named, *self._lines.named, *self._watched, "scales", "variances"}
+        return self._sample(
+            lambda team: {k: v for k, v in team.draws().items() if k in wanted}, settings
+        )
 
     def everything(
         self, settings: Settings, update: Update = lambda done, total: None, markers: bool = False
@@ -61,22 +63,9 @@ class LatentPosterior:
         so all that `markers` does is to leave out `means`."""
         return self._sample(partial(Team.draws, means=not markers), settings, update)
 
-    def leave_one_out(self, settings: Settings) -> Chains:
-        """Chains of θ, and of the density of each line's records given the others'."""
-        return self._sample(self._with_named(LeftOut(self._model.layout)), settings)
-
-    def _with_named(self, keep: Keep) -> Keep:
-        wanted = {*self._records.named, *self._lines.named, *self._watched, "scales", "variances"}
-        return lambda team: keep(team) | {k: v for k, v in team.draws().items() if k in wanted}
-
     def _sample(
         self, keep: Keep, settings: Settings, update: Update = lambda done, total: None
     ) -> Chains:
-        if settings.sampler == "nuts":
-            raise InputError(
-                "The sampler 'nuts' is not available for this model, which has latent values. Use "
-                "'auto', or give model.to_pymc(latent=True) to pm.sample and Fit.from_idata."
-            )
         limit = (settings.most_draws or _MOST_DRAWS * max(settings.ess, 300)) // warm_up.CHAINS
         first = wanted = max(_LEAST_SWEEPS, round(1.3 * settings.ess / warm_up.CHAINS))
         with _computing():

@@ -118,14 +118,16 @@ class NormalSide[S](RecordSide[S], Protocol):
         """As `step`, but the noise variances move too. It also gives the changes in their logs."""
 
 
-class ByUnit[S](RecordSide[S], Protocol):
-    """A record side from which the sampler can find leave-one-out densities."""
+@runtime_checkable
+class ScaledSide[S](RecordSide[S], Protocol):
+    """A record side whose classes may stay the same when its whole predictor is multiplied."""
 
-    def leave_one_out(
-        self, state: S, latent: Latent, mean: np.ndarray, variance: np.ndarray
-    ) -> np.ndarray:
-        """For each unit, the log density of its records in the trait's units, when its value is
-        normal with this `mean` and `variance` and all else is held."""
+    @property
+    def scale_step(self) -> float:
+        """About how far the log of that factor can move; 0 if it cannot."""
+
+    def scaled(self, effects: np.ndarray, logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The effects that go with a column of such `logs`, and the log Jacobian."""
 
 
 class LineState(Protocol):
@@ -145,7 +147,8 @@ class LineState(Protocol):
         """See above."""
 
     def with_noise(self, point: np.ndarray, theta: np.ndarray) -> Self:
-        """At other noise variances, which give the working records the same level."""
+        """At other noise variances, which give the working records the same level. At any other θ,
+        it still serves for `root`."""
 
 
 type Move[H] = Callable[[Sequence[H], np.random.Generator], tuple[Sequence[H], np.ndarray]]
@@ -178,8 +181,8 @@ class LineSide[H: LineState](Side, Protocol):
     def solve(self, states: Sequence[H], right: np.ndarray) -> np.ndarray:
         """V⁻¹b, for each state and its row b."""
 
-    def moments(self, state: H) -> tuple[np.ndarray | float, np.ndarray]:
-        """The prior mean of x given one state, and its covariance in packed form."""
+    def moved(self, states: Sequence[H], points: np.ndarray, rng: np.random.Generator) -> list[H]:
+        """The states at other `points`, with all else held. One that cannot be had stays."""
 
     def noise(self, chains: int, rng: np.random.Generator) -> np.ndarray:
         """Fresh rows of z."""

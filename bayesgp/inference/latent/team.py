@@ -6,7 +6,7 @@ By Matheron's rule, x is a draw from the working posterior:
     x = t - sN V⁻¹(t - E[x | h]) + d,    d = sN a - √s e,    a = V⁻¹(Rz + √s e).
 
 The chains target p(h | t) N(z) N(e) N(ζ) w, where the weight w is the records' exact density over
-the working one. That gives (h, x) their exact posterior. A sweep has four steps.
+the working one. That gives (h, x) their exact posterior. A sweep has five steps.
 
 1. h moves with z, e and ζ held, so x moves along with it and w changes little.
 2. z and e move by Hamiltonian dynamics. The normal part is a rotation, which is exact, and the
@@ -15,22 +15,35 @@ the working one. That gives (h, x) their exact posterior. A sweep has four steps
    and Cg = sN(g - c) to x's. It leaves a's alone, so it costs one solve.
 3. ζ, which gives the effects, moves in the same way. That needs no solve.
 4. The record side moves its own state. If s is constant, it may move the noise variances too.
+5. Where the records show only classes, a large variance makes x large with it, and the working
+   records cannot follow. So the variances, x and the effects are also multiplied together, with the
+   standard normals of x held. Rz + √s e is independent of x, and is then drawn afresh.
 """
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from bayesgp.inference.chains import Draws
 from bayesgp.inference.latent.guide import Guide
-from bayesgp.inference.latent.sides import Latent, LineSide, LineState, Move, NormalSide, RecordSide
+from bayesgp.inference.latent.sides import (
+    Latent,
+    LineSide,
+    LineState,
+    Move,
+    NormalSide,
+    RecordSide,
+    ScaledSide,
+)
 from bayesgp.inference.latent.tilt import Tilted
 
 _MOST_KICKS = 8
 _QUARTER_TURN = np.pi / 2  # gives an independent draw when the weight is flat
 _CAREFUL = 0.1  # the share of steps that are made short
+_SCALINGS = 4  # tries in step 5, which share one solve
 _AIM = 0.75  # the share that should be accepted
 
 
@@ -44,6 +57,16 @@ class Target:
     guide: Guide
     prior: Tilted
     noise_logs: slice | None = None
+
+    @cached_property
+    def larger(self) -> np.ndarray:
+        """The step of a point that best multiplies every free variance by e², and so x by e."""
+        start, count = self.prior.start, self.prior.features.noise.stop
+        thetas = self.prior.prior(start + 1e-4 * np.eye(len(start) + 1, len(start), -1))[1]
+        own = np.eye(len(start))[: len(start) - thetas[:, count:].shape[1]]  # no kernel's parameter
+        logs = np.log(thetas[:, :count][:, thetas[0, :count] > 0])
+        slopes = own @ (logs[1:] - logs[0]) / 1e-4
+        return np.linalg.lstsq(slopes.T, np.full(slopes.shape[1], 2.0))[0] @ own
 
 
 class _Frame(NamedTuple):
@@ -113,6 +136,7 @@ class Team:
         self.strides = Stride(_MOST_KICKS), Stride(_MOST_KICKS // 2)  # of the values and effects
         self._at = self._frame(states)
         self._noise = self._fresh_noise()
+        self._weighed: tuple[np.ndarray, ...] | None = None
         self._standard = rng.standard_normal((len(states), len(target.guide.effects)))
 
     @property
@@ -138,7 +162,7 @@ class Team:
     @np.errstate(all="ignore")  # a proposal that overflows is refused
     def sweep(self) -> tuple[list[Step], np.ndarray]:
         """Take each step once. Gives the moves of h, and which chains' values moved."""
-        self._log_weight = self._weigh(self._at, self._noise, self._standard)[0]
+        self._log_weight, self._weighed = self._present_weight()[0], None
         steps = [self._move_state(move) for move in self.target.lines.moves]
         moved = self._move_noise()
         if self._standard.size:
@@ -147,6 +171,8 @@ class Team:
             self._move_own_with_noise(self.target.noise_logs)
         else:
             self.own = self.target.records.step(self.own, self.latent, self.rng)
+        if isinstance(records := self.target.records, ScaledSide) and records.scale_step:
+            self._move_scale(records)
         return steps, moved
 
     def draws(self, means: bool = False) -> Draws:
@@ -155,18 +181,18 @@ class Team:
         mean plus C times the gradient of log w."""
         lines, states = self.target.lines, self.states
         of_records = self.target.records.draws(self.own, self.latent, self.rng)
-        duals = np.array([state.dual for state in states])
+        duals = _duals(states)
         noise = self._noise.prior + lines.root_back(states, duals - self._noise.solved)
         draws = of_records | lines.draws(states, noise, of_records, self.rng)
         if means:
-            solved = self._pushed(self._weigh(self._at, self._noise, self._standard)[1])[0]
+            solved = self._pushed(self._present_weight()[1])[0]
             noise = lines.root_back(states, duals + solved)
             draws["means"] = lines.draws(states, noise, of_records, self.rng)["values"][:, -1]
         return draws
 
     def retarget(self, target: Target, states: Sequence[LineState]) -> None:
         """Go on under another tilt, from the same `states` as the line side now holds them."""
-        self.target = target
+        self.target, self._weighed = target, None
         self._at = self._frame(states)
 
     def restart(self, stuck: np.ndarray) -> None:
@@ -176,7 +202,7 @@ class Team:
             places[stuck] = self.rng.choice(places[~stuck], stuck.sum())
             self._at = self._frame([self.states[place] for place in places.tolist()])
             self._noise = _Noise(*(rows[places] for rows in self._noise))
-            self._standard = self._standard[places]
+            self._standard, self._weighed = self._standard[places], None
 
     def _move_state(self, move: Move[Any]) -> Step:
         states, log_ratios = move(self.states, self.rng)
@@ -237,12 +263,51 @@ class Team:
             )
             self._at = self._frame([state.with_noise(*own) for state, *own in rows])
 
+    def _move_scale(self, records: ScaledSide[Any]) -> None:
+        target, states, latent, rng = self.target, self.states, self.latent, self.rng
+        lines, guide, points = target.lines, target.guide, np.array([own.point for own in states])
+        white = self._noise.prior + lines.root_back(states, _duals(states) - self._noise.solved)
+        held = latent.values - lines.root(states, white)
+
+        def at(logs: np.ndarray) -> tuple[Latent, np.ndarray]:
+            log_prior, thetas = target.prior.prior(moved := points + logs * target.larger)
+            rows = zip(states, moved, thetas, strict=True)
+            values = held + lines.root([state.with_noise(*own) for state, *own in rows], white)
+            effects, jacobian = records.scaled(latent.effects, logs)
+            new = Latent(values, effects, thetas[:, target.prior.features.noise])
+            return new, log_prior + jacobian
+
+        def log_density(logs: np.ndarray) -> np.ndarray:
+            new, rest = at(logs)
+            return rest + records.log_density(self.own, new).log_density
+
+        here = log_density(logs := np.zeros((len(states), 1)))
+        for _ in range(_SCALINGS):
+            tried = rng.normal(logs, records.scale_step * rng.lognormal(0, 0.6, logs.shape))
+            accepted = (there := log_density(tried)) - here + rng.exponential(size=len(logs)) > 0
+            logs, here = np.where(accepted[:, None], tried, logs), np.where(accepted, there, here)
+        self._at = self._frame(lines.moved(states, points + logs * target.larger, rng))
+        logs *= [[(own.point != old).any()] for own, old in zip(self.states, points, strict=True)]
+        new, solved, level = at(logs)[0], self._fresh_noise().solved, self._at.level
+        departure = new.values - self._at.mean
+        errors = (level * guide.curvature.spread(solved) - departure) / np.sqrt(level)
+        prior = white - lines.root_back(self.states, _duals(self.states) - solved)
+        self._noise = _Noise(prior, errors, solved, departure)
+        left = new.effects - guide.latent(new.values, 0 * self._standard, new.noise).effects
+        root = guide.curvature.effect_root  # its columns are orthogonal
+        self._standard = left @ root / np.vecdot(root.T, root.T)
+
     def _accept(self, log_weight: np.ndarray, rest: np.ndarray) -> np.ndarray:
         """Which chains move to a new `log_weight`, given the `rest` of their log ratios."""
         log_ratios = log_weight - self._log_weight + rest
         accepted = log_ratios + self.rng.standard_exponential(len(log_ratios)) > 0
         self._log_weight = np.where(accepted, log_weight, self._log_weight)
         return accepted
+
+    def _present_weight(self) -> tuple[np.ndarray, ...]:
+        """`_weigh` between two sweeps, which `draws` and the next sweep share."""
+        self._weighed = self._weighed or self._weigh(self._at, self._noise, self._standard)
+        return self._weighed
 
     def _weigh(
         self, at: _Frame, noise: _Noise, standard: np.ndarray
@@ -281,9 +346,13 @@ class Team:
 
     def _frame(self, states: Sequence[LineState]) -> _Frame:
         guide, thetas = self.target.guide, np.array([state.theta for state in states])
-        level, duals = guide.working.level(thetas)[:, None], np.array([s.dual for s in states])
+        level, duals = guide.working.level(thetas)[:, None], _duals(states)
         mean = guide.working.values - level * guide.curvature.spread(duals)
         return _Frame(states, thetas, level, self.target.prior.tilt(thetas)[:, None], mean)
+
+
+def _duals(states: Sequence[LineState]) -> np.ndarray:
+    return np.array([state.dual for state in states])
 
 
 def _kept(accepted: np.ndarray, new: Iterable[Any], old: Iterable[Any]) -> list[np.ndarray]:

@@ -114,9 +114,11 @@ class LociLines:
     def solve(self, states: Sequence[LociState], right: np.ndarray) -> np.ndarray:
         return self._kernels.solve(_kernels(states), right)
 
-    def moments(self, state: LociState) -> tuple[np.ndarray | float, np.ndarray]:
-        mean = state.effects @ self._moves.scan.columns(state.active.columns)
-        return mean, self._kernels.moments(state.kernels)[1]
+    def moved(
+        self, states: Sequence[LociState], points: np.ndarray, rng: np.random.Generator
+    ) -> list[LociState]:
+        pairs = zip(self._kernels.moved(_kernels(states), points, rng), states, strict=True)
+        return [replace(old, kernels=own, regression=self._regression(own)) for own, old in pairs]
 
     def noise(self, chains: int, rng: np.random.Generator) -> np.ndarray:
         return self._kernels.noise(chains, rng)

@@ -2,13 +2,14 @@
 
 import numpy as np
 import pytest
-from scipy.special import log_ndtr, logsumexp
+from scipy.special import log_ndtr, logsumexp, softmax
 
 import bayesgp as bgp
 from bayesgp.assess.result import pooled
-from bayesgp.errors import ConvergenceError, InputError
+from bayesgp.errors import ConvergenceError
 from bayesgp.inference.chains import Settings
 from bayesgp.inference.diagnostics import ess_bulk
+from bayesgp.inference.family_posterior import FamilyPosterior
 from bayesgp.inference.latent import kernel_lines, warm_up
 from bayesgp.inference.latent.companion import propagated
 from bayesgp.inference.latent.family import FamilyRecords
@@ -101,6 +102,21 @@ def test_binary_records_give_the_weighted_prior(replicates):
         assert_mean(own, mean, np.sqrt(weights**2 @ (theirs - mean) ** 2))
 
 
+def test_short_chains_reach_the_long_tail_of_a_binary_variance():
+    """Every line's two plots agree, so the records cannot rule out a heritability of 1."""
+    sim = bgp.simulate(16, 126, environments=2, seed=4)
+    means = sim.phenotypes.groupby("line")[TRAIT].transform("mean")
+    plots = sim.phenotypes.assign(sick=(means > means.median()) * 1)
+    model = bgp.Model(bgp.Dataset(sim.genotypes, plots, sim.markers), "sick", "G")
+    logs, likelihood = np.linspace(-3, 12, 31), Propagation(model)
+    variances = np.c_[np.exp(logs) / model.terms[0].scale, np.ones(len(logs))]
+    density = [likelihood(own, np.zeros(0), np.zeros(0))[0] for own in variances]
+    weights = softmax(density + model.prior(logs[:, None])[0])
+    draws = np.log(latent(model).variances(Settings(ess=100)).draws["theta"][..., :1])
+    assert_mean(draws, weights @ np.log(variances[:, 0]), 0.05)
+    assert draws.std() == pytest.approx(np.sqrt(np.cov(logs, aweights=weights, ddof=0)), rel=0.25)
+
+
 def test_poor_working_records_leave_the_posterior_alone(monkeypatch):
     model = normal_model(environments=1)
     known = pooled(Posterior(model, np.random.default_rng(2)).variances(Settings(ess=2000)))
@@ -116,7 +132,8 @@ def test_poor_working_records_leave_the_posterior_alone(monkeypatch):
 )
 def test_left_out_densities_of_normal_records_are_the_exact_ones(design):
     model, found = normal_model(lines=25, **design), []
-    for sampler, ess in ((latent(model), 200), (Posterior(model, np.random.default_rng(2)), 400)):
+    for kind, ess in ((FamilyPosterior, 200), (Posterior, 400)):
+        sampler = kind(model, np.random.default_rng(2))
         pointwise = pooled(sampler.leave_one_out(Settings(ess=ess)))["pointwise"]
         found.append(np.log(len(pointwise)) - logsumexp(-pointwise, axis=0))
     assert np.sqrt(np.mean(np.subtract(*found) ** 2)) < 0.1 * found[1].std()
@@ -135,8 +152,6 @@ def test_what_cannot_be_sampled_is_refused():
     sampler = latent(tiny_binary(1))
     with pytest.raises(ConvergenceError, match="320 draws"):
         sampler.variances(Settings(most_draws=320))
-    with pytest.raises(InputError, match="'nuts'"):
-        sampler.variances(Settings("nuts"))
 
 
 def test_ep_is_reml_where_nothing_is_censored():

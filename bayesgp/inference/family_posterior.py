@@ -1,0 +1,60 @@
+"""Sampling a model with a family: by the latent sampler, or by NUTS on its PyMC model."""
+
+from typing import Any
+
+import numpy as np
+
+from bayesgp.errors import ConvergenceError
+from bayesgp.inference.chains import Chains, Settings
+from bayesgp.inference.latent.family import FamilyRecords
+from bayesgp.inference.latent.laid_out import LaidOutRecords
+from bayesgp.inference.latent.left_out import left_out
+from bayesgp.inference.latent.posterior import LatentPosterior
+from bayesgp.inference.latent.sides import LineSide
+from bayesgp.inference.latent_draws import latent_nuts
+from bayesgp.progress import Update
+from bayesgp.solvers.mixed import MixedModel
+
+_MOST_FOR_NUTS = 2e6  # entries of the kernels, up to which `auto` moves to NUTS
+
+
+class FamilyPosterior:
+    """A `Sampler`. `lines` is the line side, if that is not the plain one."""
+
+    def __init__(
+        self, model: MixedModel, rng: np.random.Generator, lines: LineSide[Any] | None = None
+    ) -> None:
+        self._model, self._rng, self._lines = model, rng, lines
+
+    def variances(self, settings: Settings) -> Chains:
+        """See `Sampler`. The other draws cost little beside the sweeps."""
+        return self.everything(settings, markers=True)
+
+    def everything(
+        self, settings: Settings, update: Update = lambda done, total: None, markers: bool = False
+    ) -> Chains:
+        """`auto` moves to NUTS if the latent sampler fails, unless a user's limit stopped it."""
+        model, rng, moved = self._model, self._rng, {}
+        if settings.sampler != "nuts":
+            side: Any = LaidOutRecords if model.blocks and model.blocks.kinds else FamilyRecords
+            try:
+                latent = LatentPosterior(model, rng, side(model), self._lines)
+                return latent.everything(settings, update, markers)
+            except ConvergenceError:
+                size = len(model.layout.kernel_terms) * len(model.genome.lines) ** 2
+                stated = settings.sampler != "auto" or settings.most_draws
+                if stated or self._lines or size > _MOST_FOR_NUTS:
+                    raise
+            moved = {"moved_to_nuts": "the latent sampler's chains would not converge"}
+        chains = latent_nuts(model, settings, rng, update)
+        chains.info |= moved
+        return chains
+
+    def leave_one_out(self, settings: Settings) -> Chains:
+        """See `Sampler`."""
+        chains, model = self.variances(settings), self._model
+        pooled = {name: own.reshape(-1, *own.shape[2:]) for name, own in chains.draws.items()}
+        pooled |= model.split(pooled["theta"])[1]
+        pointwise = left_out(model, pooled, self._rng)["pointwise"]
+        chains.draws["pointwise"] = pointwise.reshape(*chains.draws["theta"].shape[:2], -1)
+        return chains

@@ -1,0 +1,130 @@
+"""Draws of the latent PyMC model: making them by NUTS, and reading their effects."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bayesgp import cores
+from bayesgp.errors import ConvergenceError, InputError
+from bayesgp.inference.chains import CHAINS, Chains, Draws, Settings, more_draws
+from bayesgp.inference.effects import with_cells
+from bayesgp.inference.line_values import Effects, LineValues
+from bayesgp.model.blocks import LAYOUT_EFFECT
+from bayesgp.model.loci import POLYGENIC, VARIABLES, LociDraws
+from bayesgp.model.parameters import distinct_draws
+from bayesgp.progress import Update
+from bayesgp.solvers.mixed import MixedModel
+
+_TUNING = 500
+_MOST_DIVERGING = 0.01
+
+
+def latent_nuts(
+    model: MixedModel, settings: Settings, rng: np.random.Generator, update: Update
+) -> Chains:
+    """All that `LatentPosterior.everything` gives but `point`, or `ConvergenceError`."""
+    if model.loci:
+        raise InputError("NUTS cannot choose markers, as large_effects must. Leave it out.")
+    import nutpie
+    import pymc as pm
+
+    with model.to_pymc(latent=True) as pymc:
+        theta = pymc["variance"] / model.variance_unit
+        if parameters := model.parameters:
+            point = parameters.point_of({name: pymc[name] for name in parameters.priors})
+            theta = pm.math.concatenate([theta, point])
+        pm.Deterministic("theta", theta)
+    compiled, runs, aim = nutpie.compile_pymc_model(pymc), list[Any](), 0.9
+    wanted, done = max(settings.ess // 2, 200), 0
+    while wanted:
+        if (done + wanted) * CHAINS > settings.limit:
+            raise ConvergenceError(
+                f"NUTS would not converge in {settings.limit:,} draws, so there is no result. "
+                "Allow more with most_draws, or try fewer terms."
+            )
+        update(done, done + wanted)
+        options = {"seed": int(rng.integers(2**63)), "target_accept": aim, "progress_bar": False}
+        run: Any = nutpie.sample(
+            compiled, draws=wanted, tune=_TUNING, chains=CHAINS, cores=cores.available(), **options
+        )
+        if (share := run["sample_stats"]["diverging"].values.mean()) > _MOST_DIVERGING:
+            if aim > 0.9:
+                raise ConvergenceError(
+                    f"{share:.0%} of the NUTS transitions diverged, so there is no result. Try a "
+                    "less extreme prior, or fewer terms."
+                )
+            aim = 0.99
+            continue
+        runs, done = [*runs, run], done + wanted
+        wanted = more_draws(_joined(runs, "posterior", "theta"), settings)
+        wanted = wanted and max(wanted, done // 2)  # each run pays for its own tuning
+    return _chains(model, pymc, runs, settings, rng)
+
+
+def _joined(runs: list[Any], group: str, name: str) -> np.ndarray:
+    return np.concatenate([run[group][name].values for run in runs], axis=1)
+
+
+def _chains(
+    model: MixedModel, pymc: Any, runs: list[Any], settings: Settings, rng: np.random.Generator
+) -> Chains:
+    first = runs[0]["posterior"]
+    posterior = {own.name: _joined(runs, "posterior", own.name) for own in pymc.unobserved_RVs}
+    draws = latent_draws(model, posterior, rng) | {"theta": posterior["theta"]}
+    names = [own.name for own in pymc.free_RVs if not own.name.endswith("_standard")]
+    names += [LAYOUT_EFFECT] * (LAYOUT_EFFECT in posterior)
+    draws |= {name: posterior[name] for name in names}
+    diverging = _joined(runs, "sample_stats", "diverging")
+    info = {"sampler": "nuts", "ess": settings.ess, "divergences": int(diverging.sum())}
+    named = {name: (first[name].dims, posterior[name]) for name in names}
+    return Chains(draws, info, {"diverging": diverging}, named=named)
+
+
+def latent_draws(
+    model: MixedModel, posterior: Mapping[Any, Any], rng: np.random.Generator
+) -> Draws:
+    """Chains × draws of what `LineValues` gives, and of `variances`, `predictor` and the variances
+    of any layout, from the variables of a `posterior`."""
+    from bayesgp.model.pymc_latent import latent_name
+
+    layout, lines = model.layout, len(model.genome.lines)
+    variances = take(posterior, "variance", len(model.terms))
+    terms = [
+        take(posterior, latent_name(term), lines).reshape(len(variances), -1, lines)
+        for term in layout.kernel_terms
+    ]
+    effects = Effects(variances, take(posterior, "fixed_effect", len(model.design.names)), terms)
+    if model.loci:
+        loci = LociDraws.of({name: take(posterior, name) for name in VARIABLES})
+        polygenic = take(posterior, POLYGENIC)
+        effects = replace(effects, variances=polygenic, uncalled=model.loci.uncalled(loci))
+    if layout.cell_term:
+        effects = replace(effects, cells=take(posterior, latent_name(model.terms[len(terms)])))
+    elif layout.own_place is not None:
+        effects = with_cells(model, effects, rng)
+    draws = LineValues(model)(effects, rng) | {"variances": variances}
+    wanted = ["predictor", *getattr(model.blocks, "variables", ())]
+    draws |= {name: take(posterior, name) for name in wanted if name in posterior}
+    if model.parameters:
+        draws["scales"] = scales_by_draw(model, {n: take(posterior, n) for n in layout.values})
+    shape = posterior["variance"].shape[:2]
+    return {name: rows.reshape(*shape, *rows.shape[1:]) for name, rows in draws.items()}
+
+
+def take(posterior: Mapping[Any, Any], name: str, size: int | None = None) -> np.ndarray:
+    """A variable with its chains end to end. Its last axis must have any `size` given."""
+    if name not in posterior or size not in (None, posterior[name].shape[-1]):
+        raise InputError(
+            f"These draws have no {name!r} that fits the model. Sample a model from its own "
+            "to_pymc, and keep that model's deterministic variables."
+        )
+    return np.asarray(posterior[name]).reshape(-1, *posterior[name].shape[2:])
+
+
+def scales_by_draw(model: MixedModel, values: Mapping[str, np.ndarray]) -> np.ndarray:
+    """Draws × terms of the terms' scales, at rows of their parameters' values."""
+    distinct, group = distinct_draws(values)
+    scales = [[term.scale for term in model.layout.at(own).terms] for own in distinct]
+    return np.array(scales)[group]
