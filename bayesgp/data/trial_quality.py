@@ -10,7 +10,9 @@ from bayesgp.data.filters import Thresholds, filter_plots, removals
 from bayesgp.data.screen import RULES, find_faults, heavy_losses
 from bayesgp.errors import InputError, Note
 from bayesgp.io.names import match_names, split_names, tally
-from bayesgp.io.records import FILE, FILE_ROW, RENAMED
+from bayesgp.io.reading import NUMBERS
+from bayesgp.io.records import CELL, FILE, FILE_ROW, RENAMED
+from bayesgp.io.typed import Verbatim, family_of_cells, typed_traits
 
 
 def clean_plots(
@@ -23,23 +25,30 @@ def clean_plots(
     """The phenotypes of `data` that pass, the `removals` of those that do not, and notes.
 
     Each of the `traits` is filtered alone, among the kept `lines`, by the screen and then the
-    `limits`. `keep` turns the screen's rules off.
+    `limits`. `keep` turns the screen's rules off. Labels, fractions and cells beyond a limit stay
+    as they were typed, and no rule judges their size.
     """
     kept, removed, notes = {}, [], list[Note]()
-    names = [str(traits)] if traits in data.traits else split_names(traits) or data.traits
+    known = [*data.traits, *typed_traits(data.phenotypes)]
+    names = [str(traits)] if traits in known else split_names(traits) or list(dict.fromkeys(known))
     if not names:
         raise InputError(f"{data.phenotypes.label} has no column of numbers. Add a trait's values.")
     for trait in names:
-        records = data.phenotypes.records(trait)
+        family = family_of_cells(data.phenotypes.cells(trait))
+        records = data.phenotypes.records(trait, reading=Verbatim(family) if family else NUMBERS)
+        if family:
+            message = f"The cells of {records.trait} were kept as typed, for --family {family}"
+            notes.append(Note("typed cells", message))
         table, reasons = records.table, np.full(len(records), "", object)
         matches = match_names(table["line"], data.genotypes.lines)
         table["line"] = table["line"].mask(matches.found, data.genotypes.lines[matches.index].array)
         reasons[~table["line"].isin(lines)] = "line removed"
         reasons[~matches.found] = "line not genotyped"
         notes += (*records.notes, *matches.notes("phenotyped lines", "have no genotypes"))
-        if len(left := np.flatnonzero(reasons == "")):
+        if len(left := np.flatnonzero((reasons == "") & table["value"].notna())):
+            rules = keep | {"keep_constant": True} if family else keep
             faults, found = find_faults(
-                records.take(left), data.genotypes, keep_scores=True, **keep
+                records.take(left), data.genotypes, keep_scores=True, **rules
             )
             notes += found
             for rule, places in faults.items():
@@ -63,7 +72,7 @@ def clean_plots(
         removed.append(
             removals("plot", gone["line"], why, gone["value"].array, trait=records.trait, **where)
         )
-        kept[records.trait] = table[reasons == ""]
+        kept[records.trait] = table.assign(value=table[CELL if family else "value"])[reasons == ""]
     return _side_by_side(kept), removed, notes
 
 

@@ -15,6 +15,7 @@ from bayesgp.families.family import Family
 from bayesgp.io import bounds, labels
 from bayesgp.io.numbers import numeric_share
 from bayesgp.io.records import Records
+from bayesgp.io.typed import family_of_cells
 
 GAUSSIAN = "gaussian"
 OPTIONS = ("classes", "out_of", "exposure", "lower_limit", "upper_limit")
@@ -92,7 +93,7 @@ def _by_default(
         try:
             records = data.records(trait, environment)
         except InputError as error:
-            if (fitting := _family_of_cells(data.phenotypes.cells(trait, environment))) != "binary":
+            if (fitting := family_of_cells(data.phenotypes.cells(trait, environment))) != "binary":
                 hint = f" If the cells are as meant, fit them with --family {fitting}." * bool(
                     fitting
                 )
@@ -122,15 +123,3 @@ def _labels_in_order(cells: pd.Series) -> tuple[str, ...]:
     if len(classes) < 2:
         raise InputError(f"{cells.name!r} has no variation: all its records are {classes[0]!r}.")
     return tuple(classes)
-
-
-def _family_of_cells(cells: pd.Series) -> str:
-    """The family that could read `cells` which are not all numbers, if any."""
-    if bounds.beyond_limits(cells).any():
-        return "censored"
-    if cells.str.fullmatch(r"\d+\s*(/|of|out of)\s*\d+").sum() > len(cells[cells != ""]) / 2:
-        return "binomial"
-    if not numeric_share(cells) < 0.5 or len(words := labels.distinct(cells)) > 20:
-        return ""
-    count = len(labels.known_order(cells) or words)
-    return "binary" if count == 2 else "ordinal" * (count > 2)

@@ -3,12 +3,18 @@
 import numpy as np
 import pandas as pd
 
-from bayesgp.io.numbers import refusal, to_numbers
+from bayesgp.io.numbers import is_missing, refusal, to_numbers
 from bayesgp.io.reading import tidied
 from bayesgp.io.records import OUT_OF
 
 _FRACTION = r"(?i)^(?P<count>[^/]*\d)\s*(?:/|⁄|of|out of)\s*(?P<size>\d[^/]*)$"
+_PLAIN = r"(?i)\d+\s*(?:/|⁄|of|out of)\s*\d+"
 _DATE = r"(?i)\d{4}-\d\d-\d\d.*|\d+[/.]\d+[/.]\d+.*|\d+[- ][a-z]{3}\.?|[a-z]{3}[- ]\d+"
+
+
+def are_fractions(cells: pd.Series) -> bool:
+    """Whether most of the filled `cells` are typed so."""
+    return bool(tidied(cells[~is_missing(cells)]).str.fullmatch(_PLAIN).mean() > 0.5)
 
 
 def read_fractions(cells: pd.Series, label: str) -> dict[str, np.ndarray]:

@@ -15,7 +15,8 @@ FILE, FILE_ROW = "from_file", "from_row"  # with several files, where `row` runs
 SCREENED = "_screened"  # a column that marks estimates made from records that were screened
 BEHIND = {"records": "_records", "environments": "_trials"}  # the counts that a BLUE was made from
 OUT_OF, SIDE, LOWER, UPPER = TYPED = "_out_of", "_side", "_lower", "_upper"  # of 3/20 and <0.5
-OWN_COLUMNS = ["line", "environment", "value", "row", FILE_ROW, *TYPED]
+CELL = "_cell"  # a record as it was typed
+OWN_COLUMNS = ["line", "environment", "value", "row", FILE_ROW, CELL, *TYPED]
 UNUSED = "unused column"  # the topic of a note whose one item is that column
 
 

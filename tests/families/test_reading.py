@@ -180,3 +180,23 @@ def test_notes_name_a_better_family():
 def test_refusals(trait, cell, options, message):
     with pytest.raises(bgp.InputError, match=message):
         model(plots(**{trait: [cell, *plots()[trait][1:]]}), trait, **options)
+
+
+def test_qc_keeps_typed_cells_and_screens_only_measurements(tmp_path):
+    sim, traits = population(), ["ordinal", "binomial", "censored"]
+    table = relabelled("ordinal", ["none", "slight", "moderate", "severe"])
+    table = table[["line", "environment", *traits]]
+    measured = table.index[table["censored"].str.match(r"\d")]
+    table.loc[measured[0], "censored"], table.loc[59, "line"] = "744", "stranger"
+    cleaned = bgp.qc(sim.genotypes, table, preset="none")
+    removed = cleaned.removed.set_index("reason")
+    assert sorted(removed.loc["line not genotyped", "trait"]) == sorted(traits)
+    assert removed.drop("line not genotyped")["value"].tolist() == [744]
+    cleaned.save(tmp_path / "clean", report=False)
+    for family in traits:
+        given, written = (
+            model(source, family, family=family)
+            for source in (table, tmp_path / "clean" / "phenotypes.csv")
+        )
+        pd.testing.assert_series_equal(written.y, given.y)
+        assert str(written.family) == str(given.family)
