@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesgp.breeding.division import Division
 from bayesgp.breeding.targets import Environments, Target, environment_weights
 from bayesgp.breeding.weighing import Fits, open_fits, single_traits, weighted_fits
 from bayesgp.data.coding import unknown_share
@@ -224,24 +225,35 @@ class Goal:
 
     @cached_property
     def subgenome_draws(self) -> dict[str, np.ndarray]:
-        """Each subgenome's own term where the model has one, else the sum of its markers' effects;
-        and in both cases its fixed markers. Removed structure belongs to no subgenome."""
-        labels, values = self.genotypes.markers["subgenome"].to_numpy(object), {}
-        for name in self.subgenomes:
-            pieces = []
+        """Each subgenome's own term where the model has one, else the sum of its markers' effects,
+        as `Division` corrects them. Fixed markers and large loci stay in their own subgenomes, and
+        removed structure belongs to none."""
+        if not self.subgenomes:
+            return {}
+        labels, genome = (
+            self.genotypes.markers["subgenome"].to_numpy(object),
+            self.fits[0][0].genome,
+        )
+        spread = np.zeros((len(self.subgenomes), len(self._parts[0].order), len(self.lines)), "f4")
+        placed, sets = np.zeros_like(spread), []
+        for row, name in enumerate(self.subgenomes):
             for place, part in enumerate(self._parts):
-                term = part.fit.marker_terms.get(name)
+                term, loci = part.fit.marker_terms.get(name), self._loci(part, labels == name)
                 if term and term.markers == ("subgenome", name) and not part.target:
-                    pieces.append(part.pick(part.line_draws(name)))
-                    pieces.append(self._fixed_values(part, labels == name))
+                    spread[row] += part.pick(part.line_draws(name)) - loci
                 else:
-                    pieces.append(self._summed(place, labels == name))
-            values[name] = self._centred(np.sum(pieces, axis=0))
-        return values
+                    spread[row] += self._summed(place, labels == name) - loci
+                placed[row] += self._fixed_values(part, labels == name) + loci
+            sets.append(np.flatnonzero(labels[genome.coding.columns] == name))
+        lines = np.flatnonzero(self.phenotyped)
+        division = Division.of(genome, lines, [own for own in sets if len(own)])
+        values = division.applied(self._centred(spread), lines, self._rng) + placed
+        return dict(zip(self.subgenomes, self._centred(values), strict=True))
 
     def summed(self, markers: np.ndarray) -> np.ndarray:
         """Draws × lines: the value of the markers that a mask picks, without removed structure."""
-        pieces = [self._summed(place, markers) for place in range(len(self._parts))]
+        each = enumerate(self._parts)
+        pieces = [self._summed(k, markers) + self._fixed_values(part, markers) for k, part in each]
         return self._centred(np.sum(pieces, axis=0))
 
     @cached_property
@@ -321,8 +333,15 @@ class Goal:
         rates = genome.coding.call_rates(lines.dosage, inside)
         share = unknown_share(rates, rates[self.phenotyped].mean())
         share += lines.derived.variances if lines.derived else 0
-        values = self._values(effects, scores, np.outer(share, genome.coding.variance[inside]))
-        return values + self._fixed_values(part, markers)
+        return self._values(effects, scores, np.outer(share, genome.coding.variance[inside]))
+
+    def _loci(self, part: _Part, markers: np.ndarray) -> np.ndarray | int:
+        if not part.fit.loci_draws:
+            return 0
+        coding, loci = part.fit.genome.coding, part.fit.loci_draws.loci
+        inside = np.intersect1d(np.flatnonzero(markers[coding.columns]), loci.markers)
+        scores = coding.centred(self.coded[part.fit].dosage, inside, self.coded[part.fit].scores)
+        return part.pick(loci.by_marker(len(coding.columns))[:, inside] @ scores.T)
 
     def _fixed_values(self, part: _Part, markers: np.ndarray) -> np.ndarray:
         genome, (genes, draws) = part.fit.genome, part.fixed("fixed_markers")
@@ -341,4 +360,4 @@ class Goal:
         return values
 
     def _centred(self, values: np.ndarray) -> np.ndarray:
-        return values - values[:, self.phenotyped].mean(axis=1, keepdims=True)
+        return values - values[..., self.phenotyped].mean(axis=-1, keepdims=True)

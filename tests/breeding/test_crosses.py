@@ -92,7 +92,7 @@ def test_limits_hold_and_complementarity_is_the_gain_from_the_better_copies():
     w = (fit.inputs.genotypes.dosage - fit.inputs.genotypes.dosage.mean(axis=0))[pair]
     cosine = w[0] @ w[1] / np.linalg.norm(w, axis=1).prod()
     assert table["relatedness"][0] == pytest.approx(cosine, abs=1e-5)
-    draws = np.stack([fit.line_draws(name)[:, pair] for name in "ABD"])
+    draws = np.stack([own[:, pair] for own in Goal(fit).subgenome_draws.values()])
     gain = draws.max(axis=2).sum(axis=0) - draws.sum(axis=0).max(axis=1)
     assert table["complementarity"][0] == pytest.approx(gain.mean(), abs=1e-5)
     assert np.allclose(result.complementarity["value2"][:3], draws[:, :, 1].mean(axis=1), atol=1e-5)

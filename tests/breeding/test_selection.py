@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import bayesgp as bgp
+from bayesgp.breeding.division import Division
 from bayesgp.breeding.goal import Goal
 from bayesgp.cli.app import run
 from bayesgp.io.weights import read_weights
@@ -45,18 +46,59 @@ def test_a_negative_weight_is_not_reversed_again(decide, weights):
         decide(fitted(), lower_is_better=True, **weights)
 
 
+def trusted(fit, own, whole):
+    """What `select` should make of a subgenome's `own` means, given those of the `whole`."""
+    labels = fit.genome.genotypes.markers["subgenome"].to_numpy(object)[fit.genome.coding.columns]
+    sets = [np.flatnonzero(labels == name) for name in "ABD"]
+    slope = Division.of(fit.genome, fit.model.layout.phenotyped, sets).slope
+    assert 0.2 < slope < 0.9
+    return slope * own + (1 - slope) * whole / 3
+
+
+def test_the_division_is_that_of_leaving_each_marker_out():
+    genome = bgp.Model(bgp.simulate(25, 63).dataset(), "grain_yield").genome
+    scores = genome.coding.centred(genome.own.dosage, genome.coding.places)
+    sets = np.split(genome.coding.places, [20, 35])
+    parts = [w / np.sqrt(3 * (w**2).sum() / 25) for w in (scores[:, own] for own in sets)]
+    kernels, one = np.array([w @ w.T for w in parts]), np.eye(25)
+    inverse = np.linalg.inv(kernels.sum(axis=0) + one)
+    product, square, reach = 0, (((kernels - kernels.mean(axis=0)) @ inverse) ** 2).sum(), 0
+    for home, part in zip(np.eye(3), parts, strict=True):
+        for gene in part.T:
+            left = kernels - home[:, None, None] * np.outer(gene, gene)
+            dual = np.linalg.solve(left.sum(axis=0) + one, gene)
+            found = (left - left.mean(axis=0)) @ dual
+            product += np.vdot(found, np.outer(home - 1 / 3, gene))
+            square, reach = square + np.vdot(found, found), reach + gene @ dual
+    division = Division.of(genome, np.arange(25), sets)
+    genes = (1 - division.missed) * kernels.sum(axis=0) + division.missed * (one - 1 / 25)
+    assert division.slope == pytest.approx(product / square, rel=1e-3)
+    assert np.vdot(inverse, genes) == pytest.approx(reach, rel=1e-4)
+
+
+def test_a_new_division_keeps_each_sum_and_moves_lost_certainty_into_the_errors():
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(3, 1, 50)) + rng.normal(size=(3, 400, 50))
+    for missed in (0, 0.2):
+        new = Division(0.5, missed).applied(values, np.arange(50), rng)
+        assert np.allclose(new.sum(axis=0), values.sum(axis=0), atol=1e-5)
+        added = 2 / 3 * missed / (1 - missed)
+        assert (new**2).mean() == pytest.approx((values**2).mean() * (1 + added), rel=0.01)
+
+
 def test_weights_on_subgenomes_select_on_their_terms():
     fit = fitted()
-    alone = bgp.select(fit, subgenome_weights="0,0,1")
-    assert np.allclose(by_line(alone.table)["mean"], fit.lines("D")["mean"], atol=1e-5)
+    alone, draws = bgp.select(fit, subgenome_weights="0,0,1"), Goal(fit).subgenome_draws
+    expected = trusted(fit, fit.lines("D")["mean"], fit.lines("additive")["mean"])
+    assert np.allclose(by_line(alone.table)["mean"], expected, atol=1e-5)
     assert list(alone.best.query("subgenome == 'D'")["line"]) == list(alone.table["line"][:10])
     mixed = bgp.select(fit, subgenome_weights={"a": 2, "D": -1})
-    expected = 2 * fit.line_draws("A") - fit.line_draws("D")
+    expected = 2 * draws["A"] - draws["D"]
     assert np.allclose(by_line(mixed.table)["sd"], expected.std(axis=0, ddof=1), atol=1e-5)
-    pairs = zip(fit.line_draws("A"), fit.line_draws("B"), strict=True)
+    pairs = zip(draws["A"], draws["B"], strict=True)
     each = [np.corrcoef(a, b)[0, 1] for a, b in pairs]
     assert mixed.correlations["mean"][0] == pytest.approx(np.mean(each), abs=1e-5)
-    of_means = np.corrcoef(fit.lines("A")["mean"], fit.lines("B")["mean"])[0, 1]
+    of_means = np.corrcoef(draws["A"].mean(axis=0), draws["B"].mean(axis=0))[0, 1]
     assert mixed.correlations["of_means"][0] == pytest.approx(of_means, abs=1e-5)
 
 
@@ -64,8 +106,8 @@ def test_a_fixed_gene_counts_in_its_subgenome():
     fit = fitted(fixed_markers="Rht")
     home = fit.inputs.genotypes.markers["subgenome"]["Rht"]
     table = by_line(bgp.select(fit, subgenome_weights={home: 1}).table)
-    expected = fit.lines(home)["mean"] + fit.lines("fixed_markers")["mean"]
-    assert np.allclose(table["mean"], expected, atol=1e-5)
+    own, whole, gene = (fit.lines(term)["mean"] for term in (home, "additive", "fixed_markers"))
+    assert np.allclose(table["mean"], trusted(fit, own, whole - gene) + gene, atol=1e-5)
 
 
 def test_chromosome_values_are_ridge_regression_summed_by_chromosome():
@@ -82,7 +124,8 @@ def test_chromosome_values_are_ridge_regression_summed_by_chromosome():
     groups = bgp.chromosome_values(fit, "group").values.query("set == 'group3'")
     assert np.allclose(groups["mean"], values[["3A", "3B", "3D"]].sum(axis=1), atol=1e-5)
     parts = bgp.select(fit).subgenomes.query("subgenome == 'D'")
-    assert np.allclose(by_line(parts)["mean"], values.filter(like="D").sum(axis=1), atol=1e-5)
+    expected = trusted(fit, values.filter(like="D").sum(axis=1), values.sum(axis=1))
+    assert np.allclose(by_line(parts)["mean"], expected, atol=1e-5)
 
 
 def test_marker_effects_rebuild_additive_values_with_structure_and_genes():

@@ -62,6 +62,8 @@ def test_a_locus_is_found_and_counts_toward_its_subgenome():
     assert shares["B"] > 3 * max(shares["A"], shares["D"])
     parts = sum(fit.line_draws(term) for term in "ABD")
     assert parts == pytest.approx(fit.line_draws("additive"), abs=1e-4)
+    chosen = bgp.select(fit, subgenome_weights="B=1").table.set_index("line")["mean"]
+    assert np.polyfit(calls[major], chosen[calls.index], 1)[0] > 0.9 * row["mean"]
 
 
 def test_two_genes_with_no_effect_of_their_own_are_found():
