@@ -68,3 +68,18 @@ def test_the_pymc_prior_gives_the_samplers_matrices():
         "line_by_environment",
         "residual",
     ]
+
+
+def test_a_joint_model_says_what_it_leaves_out_of_the_trials():
+    def said(source, **options):
+        notes = bgp.MultiTraitModel(source, NAMES[:2], **options).notes
+        return [note.items for note in notes if note.topic == "trials"]
+
+    sim = bgp.simulate(40, 105, traits=NAMES[:2], environments=2, replicates=2)
+    table = sim.phenotypes.copy()
+    table.loc[table["environment"] == "E2", "t1"] *= 2.5
+    unequal = bgp.Dataset(sim.genotypes, table)
+    (widest, _), layout = said(unequal)
+    sds = table.groupby("environment")["t1"].std()
+    assert (widest, layout) == (f"{sds.max() / sds.min():.1f} for t1", ("block",))
+    assert said(unequal, environment="E1", factors="rep") == []

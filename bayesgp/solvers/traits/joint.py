@@ -30,6 +30,7 @@ from bayesgp.model.layout import Layout
 from bayesgp.model.spec import Spec
 from bayesgp.model.traits.covariances import Covariances, matrix_power
 from bayesgp.model.traits.factors import TraitFactors, TraitPrior
+from bayesgp.model.traits.left_out import left_out
 from bayesgp.model.traits.prior import JointPrior
 from bayesgp.solvers.mixed import MixedModel
 from bayesgp.solvers.traits.likelihood import JointLikelihood
@@ -272,6 +273,7 @@ class JointModel(BaseModel):
         notes = [*self.extras.notes, *self.source.notes]
         notes += [note for part in self.parts for note in part.notes]
         notes += [note for part in self.parts for note in in_joint_model(part.records)]
+        notes += left_out(self.parts, self.by_environment)
         shape, blind = self.covariances, ~self.informed
         if blind.any():
             entries = zip(shape.term[blind], shape.column[blind], shape.row[blind], strict=True)
