@@ -132,21 +132,29 @@ def masked(repeats: int = 4) -> None:
     print(scores.round(3), scores.mean().round(3), f"mean {scores.mean().mean():.3f}", sep="\n")
 
 
-def trials(lines: int, tested: int, share: float, seed: int, untested: int = 0) -> tuple:
+def trials(
+    lines: int, tested: int, share: float, seed: int, untested: int = 0, epistasis: float = 0
+) -> tuple:
     """Sparse trials with three checks: the data, covariates, true values and true correlations.
 
     There are three factors, whose scores are three quarters QTL and a quarter each line's own. With
-    `untested` environments, the second follows `rain`; two more covariates mean nothing.
+    `untested` environments, the second follows `rain`; two more covariates mean nothing. Pairs of
+    QTL give the share `epistasis` of what genes do.
     """
     rng, count = np.random.default_rng(seed), tested + untested
     genotypes = bgp.simulate(lines, 1050, seed=seed).dataset().genotypes
     dosage = genotypes.dosage[:, genotypes.dosage.std(axis=0) > 0].astype(float)
     loci = (dosage - dosage.mean(axis=0))[:, rng.choice(dosage.shape[1], 300, replace=False)]
     loci /= np.sqrt(loci.var(axis=0).sum())
-    scores = 0.75**0.5 * loci @ rng.normal(size=(300, 3)) + rng.normal(0, 0.5, (lines, 3))
+    if epistasis:
+        pairs = loci * loci[:, rng.permutation(300)]
+        pairs = (pairs - pairs.mean(axis=0)) / np.sqrt(pairs.var(axis=0).sum())
+        loci = np.hstack([(1 - epistasis) ** 0.5 * loci, epistasis**0.5 * pairs])
+    genes = loci.shape[1]
+    scores = 0.75**0.5 * loci @ rng.normal(size=(genes, 3)) + rng.normal(0, 0.5, (lines, 3))
     loadings = rng.normal([0.6, 0, 0], [0.15, 0.35, 0.2], (count, 3))
     specific, scales = rng.uniform(0.15, 0.35, count), np.exp(rng.normal(6, 0.4, count))
-    values = (scores @ loadings.T + loci @ rng.normal(size=(300, count)) * specific) * scales
+    values = (scores @ loadings.T + loci @ rng.normal(size=(genes, count)) * specific) * scales
     records = 5000 + values + rng.normal(size=values.shape) * rng.uniform(0.5, 0.9, count) * scales
     names = pd.Index([f"E{j:03d}" for j in range(count)], name="environment")
     seen = rng.random((lines, tested)) < share
@@ -192,19 +200,22 @@ def recovered(fit, values: pd.DataFrame, correlation: np.ndarray) -> dict:
     return found
 
 
-def recovery(count: int = 7) -> None:
-    """100 lines, each in 40% of 16 trials, and 6 more environments known by their covariates."""
+def recovery(seeds: range = range(100, 130)) -> None:
+    """100 lines, each in 40% of 16 trials, and 6 more environments known by their covariates. In
+    every second simulation, a third of the genes' variance is epistatic."""
     rows = []
-    for seed in range(count):
-        genotypes, table, covariates, values, correlation, slopes = trials(100, 16, 0.4, seed, 6)
+    for seed in seeds:
+        found = trials(100, 16, 0.4, seed, 6, epistasis := seed % 2 / 3)
+        genotypes, table, covariates, values, correlation, slopes = found
         model = bgp.Model(bgp.Dataset(genotypes, table), TRAIT, environment_covariates=covariates)
         fit = model.sample(seed, ess=100, progress=False)
         responses = fit.responses().query("covariate == 'rain'")
         found = recovered(fit, values, correlation) | {
             "rain": scored(responses, slopes - slopes.mean())
         }
-        rows.append(pd.DataFrame(found).T)
-    print(pd.concat(rows).groupby(level=0, sort=False).agg(["mean", "sem"]).round(3))
+        rows.append(pd.DataFrame(found).T.assign(epistasis=epistasis > 0))
+    every = pd.concat(rows).reset_index().groupby(["epistasis", "index"], sort=False)
+    print(every.agg(["mean", "sem"]).round(3))
 
 
 def traits(count: int = 3, size: int = 8, lines: int = 150, replicates: int = 2) -> None:

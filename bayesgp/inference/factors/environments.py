@@ -78,7 +78,7 @@ class EnvironmentPosterior(FactorPosterior):
             table = every @ scores
             table[:, :tested] += specific
             if new.size and (pool := state.specifics.variances.get(place)):
-                logs = rng.normal(pool.level, pool.law.spread, new.shape[:2])
+                logs = rng.normal(pool.level, pool.spread, new.shape[:2])
                 table[:, tested:] += self._lines.prior(place, np.exp(logs), rng)
             table *= scales[..., None]
             parts[term.name] = table[:, :tested].mean(axis=1, keepdims=True)

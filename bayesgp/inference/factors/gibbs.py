@@ -14,6 +14,7 @@ from bayesgp import cores
 from bayesgp.errors import ConvergenceError, InputError
 from bayesgp.inference.chains import CHAINS, Chains, Draws, Settings, mixing
 from bayesgp.inference.factors.lines import EveryLine
+from bayesgp.inference.factors.nesting import nestings
 from bayesgp.inference.factors.strata import FactorState, PlainState, Prepared
 from bayesgp.inference.factors.variances import Variances
 from bayesgp.limits import require_memory
@@ -41,19 +42,28 @@ class Team:
         for own in prepared[1:]:
             kind = FactorState if own.stratum.factors else PlainState
             self.strata.append(kind(own, self.residual, rng))
+        self._nestings = nestings(prepared, self.strata)
         weights = structure.weight * (structure.column == np.c_[: structure.columns])
         grams = (self._across @ structure.design.multiply(own[:, None]) for own in weights)
         self._grams = sparse.hstack([gram.reshape((-1, 1)) for gram in grams], format="csr")
         self._draw_fixed()
 
     def advance(self, sweeps: int) -> Self:
-        """Sweep so many times. In each, the strata take turns on what the others leave."""
+        """Sweep so many times. In each, the strata take turns on what the others leave. The dearer
+        moves are made only before a draw, unless strata are nested: there they always pay."""
         for sweep in range(1, sweeps + 1):
+            whole = bool(self._nestings) or sweep % _SWEEPS == 0
             for state in self.strata:
                 means, state.specifics.within = state.slots.reduce(self._errors)
                 before = state.values
-                shift = state.step(means + before, sweep % _SWEEPS == 0, self.rng)
+                shift = state.step(means + before, whole, self.rng)
                 self._errors -= (state.values - before + shift).take(state.slots.of_record, axis=1)
+            if whole:
+                for nesting in self._nestings:
+                    nesting.trade(self.rng)
+                for state in self.strata:
+                    if isinstance(state, FactorState):
+                        state.recentre(self.rng)
             self._draw_fixed()
         return self
 

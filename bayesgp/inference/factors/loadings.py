@@ -14,15 +14,16 @@ from bayesgp.model.factors.structure import Laws, Stratum
 
 class Loadings:
     """For each chain: Λ as `values` (columns × factors), γ as `slopes` (covariates × factors), each
-    covariate's log b as `relevance`, and each factor's α as `size` and μ or zero as `mean`."""
+    covariate's log b as `relevance`, and each factor's α as `size` and μ or zero as `mean`. `law`
+    has the prior mean and SD of α."""
 
     def __init__(self, stratum: Stratum, laws: Laws, chains: int, rng: np.random.Generator) -> None:
         self._covariates, self._laws = stratum.covariates, laws
-        self._main, self._law = laws.main_sd * stratum.main, laws.size
+        self._main, self.law = laws.main_sd * stratum.main, laws.size_among(stratum.factors)
         (columns, count), factors = stratum.covariates.shape, stratum.factors
         self._usual = -np.log(max(count, 1))
         self.relevance = np.full((chains, count), self._usual)
-        self.size = rng.normal(laws.size[0], laws.size[1] / 2, (chains, factors))
+        self.size = rng.normal(self.law[0], self.law[1] / 2, (chains, factors))
         self.slopes, self.mean = np.zeros((chains, count, factors)), np.zeros((chains, factors))
         if self._main:  # the chains start with a main effect, which links the columns
             self.mean[:, 0], self.size[:, 0] = 3, rng.normal(-4.5, 0.5, chains)
@@ -57,7 +58,7 @@ class Loadings:
         """Trade each factor's loadings against its scores, which leaves the records' fit alone."""
         free = self.values.shape[1] + self.slopes.shape[1] + (self.mean != 0)
         squares = (self._standardised() ** 2).sum(axis=1) + (self.mean / (self._main or 1)) ** 2
-        change = scale_step(squares, free, self.size - self._law[0], self._law[1], rng)
+        change = scale_step(squares, free, self.size - self.law[0], self.law[1], rng)
         gain = np.exp(change / 2)
         self.size += change
         self.mean /= gain
@@ -139,7 +140,7 @@ class Loadings:
     ) -> np.ndarray:
         """Change each factor's size with its standardised scores held, so that a factor can grow
         from nothing. Half the time the part that covariates explain is held too."""
-        mean, sd = self._law
+        mean, sd = self.law
         held = (rng.random(self.size.shape) < 0.5) & self.expected.any(axis=1)
         moving = self.values - held[:, None] * self.expected
         curvature = np.einsum("cjk,cjkm,cjm->ckm", moving, information, moving)

@@ -17,7 +17,7 @@ from bayesgp.inference.factors.loadings import Loadings
 from bayesgp.inference.factors.slots import Basis, Pair, times
 from bayesgp.inference.factors.variances import Normals, Variances, draw_level, move_pair
 from bayesgp.linalg.small import cholesky, draw_normal
-from bayesgp.model.factors.structure import Laws, Pooled, Stratum
+from bayesgp.model.factors.structure import Laws, Stratum
 
 
 class Scores:
@@ -89,8 +89,20 @@ class Scores:
         if own is not None:
             self.white[own] = self.parts[own]
         around = np.sum([each.logs - each.level for each in self.variances], axis=0)
-        law = Pooled(*self._laws.size, self._laws.scores.spread)
-        self._loadings.size = draw_level(around, len(self.variances), law, rng)
+        spread, count = self._laws.scores.spread, len(self.variances)
+        self._loadings.size = draw_level(around, count, spread, *self._loadings.law, rng)
+
+    def recentre(self, means: dict[int, np.ndarray], rng: np.random.Generator) -> None:
+        """Draw afresh what fixed effects can make up for: by source, the white values along the
+        orthonormal rows of some `means`."""
+        for source, rows in means.items():
+            along = self.white[source] @ rows.T
+            fresh = rng.normal(0, self.spreads[source, ..., None] ** 0.5, along.shape)
+            self.put(source, self.white[source] + (fresh - along) @ rows)
+
+    def put(self, source: int, white: np.ndarray) -> None:
+        """Give a `source` new `white` values."""
+        self.white[source], self.parts[source] = white, self.on_levels(source, white)
 
     def scale(self, gain: np.ndarray) -> None:
         """Multiply each factor's scores by its `gain`."""
@@ -122,8 +134,7 @@ class Scores:
             prior = self.variances[source].values[..., None]
             variance = 1 / (1 / prior + spectrum / noise())
             mean = variance * np.sqrt(spectrum) * turned / noise()
-            self.white[source] = mean + np.sqrt(variance) * rng.standard_normal(mean.shape)
-            self.parts[source] = self.on_levels(source, self.white[source])
+            self.put(source, mean + np.sqrt(variance) * rng.standard_normal(mean.shape))
             rest = rest - self.parts[source]
         if own is not None:
             share = 1 - error / noise()
@@ -143,8 +154,7 @@ class Scores:
         sums -= times(drawn[0], pair.maps[0]) + times(drawn[1], pair.maps[1])
         sums /= priors[0] * pair.shares + priors[1] * (1 - pair.shares)
         for (source, across), prior, white in zip(each, priors, drawn, strict=True):
-            self.white[source] = white + prior * times(sums, across.T)
-            self.parts[source] = self.on_levels(source, self.white[source])
+            self.put(source, white + prior * times(sums, across.T))
 
     def _move(self, source: int, normals: Normals, rng: np.random.Generator) -> None:
         """Move a source's h, and the independent one's."""

@@ -27,6 +27,21 @@ class Prepared:
         self.stratum, self.laws, self.slots = stratum, structure.laws, Slots(structure, stratum)
         self.bases = [Basis(source, stratum, self.slots) for source in stratum.sources]
         self.pairs = neighbours(stratum, self.bases)
+        self.means: dict[int, np.ndarray] = {}  # see `Scores.recentre`
+        for place, source in enumerate(stratum.sources if stratum.factors else ()):
+            if source.among:
+                spectrum, axes = self.bases[place].among_levels
+                if not spectrum.all():
+                    continue
+                rows = axes.sum(axis=0, keepdims=True) / np.sqrt(spectrum)
+            else:
+                group = (
+                    (0 * stratum.recorded)
+                    if stratum.group is None
+                    else stratum.group[stratum.recorded]
+                )
+                rows = 1.0 * (np.unique(group)[:, None] == group)
+            self.means[place] = rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
 
 class PlainState:
@@ -70,6 +85,7 @@ class FactorState(PlainState):
         self.loadings = Loadings(stratum, laws, len(residual.logs), rng)
         self.scores = Scores(stratum, self._bases, prepared.pairs, laws, self.loadings, rng)
         self._tables: dict[int, np.ndarray] = {}
+        self._means = prepared.means
         self.values = self._common()
 
     @property
@@ -91,8 +107,31 @@ class FactorState(PlainState):
         scores.scale(self.loadings.rescale(rng))
         if (count := self.loadings.size.shape[1]) > 1:
             scores.shear(int(rng.integers(count)), rng)
-        self.values = self._common() + specifics.total()
+        self.refresh()
         return shift
+
+    def refresh(self) -> None:
+        """Bring the `values` up to date."""
+        self.values = self._common() + self.specifics.total()
+
+    def recentre(self, rng: np.random.Generator) -> None:
+        """See `Scores.recentre`. The fixed effects must be drawn next."""
+        self.scores.recentre(self._means, rng)
+        self.refresh()
+
+    def split(self, source: int, sums: np.ndarray, rng: np.random.Generator) -> None:
+        """Share a source's white `sums`, as chains × columns × levels, between its scores and its
+        specific parts. That is plain factor analysis."""
+        scores, loadings = self.scores, self.loadings.values
+        weighed = (loadings / self.specifics.variances[source].values[..., None]).mT
+        prior = scores.variances[source].values
+        precision = weighed @ loadings + np.eye(prior.shape[1]) / prior[..., None]
+        noise = np.linalg.cholesky(precision) @ rng.standard_normal(scores.white[source].shape)
+        scores.white[source] = drawn = np.linalg.inv(precision) @ (weighed @ sums + noise)
+        self._tables[source] = sums - loadings @ drawn
+        both = scores.on_levels(source, np.hstack([self._tables[source], drawn]))
+        table, scores.parts[source] = np.split(both, self.slots.shape[:1], axis=1)
+        self.specifics.parts[source] = self.slots.pick(table)
 
     def table(self, source: int, rng: np.random.Generator) -> np.ndarray:
         """Chains × columns × levels of a source's specific parts, after a `whole` step. A kernel's
@@ -130,13 +169,9 @@ class FactorState(PlainState):
 
     def _exchange(self, source: int, target: np.ndarray, rng: np.random.Generator) -> None:
         """Draw a kernel's specific parts at every level, by Matheron's rule. Then share their sum
-        with the factors afresh: on the kernel's axes, that is plain factor analysis."""
-        slots, basis, scores, specifics = (
-            self.slots,
-            self._bases[source],
-            self.scores,
-            self.specifics,
-        )
+        with the factors afresh."""
+        slots, scores, specifics = self.slots, self.scores, self.specifics
+        basis = self._bases[source]
         variance, loadings = specifics.variances[source].values[..., None], self.loadings.values
         white = np.sqrt(variance) * rng.standard_normal((len(target), *slots.shape), np.float32)
         gap = target - self._common() - specifics.total(source)
@@ -145,13 +180,4 @@ class FactorState(PlainState):
         dual = basis.back(gap / (specifics.prior(source) + specifics.noise)) * slots.weight
         spectrum, axes = basis.among_levels
         white += variance * np.sqrt(spectrum) * times(slots.table(dual), axes)
-
-        sums, weighed = white + loadings @ scores.white[source], (loadings / variance).mT
-        prior = scores.variances[source].values
-        precision = weighed @ loadings + np.eye(prior.shape[1]) / prior[..., None]
-        noise = np.linalg.cholesky(precision) @ rng.standard_normal(scores.white[source].shape)
-        scores.white[source] = drawn = np.linalg.inv(precision) @ (weighed @ sums + noise)
-        self._tables[source] = sums - loadings @ drawn
-        both = scores.on_levels(source, np.hstack([self._tables[source], drawn]))
-        table, scores.parts[source] = np.split(both, slots.shape[:1], axis=1)
-        specifics.parts[source] = slots.pick(table)
+        self.split(source, white + loadings @ scores.white[source], rng)

@@ -62,10 +62,12 @@ class Normals:
 
 
 class Variances:
-    """`logs` is chains × variances, each around its chain's `level` plus any offset."""
+    """`logs` is chains × variances, each around its chain's `level` plus any offset, with
+    its chain's `spread`."""
 
     def __init__(self, law: Pooled, shape: tuple[int, ...], rng: np.random.Generator) -> None:
         self.law, self.level = law, rng.normal(law.mean, law.sd / 2, (shape[0], 1))
+        self.spread = np.full(self.level.shape, law.spread, float)
         self.logs = rng.normal(self.level, law.spread / 2, shape)
 
     @property
@@ -74,14 +76,14 @@ class Variances:
         return np.exp(self.logs)
 
     def move(self, at: Score, rng: np.random.Generator, offset: Any = 0) -> np.ndarray:
-        """Move each variance; then at times all with their level, which suits those that the
-        records say little about; then the level alone, which suits the others. `at` takes the
+        """Move each variance; then at times all with their level or spread, which suits those that
+        the records say little about; then those two alone, which suits the others. `at` takes the
         variances themselves. Gives their log-likelihoods afterwards."""
-        law, values = self.law, self.values
-        gap = self.logs - offset - self.level
-        change, now = _step(lambda own: at(values * np.exp(own)), at(values), gap, law.spread, rng)
-        if rng.random() < 0.5:
-            values, tried = values * np.exp(change), []
+        law, values, count = self.law, self.values, self.logs.shape[1]
+        gap, turn = self.logs - offset - self.level, rng.random()
+        change, now = _step(lambda own: at(values * np.exp(own)), at(values), gap, self.spread, rng)
+        values, gap, tried = values * np.exp(change), gap + change, []
+        if turn < 0.5:
 
             def together(shift: np.ndarray) -> np.ndarray:
                 tried.append(at(values * np.exp(shift)))
@@ -90,9 +92,25 @@ class Variances:
             summed = now.sum(axis=2, keepdims=True)
             shift = _step(together, summed, self.level - law.mean, law.sd, rng)[0]
             change, now = change + shift, np.where(shift != 0, tried[0], now)
+        elif law.doubt and turn < 0.75:
+            step = rng.normal(0, law.doubt, self.spread.shape)
+            then = at(values * np.exp(_within(gap * np.expm1(step), 30)))
+            ratio = (then[0] - now[0]).sum(axis=1, keepdims=True)
+            ratio -= step * (np.log(self.spread / law.spread) + step / 2) / law.doubt**2
+            step *= accepted(ratio, rng)
+            change, now = change + gap * np.expm1(step), np.where(step != 0, then, now)
+            self.spread = self.spread * np.exp(step)
         self.logs = self.logs + change
-        sums = (self.logs - offset).sum(axis=1, keepdims=True)
-        self.level = draw_level(sums, self.logs.shape[1], law, rng)
+        around = self.logs - offset
+        self.level = draw_level(
+            around.sum(axis=1, keepdims=True), count, self.spread, law.mean, law.sd, rng
+        )
+        if law.doubt:
+            squares = (((around - self.level) / self.spread) ** 2).sum(axis=1, keepdims=True)
+            gap = 2 * np.log(self.spread / law.spread)
+            self.spread = self.spread * np.exp(
+                scale_step(squares, count, gap, 2 * law.doubt, rng) / 2
+            )
         return now[0]
 
     def move_alone(
@@ -120,7 +138,7 @@ def move_pair(
         then = normals.score(first.values * np.exp(step + down), b * np.exp(down))[0]
         ratio, moves = then - now, ((first, step + down), (second, down))
         for own, change in moves:
-            ratio -= change * (own.logs - offset - own.level + change / 2) / own.law.spread**2
+            ratio -= change * (own.logs - offset - own.level + change / 2) / own.spread**2
         taken = accepted(ratio, rng)
         for own, change in moves:
             own.logs = own.logs + change * taken
@@ -139,10 +157,12 @@ def scale_step(
     return _step(score, score(0 * gap), gap, sd, rng)[0]
 
 
-def draw_level(sums: np.ndarray, count: int, law: Pooled, rng: np.random.Generator) -> np.ndarray:
-    """A level under its `law`, given the `sums` of `count` logs around it."""
-    precision = count / law.spread**2 + law.sd**-2
-    mean = (sums / law.spread**2 + law.mean / law.sd**2) / precision
+def draw_level(
+    sums: np.ndarray, count: int, spread: Any, mean: float, sd: float, rng: np.random.Generator
+) -> np.ndarray:
+    """A level with this prior `mean` and `sd`, given the `sums` of `count` logs around it."""
+    precision = count / spread**2 + sd**-2
+    mean = (sums / spread**2 + mean / sd**2) / precision
     return mean + rng.standard_normal(sums.shape) / precision**0.5
 
 
@@ -152,7 +172,7 @@ def accepted(log_ratios: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def _step(
-    score: Score, now: np.ndarray, gap: np.ndarray, sd: float, rng: np.random.Generator
+    score: Score, now: np.ndarray, gap: np.ndarray, sd: Any, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """The accepted changes and the score there, for logs that lie `gap` above the means of normal
     priors with this `sd`."""

@@ -6,6 +6,11 @@ z_j holds any covariates of column j, and μ is zero except in a main effect. A 
 spread so widely below zero that a factor which the records do not need carries next to nothing.
 That is how the number of factors is chosen. Each b_c is shrunk in the same way, and the specific
 and the residual variances are log-normal around a level that all the columns share.
+
+Two things keep a model of many environments from taking errors for genetic variance. Each factor is
+expected to be smaller where there are more, so that the unneeded ones do not add up. And the spread
+of the variances is learnt: if it were held too wide, the posterior would split each residual into
+two parts, since their sum varies less.
 """
 
 from collections.abc import Callable
@@ -21,10 +26,11 @@ type Standard = Callable[..., Any]
 
 MOST_FACTORS = 10
 OF_ENVIRONMENTS = Laws(
-    size=(-5.5, 2),
+    size=(-4.5, 2.25),
     scores=Pooled(0, 0.75, 0.75),
-    specific=Pooled(-3, 1.25, 0.75),
-    residual=Pooled(-0.75, 1, 0.6),
+    specific=Pooled(-3.5, 1.6, 0.6, 0.4),
+    residual=Pooled(-0.75, 1, 0.5, 0.5),
+    crowding=0.3,
 )
 OF_TRAITS = Laws(
     size=(-4, 1.5),
@@ -103,7 +109,7 @@ def _describe(structure: Structure) -> list[str]:
         words.append(f"slopes ~ Normal(0, √b), log b ~ Normal(-log {count}, {laws.relevance_sd:g})")
     return [
         *words,
-        "log size of a factor ~ Normal({:g}, {:g})".format(*laws.size),
+        "log size of a factor ~ Normal({:g}, {:g})".format(*laws.size_among(lines.factors)),
         f"log variance of its scores, over its size ~ {laws.scores}",
         f"log specific variance ~ {laws.specific}",
         f"log residual variance ~ {laws.residual}",
@@ -127,7 +133,8 @@ def _of_stratum(stratum: Stratum, laws: Laws, standard: Standard) -> StratumPara
         relevance = np.exp(laws.relevance_sd * standard(f"{name}_relevance", count, 1)) / count
         slopes = relevance**0.5 * standard(f"{name}_slopes", count, factors)
         loadings = loadings + stratum.covariates @ slopes
-    size = np.exp(laws.size[0] + laws.size[1] * standard(f"{name}_size", factors))
+    mean, sd = laws.size_among(factors)
+    size = np.exp(mean + sd * standard(f"{name}_size", factors))
     spreads = (
         _pooled(f"{own.name}_scores", laws.scores, factors, standard) for own in stratum.sources
     )
@@ -136,7 +143,8 @@ def _of_stratum(stratum: Stratum, laws: Laws, standard: Standard) -> StratumPara
 
 def _pooled(name: str, law: Pooled, count: int, standard: Standard) -> Any:
     level = law.mean + law.sd * standard(f"{name}_level", 1)
-    return np.exp(level + law.spread * standard(f"{name}_variance", count))
+    spread = law.spread * (np.exp(law.doubt * standard(f"{name}_spread", 1)) if law.doubt else 1)
+    return np.exp(level + spread * standard(f"{name}_variance", count))
 
 
 def _identity(variances: Any) -> np.ndarray:

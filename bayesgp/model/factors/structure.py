@@ -21,14 +21,19 @@ from bayesgp.terms.term import Term
 
 @dataclass(frozen=True)
 class Pooled:
-    """Logs of variances: each is N(level, `spread`²), and the level is N(`mean`, `sd`²)."""
+    """Logs of variances: each is N(level, `spread`²), and the level is N(`mean`, `sd`²). With
+    some `doubt`, the spread is learnt too: its log has that SD."""
 
     mean: float
     sd: float
     spread: float
+    doubt: float = 0
 
     def __str__(self) -> str:
-        return f"Normal(level, {self.spread:g}), level ~ Normal({self.mean:g}, {self.sd:g})"
+        level = f"level ~ Normal({self.mean:g}, {self.sd:g})"
+        if not self.doubt:
+            return f"Normal(level, {self.spread:g}), {level}"
+        return f"Normal(level, s), {level}, s ~ LogNormal(log {self.spread:g}, {self.doubt:g})"
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,11 @@ class Laws:
     residual: Pooled
     main_sd: float = 5.0
     relevance_sd: float = 2.0
+    crowding: float = 0.0
+
+    def size_among(self, factors: int) -> tuple[float, float]:
+        """The mean and SD of the log size of each of so many `factors`."""
+        return self.size[0] - self.crowding * factors, self.size[1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +74,8 @@ class Source:
 class Stratum:
     """`place` is each record's among the `size` things of this kind, not all of which need have
     records. At most one source is independent. `covariates` is columns × covariates of the
-    loadings, and with `main` the first factor is a main effect.
+    loadings, and with `main` the first factor is a main effect. Places may fall into a `group`
+    each, if every column has a fixed effect for each group.
 
     A stratum with no `factors`, such as blocks, has one source and no place in two columns.
     """
@@ -76,6 +87,7 @@ class Stratum:
     factors: int
     covariates: np.ndarray
     main: bool = False
+    group: np.ndarray | None = None
 
     @cached_property
     def recorded(self) -> np.ndarray:
@@ -86,7 +98,8 @@ class Stratum:
 @dataclass(frozen=True, eq=False)
 class Structure:
     """Records with their `column`, known `weight` and fixed effects' `design`. The design holds a
-    mean for each column, and the first stratum is that of the lines."""
+    mean for each column, and the first stratum is that of the lines. Any further stratum with
+    factors has one independent source, and its places lie within those of the earlier ones."""
 
     values: np.ndarray
     column: np.ndarray

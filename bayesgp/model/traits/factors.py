@@ -50,7 +50,10 @@ class TraitFactors:
             size = int(place.max()) + 1 if number else len(layout.centre)
             count = min(traits, MOST_FACTORS) + _MORE_IF_SHARED * (len(sources) > 1)
             name, none = sources[0].name if number else "line", np.empty((traits, 0))
-            strata.append(Stratum(name, place[model.plot], size, (*sources,), count, none))
+            trial = layout.environment[np.unique(place, return_index=True)[1]] if number else None
+            strata.append(
+                Stratum(name, place[model.plot], size, (*sources,), count, none, group=trial)
+            )
         self._strata = tuple(strata)
 
     def on(self, model: Any) -> tuple[Structure, np.ndarray]:
