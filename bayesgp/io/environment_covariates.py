@@ -7,6 +7,7 @@ import pandas as pd
 
 from bayesgp.errors import InputError, Note, some
 from bayesgp.io.environments import PARTS, joined
+from bayesgp.io.false_records import SUMMARY_ROW
 from bayesgp.io.names import find_header, match_names, respellings
 from bayesgp.io.numbers import MISSING_CODES, is_missing, numeric_share, to_numbers
 from bayesgp.io.tables import Source, label_of, read_table
@@ -35,6 +36,8 @@ def read_environment_covariates(
     roles = {role: find_header(table, ROLES[role]) for role in ("environment", *PARTS)}
     keys = _keys(table, roles, known)
     names = joined(table[keys])
+    summary = names.str.fullmatch(SUMMARY_ROW) & ~names.isin(known)
+    table, names, summaries = table[~summary], names[~summary], tuple(names[summary])
     if (blank := names == "").any():
         raise InputError(f"{label}, row {names.index[blank][0]} names no environment. Fill it in.")
     matches = match_names(names, known)
@@ -61,9 +64,12 @@ def read_environment_covariates(
             "columns of numbers or of a few labels."
         )
     notes = matches.notes("environments of the covariates")
-    if unused:
-        message = "These columns are empty or name the environments, and are not covariates"
-        notes += (Note(TOPIC, message, tuple(unused)),)
+    aside = {
+        "These rows were set aside as summaries": summaries,
+        "These columns are not covariates, since they are empty, name the environments, or hold "
+        "many labels in place of plain numbers": tuple(unused),
+    }
+    notes += tuple(Note(TOPIC, message, items) for message, items in aside.items() if items)
     return pd.DataFrame(columns, index.rename("environment")).sort_index(), notes
 
 
@@ -81,7 +87,7 @@ def _keys(table: pd.DataFrame, roles: dict[str, str | None], known: Sequence[str
 
 def _as_numbers(column: pd.Series, label: str) -> dict[str, np.ndarray]:
     """Nothing, for a column that is empty or has a label for nearly every row."""
-    if numeric_share(column) >= 0.5:
+    if numeric_share(column.str.replace("[\\s'’\xa0\u202f]", "", regex=True)) >= 0.5:
         values = to_numbers(column, label)
         if (coded := np.isin(values, MISSING_CODES[1:])).any():
             raise InputError(

@@ -10,14 +10,14 @@ from bayesgp.io.numbers import is_missing
 from bayesgp.io.plots import numbered_plots
 from bayesgp.io.records import FILE, FILE_ROW, Records
 
-_SUMMARY_ROW = r"(?i)((grand|trial|overall) )?(total|mean|average)s?:?|(lsd|cv)( ?\(.*\)| ?%)?"
+SUMMARY_ROW = r"(?i)((grand|trial|overall) )?(total|mean|average)s?:?|(lsd|cv)( ?\(.*\)| ?%)?"
 _NINES = (99, 99.9, 99.99, 999, 999.9, 999.99, 9999, 9999.9, 9999.99, 99999, 999999)
 _SERIALS = ("no", "nr", "n", "sno", "srno", "slno", "serial", "index", "record", "obs", "")
 
 
 def without_placeholders(records: Records) -> Records:
     """The records without summary rows, codes for missing such as -999, and plants within plots."""
-    summary = records.table["line"].str.fullmatch(_SUMMARY_ROW)
+    summary = records.table["line"].str.fullmatch(SUMMARY_ROW)
     records = records.without(summary, "missing", "Set aside {n} summary row[s]")
     for code in _missing_codes(records.table["value"].to_numpy()):
         message = f"{code:g} was read as missing in {{n}} record[s]"

@@ -22,6 +22,7 @@ def read(tmp_path, text):
         "2020_Colby;NA;no\n",
         "rain,Site,Year,irrigated\n1.5,Hays,2019,no\n2.5,Hays,2020,yes\n.,Colby,2020,no\n"
         "9,Hays,2021,no\n",
+        CLEAN + "Mean,4.3,\n",
     ],
 )
 def test_a_table_as_people_type_it_is_the_clean_one(tmp_path, text):
@@ -44,6 +45,11 @@ def test_a_table_as_people_type_it_is_the_clean_one(tmp_path, text):
 def test_a_faulty_table_is_refused(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, text)
+
+
+def test_thousands_parted_by_spaces_are_numbers(tmp_path):
+    table = read(tmp_path, "environment,sun\n2019_Hays,1 250\n2020_Hays,1 410\n2020_Colby,980\n")[0]
+    assert table["sun"].tolist() == [1250, 980, 1410]
 
 
 def test_covariates_are_standardised_over_the_tested_environments(tmp_path):
