@@ -26,13 +26,15 @@ class FactorisationError(ConvergenceError):
 
 @dataclass(frozen=True)
 class Settings:
-    """How to sample. `auto` takes the tuned path and moves to NUTS where its proposals fail."""
+    """How to sample. `auto` takes the tuned path and moves to NUTS where its proposals fail.
+    Chains that mix slowly may stop at any smaller ESS that is `enough`."""
 
     sampler: str = "auto"
     ess: int = 1000
     most_draws: int | None = None
     most_inner_steps: int = 2048
     block: int = 32  # draws that a core takes at a time
+    enough: int | None = None
 
     def __post_init__(self) -> None:
         if self.sampler not in SAMPLERS:

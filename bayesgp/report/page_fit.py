@@ -70,10 +70,9 @@ def fit_page(fit: Fit) -> Page:
         for title, blocks in part.sections.items():
             (last if title in last else sections).setdefault(title, []).extend(blocks)
     found["Checks"] = found.pop("Checks")
-    sampler, call = (
-        fit.sampling["sampler"],
-        {"seed": fit.seed, "ess": fit.sampling.get("ess", 1000)},
-    )
+    sampler, call = fit.sampling["sampler"], dict[str, object](seed=fit.seed)
+    if not fit.sampling.get("settled"):  # else it was the default
+        call["ess"] = fit.sampling.get("ess", 1000)
     if sampler == "nuts" and "moved_to_nuts" not in fit.sampling:
         call["sampler"] = "nuts"
     python = "" if sampler == "pymc" else python_calls(fit.inputs, fit.options, "sample", call)

@@ -1,13 +1,16 @@
 """One-stage models whose trials have their own scale, precision and layout."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from scipy.special import softmax
 
 import bayesgp as bgp
+from bayesgp.assess.result import pooled
 from bayesgp.inference.chains import Chains, Settings
 from bayesgp.inference.latent.posterior import LatentPosterior
 from bayesgp.inference.latent.sides import Latent
@@ -175,8 +178,10 @@ def test_a_nearly_full_grid_is_solved_as_a_dense_field_is(replicated, monkeypatc
         np.testing.assert_allclose(means[:, [turn]], field.means(right[own]))
 
 
-def test_the_steps_keep_the_prior_when_records_are_drawn_afresh():
-    """Geweke's test: a step on records that the state itself gave must leave the prior in place."""
+@pytest.mark.parametrize("free", [False, True])
+def test_the_steps_keep_the_prior_when_records_are_drawn_afresh(free):
+    """Geweke's test: a step on records that the state itself gave must leave the prior in place.
+    If they are `free`, the noise variances move too, under a log-normal prior."""
     model, rng, chains = (
         model_of("mixed", plots=simulated("mixed")[1].iloc[:60]),
         np.random.default_rng(0),
@@ -184,6 +189,7 @@ def test_the_steps_keep_the_prior_when_records_are_drawn_afresh():
     )
     side, of = TrialSide(model), model.trial_variables
     state, latent = side.start(chains, rng)
+    latent = replace(latent, noise=rng.lognormal(-1, 0.2, latent.noise.shape))
     dispersions = of.firmness * of.spreads**2 / rng.chisquare(of.firmness, (chains, len(of.terms)))
     deviations = (
         np.sqrt(dispersions[:, None]) * rng.standard_t(4, (chains, *of.has.shape)) * of.pooled
@@ -202,13 +208,17 @@ def test_the_steps_keep_the_prior_when_records_are_drawn_afresh():
     def summary(state):
         draws = side.draws(state, latent, rng)
         names = "trial_parameter", "trial_centre", "trial_dispersion", "ungenotyped_variance"
-        return np.log(np.column_stack([draws[name] for name in names]))
+        return np.log(np.column_stack([draws[name] for name in names] + [latent.noise] * free))
+
+    def prior(changes):
+        return -np.vecdot(changes, np.log(latent.noise) + 1 + changes / 2) / 0.2**2
 
     before = summary(state)
     for _ in range(8):
         at = side._at(state, latent)[0]
         side._errors.values = at.scales * side._predictor(state, latent) + sum(at.draw(rng))
-        state = side.step(state, latent, rng)
+        state, changes = side.step_with_noise(state, latent, prior if free else None, rng)
+        latent = replace(latent, noise=latent.noise * np.exp(changes))
     after, centre = summary(state), np.median(before, axis=0)
     assert (after != before).mean() > 0.9
     for change in (after - before, abs(after - centre) - abs(before - centre)):
@@ -284,6 +294,33 @@ def test_the_evidence_is_that_of_importance_sampling():
     )
     error = np.hypot(row.log_evidence_se, stats.sem(weights) / weights.mean())
     assert abs(row.log_evidence - expected) < 4 * error < 1
+
+
+@pytest.mark.parametrize("plots", [None, 45])
+def test_the_chains_give_the_posterior_of_importance_sampling(plots, monkeypatch):
+    """With the proposals that poor mixing would bring. Few `plots` leave the noise pinned."""
+    monkeypatch.setattr("bayesgp.inference.latent.posterior._POOR", 1.0)
+    model = model_of("plain", plots=simulated("plain")[1].query("environment < 'E3'")[:plots])
+    rng, prior = np.random.default_rng(0), WholePrior(model)
+    chains = TrialPosterior(model, rng).variances(Settings(ess=600))
+    drawn = prior.points(pooled(chains))
+    law = stats.multivariate_t(drawn.mean(axis=0), np.cov(drawn.T), df=6, seed=rng)
+    points = law.rvs(1500)
+    log_priors, psis = prior(points)
+    weights = softmax(log_priors - law.logpdf(points) + [*map(prior.marginal.value, psis)])
+    for power in (1, 2):
+        own, theirs = (((each - drawn.mean(axis=0)) ** power)[:, :2] for each in (drawn, points))
+        mean = weights @ theirs
+        errors = np.sqrt(weights**2 @ (theirs - mean) ** 2 + own.var(axis=0) / 600)
+        assert (abs(own.mean(axis=0) - mean) < 4 * errors).all()
+
+
+def test_the_warm_up_stays_near_reml():
+    plots = simulated("blocks")[1].drop(columns=["rep", "block"])
+    sampler = TrialPosterior(model := model_of("blocks", plots=plots), np.random.default_rng(0))
+    prior, mode = sampler._latent._warm_up._prior, trial_mode(model)
+    (start,) = prior(prior.start[None])[1]
+    assert (abs(start - mode.theta) < np.sqrt(mode.covariance.diagonal())).all()
 
 
 def test_nuts_takes_over_where_the_latent_sampler_fails(monkeypatch):

@@ -7,6 +7,7 @@ which changes smoothly with them.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -19,6 +20,7 @@ from bayesgp.inference.latent.sides import Move, Working
 from bayesgp.inference.latent.solvers import Iterative, Solved, Solver, Spectral
 from bayesgp.inference.latent.variance_moves import VarianceMoves
 from bayesgp.inference.latent.working_model import Started, WorkingModel
+from bayesgp.inference.learned import LearnedProposals
 from bayesgp.inference.line_values import Effects, LineValues
 from bayesgp.inference.markers import RidgeMarkers
 from bayesgp.inference.mode import Density, Mode, find_mode
@@ -31,7 +33,7 @@ from bayesgp.solvers.mixed import MixedModel
 from bayesgp.terms.additive import Ridge
 
 _SINGLE_FROM = 300  # units
-_ITERATIVE_FROM = 500, 80  # units, and so many more for each kernel
+_ITERATIVE_FROM = 400, 30  # units, and so many more for each kernel
 _SPECTRAL_UNDER = 2500  # units; then the eigenvectors cost more than they save
 _TAIL = 0.7  # of the proposals among few units, where the surrogate is rough
 _JITTER = 1e-8  # of the mean variance, as in the latent PyMC model
@@ -73,6 +75,8 @@ class KernelLines:
     ----------
     likelihood, solver, prior, variance_moves
         What `tune` made: the `WorkingModel`, its solver, the prior of θ, and the proposals.
+    learned
+        Any moves that `learn` made.
     factorise
         Whether every state must have V's factor. A subclass that needs it sets this.
     """
@@ -85,6 +89,7 @@ class KernelLines:
     solver: Solver
     mode: Mode
     variance_moves: VarianceMoves
+    learned: Sequence[Move[KernelState]] = ()
 
     def __init__(self, model: MixedModel) -> None:
         self.model, layout = model, model.layout
@@ -108,7 +113,7 @@ class KernelLines:
 
     @property
     def moves(self) -> Sequence[Move[KernelState]]:
-        return [self.move_variances]
+        return [self.move_variances, *self.learned]
 
     def on(self, working: Working) -> WorkingModel:
         """The likelihood of some `working` records, in single precision if they are many."""
@@ -155,6 +160,17 @@ class KernelLines:
             raise ConvergenceError("The covariance could not be factorised, so there is no result.")
         return [state or valid[0] for state in states]
 
+    def learn(self, points: np.ndarray, held: slice) -> None:
+        moving = np.delete(np.arange(points.shape[1]), held)
+        learned = LearnedProposals.among(points[:, moving], sum(moving < self.model.prior.logs))
+
+        def propose(old: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+            new = old.copy()
+            new[:, moving], log_ratios = learned.propose(old[:, moving], rng)
+            return new, log_ratios
+
+        self.learned = [partial(self.move_variances, propose=propose)]
+
     def states_at(self, points: np.ndarray, rng: np.random.Generator) -> list[KernelState | None]:
         """The state at each of some `points`; None where V cannot be factorised."""
         thetas = self.prior(points)[1]
@@ -174,11 +190,11 @@ class KernelLines:
         ]
 
     def move_variances(
-        self, states: Sequence[KernelState], rng: np.random.Generator
+        self, states: Sequence[KernelState], rng: np.random.Generator, propose: Any = None
     ) -> tuple[Sequence[KernelState], np.ndarray]:
-        """A `Move` of all of θ."""
+        """A `Move` of θ, by default with the proposals of `variance_moves`."""
         points = np.array([state.point for state in states])
-        proposed, log_ratios = self.variance_moves.propose(points, rng)
+        proposed, log_ratios = (propose or self.variance_moves.propose)(points, rng)
         log_ratios += self.prior(proposed)[0] - self.prior(points)[0]
         pairs = list(zip(states, self.states_at(proposed, rng), strict=True))
         log_ratios += [

@@ -1,7 +1,8 @@
 """Sampling a latent model: the warm-up, the kept sweeps, and the rule by which they stop.
 
 Many short chains run, because their products with the kernels batch. They are laid end to end as
-the usual four, so a chain that keeps apart from the rest shows in ESS and R-hat.
+the usual four, so a chain that keeps apart from the rest shows in ESS and R-hat. A drift that
+they all share does not, and has a test of its own.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -28,6 +29,9 @@ _MOST_DRAWS = 300  # times `ess`, unless the settings give a limit
 _MOST_IMPROVED = 3  # times that the proposals of slow chains are corrected
 _SLOW, _MOST_RESTARTS = 5, 3  # a run this many times the shortest starts again if it has strayed
 _FORGOTTEN = 2  # autocorrelation times, of which the first sweeps are dropped
+_DRIFT = 3.5  # standard errors, by which the chains' second halves may differ from their first
+_PATIENCE = 4  # draws for each of `ess`, after which a run stops at what is `enough`
+_POOR = 0.55  # an acceptance of θ, under which its proposals are also learned from the draws
 
 type Keep = Callable[[Team], Draws]
 
@@ -69,13 +73,17 @@ class LatentPosterior:
         limit = (settings.most_draws or _MOST_DRAWS * max(settings.ess, 300)) // warm_up.CHAINS
         first = wanted = max(_LEAST_SWEEPS, round(1.3 * settings.ess / warm_up.CHAINS))
         with _computing():
-            run, restarts = _Run(self._warm_up.teams(self._lines), keep), 0
+            run, restarts, aim = _Run(self._warm_up.teams(self._lines), keep), 0, settings
             while wanted:
                 if (wanted := min(wanted, (limit - run.sweeps) // run.thin)) < 2:
                     raise _unconverged(limit)
                 run.extend(wanted, update)
+                drifted = run.drop_drift()
                 run.trim(_MOST_KEPT * max(settings.ess, 300) // warm_up.CHAINS)
-                wanted, reached = self._more(run, settings)
+                if settings.enough and run.sweeps * warm_up.CHAINS > _PATIENCE * settings.ess:
+                    aim = replace(settings, ess=settings.enough)
+                wanted, reached = self._more(run, aim)
+                wanted = max(wanted, drifted * len(run.kept))
                 needed = run.sweeps / max(reached, 1e-9)
                 slow = needed > _SLOW * first and needed > 2 * run.sweeps
                 if slow and restarts < _MOST_RESTARTS and self._warm_up.strayed(run.teams):
@@ -84,10 +92,18 @@ class LatentPosterior:
                 elif run.sweeps > limit / 20 and needed > 2 * limit:
                     raise _unconverged(limit)
                 elif needed > 1.5 * run.sweeps and run.rounds <= _MOST_IMPROVED:
-                    self._warm_up.improve(run.teams, run.steps)
-                    for stride in (own for team in run.teams for own in team.strides):
-                        stride.adapt()
-        return self._chains(run, settings)
+                    self._improve(run)
+        chains = self._chains(run, aim)
+        chains.info["settled"] = aim is not settings
+        return chains
+
+    def _improve(self, run: "_Run") -> None:
+        self._warm_up.improve(run.teams, run.steps)
+        for stride in (own for team in run.teams for own in team.strides):
+            stride.adapt()
+        if run.gathered("accepted").mean() < _POOR:
+            held = run.teams[0].target.noise_logs or slice(0)
+            self._lines.learn(np.vstack([own["point"] for own in run.kept]), held)
 
     def _more(self, run: "_Run", settings: Settings) -> tuple[int, float]:
         """How many further draws each chain should need, and the least share of its ESS that any
@@ -145,6 +161,19 @@ class _Run:
                 self.steps += [step for _, step in each]
             self.sweeps += len(share) * self.thin
             update(self.sweeps, 1.2 * end)
+
+    def drop_drift(self) -> bool:
+        """Drop the first half of the draws if the chains have moved one way since, and say so."""
+        thetas = np.array([own["theta"] for own in self.kept])
+        first, second = np.array_split(thetas > np.median(thetas, axis=(0, 1)), 2)
+        change = second.mean(axis=0) - first.mean(axis=0)
+        errors = change.std(axis=0, ddof=1) / np.sqrt(len(change))
+        if drifted := bool((abs(change.mean(axis=0)) > _DRIFT * errors).any()):
+            self.kept, self._dropped = (
+                self.kept[len(first) :],
+                self._dropped + len(first) * self.thin,
+            )
+        return drifted
 
     def trim(self, most: int) -> None:
         """Drop the sweeps that may remember the start, and thin any more than `most`."""

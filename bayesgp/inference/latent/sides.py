@@ -3,7 +3,7 @@
 The line side is the prior of x: the sum of the kernel terms. The record side is the density of the
 records given x. Each has a state of its own, and neither knows the other. All is in standard
 units, and every array has a row for each chain. Teams of chains run in threads, so a side may
-change itself only in `tune`, and never changes a state in place.
+change itself only in `tune` and `learn`, and never changes a state in place.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -177,6 +177,10 @@ class LineSide[H: LineState](Side, Protocol):
     ) -> Sequence[H]:
         """Take new working records and a new `prior` of θ, in the warm-up. Gives states for so
         many `chains`: the `earlier` ones carried over, or else new ones near the posterior."""
+
+    def learn(self, points: np.ndarray, held: slice) -> None:
+        """Between sweeps: add `moves` that are fitted to the `points` that the chains drew, and
+        that leave some of their entries `held`."""
 
     def solve(self, states: Sequence[H], right: np.ndarray) -> np.ndarray:
         """V⁻¹b, for each state and its row b."""

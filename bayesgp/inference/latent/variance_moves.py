@@ -20,6 +20,7 @@ from bayesgp.inference.shape import Mixture, choose
 _CANDIDATES = 16
 _LOCAL = 0.05, 0.8  # the least and the greatest share of steps that stay near
 _FAR = 7  # SDs
+_LEAST_STRIDE = 0.2  # of that density's SD, for chains that the warm-up put close together
 _FITTED, _REFITS, _FEW = 800, 2, 4  # in fitting the mixture: points, rounds and candidates
 
 
@@ -51,9 +52,7 @@ class VarianceMoves:
                 points = self._advanced(points, rng)
         reached = reached if len(reached) else points
         centre = np.median(reached, axis=0)
-        self._stride = 1.5 * np.median(
-            abs(reached - centre), axis=0
-        )  # an SD that strays do not sway
+        self._stride = np.maximum(_spread(reached), _LEAST_STRIDE * _spread(points))
         far = (abs(points - centre) > _FAR * self._stride).any(axis=1)
         self._local = np.clip(2 * far.mean(), *_LOCAL)
 
@@ -107,3 +106,8 @@ class VarianceMoves:
         components = choose(np.log(mixture.weights)[:, None].repeat(count, axis=1), rng)
         spread = np.sqrt(mixture.freedom / rng.chisquare(mixture.freedom, (count, 1)))
         return mixture.forward(components, spread * rng.standard_normal((count, mixture.size)))[0]
+
+
+def _spread(points: np.ndarray) -> np.ndarray:
+    """An SD that strays do not sway."""
+    return 1.5 * np.median(abs(points - np.median(points, axis=0)), axis=0)

@@ -78,7 +78,8 @@ class LociLines:
 
     @property
     def moves(self) -> Sequence[Move[LociState]]:
-        return [self._move_variances, self._move_loci]
+        of_kernels = *self._kernels.moves, *self._kernels.learned
+        return [*(partial(self._move_variances, own) for own in of_kernels), self._move_loci]
 
     def tune(
         self,
@@ -110,6 +111,9 @@ class LociLines:
         moves.learn(np.mean(wanted, axis=0))
         moves.favour([state.active for state in states])
         return states
+
+    def learn(self, points: np.ndarray, held: slice) -> None:
+        self._kernels.learn(points, held)
 
     def solve(self, states: Sequence[LociState], right: np.ndarray) -> np.ndarray:
         return self._kernels.solve(_kernels(states), right)
@@ -155,9 +159,9 @@ class LociLines:
         }
 
     def _move_variances(
-        self, states: Sequence[LociState], rng: np.random.Generator
+        self, move: Move[KernelState], states: Sequence[LociState], rng: np.random.Generator
     ) -> tuple[Sequence[LociState], np.ndarray]:
-        proposed, log_ratios = self._kernels.move_variances(_kernels(states), rng)
+        proposed, log_ratios = move(_kernels(states), rng)
         pairs = zip(proposed, states, strict=True)
         moved = [_drawn(own, self._regression(own), old.active, rng) for own, old in pairs]
         return moved, log_ratios + np.subtract(

@@ -51,7 +51,7 @@ class ShapeMoves:
         each, axes = np.eye(len(places)), of.has[:, :, None] * np.eye(size)
         alone = _Move(axes * ~np.outer(trials.typical, pinned)[:, None], lambda _: each)
         moves = [alone] * 2 * int(alone.directions.any())
-        if (alike := of.pooled & ~of.pinned).any():
+        if (alike := of.pooled & ~pinned).any():
             moves.append(_Move(axes[..., alike], lambda _: np.ones((1, len(each))), True))
         paired = []
         if of.pooled.any():  # along the regression of the rest on what is pinned
@@ -61,7 +61,7 @@ class ShapeMoves:
             paired = [_Move(along, lambda rng: pairs(trials.typical, rng))]
         self._turns = [[move] for move in (*moves, *paired)] or [[]]
         if not trials.with_trend.any():  # these are cheap
-            self._turns = [[move, *paired] for move in moves] or [paired]
+            self._turns = [[*moves[1:], *paired]]
 
     def step(
         self, now: Moving, prior: OfLogs | None, turn: int, rng: np.random.Generator
@@ -86,7 +86,7 @@ class ShapeMoves:
         bend = np.einsum("st,...tij->...sij", abs(signs), along.mT @ bend @ along, optimize=True)
         if move.with_centres:
             own = along.any(axis=(0, 2))
-            precision, offset = centre_precision(of)[own], (pooled.centres - of.medians)[:, own]
+            precision, offset = of.doubts[own] ** -2, (pooled.centres - of.medians)[:, own]
             slope, bend = slope - (precision * offset)[:, None], bend + np.diag(precision)
         change, ratio = _autoregressive(slope, bend, rng)
 
@@ -96,7 +96,7 @@ class ShapeMoves:
         proposed = new.squares(errors, new.solve(errors))
         gain = (at.determinant + squares - new.determinant - proposed) / 2
         if move.with_centres:
-            ratio -= (change * (offset[:, None] + change / 2)) @ precision
+            ratio -= (change * (offset[:, None] + change / 2)) @ centre_precision(of)[own]
         else:
             gain += pooled.log_density(new.logs) - pooled.log_density(logs)
         ratio += np.nan_to_num(gain, nan=-1e30, posinf=1e20, neginf=-1e30) @ abs(signs.T)

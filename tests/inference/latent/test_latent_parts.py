@@ -8,10 +8,12 @@ from scipy.special import logsumexp
 
 import bayesgp as bgp
 from bayesgp.inference.latent.laid_out import LaidOutRecords, State
+from bayesgp.inference.latent.posterior import _Run
 from bayesgp.inference.latent.solvers import Factored, Iterative, Spectral
 from bayesgp.inference.latent.tilt import Polynomial
 from bayesgp.inference.latent.variance_moves import VarianceMoves
 from bayesgp.inference.latent.working_model import Started
+from bayesgp.inference.learned import LearnedProposals
 from bayesgp.inference.shape import Mixture, Shape
 from bayesgp.linalg.packed import Packed
 
@@ -108,3 +110,23 @@ def test_the_tilt_is_found_beneath_the_noise_of_steps():
         [0, 2], abs=0.25
     )
     assert tilt(np.array([[50.0]])) < 6  # it does not rise beyond what was seen
+
+
+def test_learned_proposals_are_exact_for_a_posterior_that_they_do_not_fit():
+    rng = np.random.default_rng(0)
+    proposals = LearnedProposals.among(rng.normal(0.5, 0.7, (200, 2)), logs=1)
+    points = rng.standard_normal((20_000, 2))
+    for _ in range(10):
+        new, ratios = proposals.propose(points, rng)
+        ratios += (np.vecdot(points, points) - np.vecdot(new, new)) / 2
+        points = np.where((ratios + rng.exponential(size=len(new)) > 0)[:, None], new, points)
+    assert points.mean(axis=0) == pytest.approx(0, abs=0.03)
+    assert points.std(axis=0) == pytest.approx(1, abs=0.02)
+
+
+@pytest.mark.parametrize(("slope", "left"), [(0, 20), (0.05, 10)])
+def test_a_drift_that_all_chains_share_is_dropped(slope, left):
+    rng, run = np.random.default_rng(0), _Run([], dict)
+    run.kept = [{"theta": rng.normal([0, slope * sweep], size=(32, 2))} for sweep in range(20)]
+    assert run.drop_drift() == bool(slope)
+    assert len(run.kept) == left
