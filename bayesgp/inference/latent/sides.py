@@ -54,13 +54,13 @@ class Working:
 @dataclass(frozen=True, eq=False)
 class NoiseEstimate:
     """What normal records can say of their likelihood with x integrated out: an estimate `theta`
-    and, in the logs of its noise variances, the `score` and `information` there. `replicated` says
-    that lines have enough records to tell the noise from their values."""
+    and, in the logs of its noise variances, the `score` and `information` there. `free` says that
+    they move best with the record side's own state, and need no level."""
 
     theta: np.ndarray
     score: np.ndarray
     information: np.ndarray
-    replicated: bool
+    free: bool
 
 
 type NoisePrior = Callable[[np.ndarray], np.ndarray]

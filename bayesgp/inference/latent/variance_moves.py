@@ -6,6 +6,9 @@ draw from the density, and multiple-try Metropolis (Liu, Liang and Wong 2000) is
 
 Now and then a chain takes a random step to a centre, and draws its candidates by like steps from
 there. Those are picked by density alone. So it can leave a tail that the surrogate underrates.
+
+Where the surrogate is close, candidates across the centre from the chain are favoured. That offsets
+the correlation that rejections bring, and leaves the distance from the centre independent.
 """
 
 from contextlib import suppress
@@ -18,6 +21,7 @@ from bayesgp.inference.proposals import Approximation
 from bayesgp.inference.shape import Mixture, choose
 
 _CANDIDATES = 16
+_ACROSS = 2.5  # the log of the favour, for a candidate straight across
 _LOCAL = 0.05, 0.8  # the least and the greatest share of steps that stay near
 _FAR = 7  # SDs
 _LEAST_STRIDE = 0.2  # of that density's SD, for chains that the warm-up put close together
@@ -55,6 +59,8 @@ class VarianceMoves:
         self._stride = np.maximum(_spread(reached), _LEAST_STRIDE * _spread(points))
         far = (abs(points - centre) > _FAR * self._stride).any(axis=1)
         self._local = np.clip(2 * far.mean(), *_LOCAL)
+        self._across, self._centre = _ACROSS * (tail == 1), np.median(points, axis=0)
+        self._whitener = np.linalg.pinv(np.linalg.qr(points - self._centre, "r"))
 
     def start(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Rows of points, drawn from about that density."""
@@ -64,11 +70,16 @@ class VarianceMoves:
         self, points: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         """A new point for each row, and the log of the proposal's density back over that forth."""
-        every, log_weights, log_fits = self._candidates(points, _CANDIDATES, rng)
-        picked, chains = 1 + choose(log_weights[1:], rng), np.arange(len(points))
-        forth, own = np.logaddexp.reduce(log_weights[1:]), log_weights[picked, chains]
-        old, log_weights[picked, chains] = log_weights[0], -np.inf
-        back = np.logaddexp.reduce(log_weights)
+        count, chains = _CANDIDATES * (3 if self._across else 1), np.arange(len(points))
+        every, log_weights, log_fits = self._candidates(points, count, rng)
+        white = np.nan_to_num((every - self._centre) @ self._whitener)
+        toward = white / (np.linalg.norm(white, axis=2, keepdims=True) + 1e-12)
+        favoured = (log_weights - self._across * np.vecdot(toward, toward[0]))[1:]
+        picked, forth = 1 + choose(favoured, rng), np.logaddexp.reduce(favoured)
+        old, own = log_weights[0], log_weights[picked, chains]
+        favoured = log_weights - self._across * np.vecdot(toward, toward[picked, chains])
+        favoured[picked, chains] = -np.inf
+        back = np.logaddexp.reduce(favoured)
         with np.errstate(invalid="ignore"):
             log_ratios = (old + log_fits[0] - back) - (own + log_fits[picked, chains] - forth)
         return every[picked, chains], finite(log_ratios)

@@ -47,7 +47,7 @@ class WarmUp:
         self._model, self._records, self._rng = model, records, rng
         self._plain, self._noise_logs = plain, None
         self._known = records.estimate if isinstance(records, NormalSide) else None
-        if self._known and self._known.replicated and (count := model.prior.logs):
+        if self._known and self._known.free and (count := model.prior.logs):
             self._noise_logs = slice(count - len(self._known.score), count)
         self._curvature: Curvature | None = None
         self._tuned: np.ndarray | None = None  # what the record side last gave as its curvature

@@ -22,6 +22,7 @@ from bayesgp.solvers.trials.marginal import MarginalTrials
 _HELD = 1e-3  # the SD of the scales' mean log, which stands for a constraint
 _OPEN = 5.0  # the SD that keeps a kernel's parameter from running away, on the log scale
 _REPEATED = 1.5  # cells for each unit
+_VAGUE = 0.08  # the SE of a noise variance's log, over which some trial's may near zero
 _HUGE = 4000  # units
 _TOLERANCE = 2e-4  # in log density, for each trial
 
@@ -59,11 +60,12 @@ class TrialMode:
         likelihood, columns = self.likelihood, slice(self.likelihood.trials.noise - 1, None, -1)
         doubts = np.array([belief(term).doubt for term in likelihood.trials.terms[columns]])
         precision = np.linalg.inv(self._noise_root.T @ self._noise_root)
+        replicated = likelihood.trials.cell.max() >= _REPEATED * likelihood.units
         return NoiseEstimate(
             np.append(self.theta, self.found.at.theta[likelihood.point]),
             self.found.score[likelihood.places[:, columns]].sum(axis=0),
             precision - np.diag(doubts**-2),
-            replicated=likelihood.trials.cell.max() >= _REPEATED * likelihood.units,
+            free=replicated and np.linalg.norm(self._noise_root, axis=0).max() > _VAGUE,
         )
 
     @property
