@@ -8,7 +8,9 @@ nu = kπ/2 + arctan(c / tan u) and k counts from 0 (Kac, Murdock and Szegő 1953
 import numpy as np
 
 
-def ar1_spectra(decay: np.ndarray, sizes: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
+def ar1_spectra(
+    decay: np.ndarray, sizes: np.ndarray, width: int, dtype: type = float
+) -> tuple[np.ndarray, np.ndarray]:
     """Eigenvalues, and eigenvectors as columns, for each `decay` at its one of the `sizes`. Both
     are padded with zeros to one `width`."""
     c, n = np.tanh(decay / 2)[:, None], sizes[:, None]
@@ -20,6 +22,7 @@ def ar1_spectra(decay: np.ndarray, sizes: np.ndarray, width: int) -> tuple[np.nd
         values = c * (1 + tangent**2) / (c**2 + tangent**2)
         u -= (n * u - turns - np.arctan(c / tangent)) / (n + values)
     places = 2 * np.arange(width) + 1 - n
-    vectors = np.cos(places[:, :, None] * u[:, None] - turns[:, None])
-    vectors *= real[:, :, None] * (real * np.sqrt(2 / (n + values)))[:, None]
-    return values * real, vectors
+    vectors = np.cos(places[:, :, None] * u[:, None] - turns[:, None], dtype=dtype)
+    vectors *= (real * np.sqrt(2 / (n + values))).astype(dtype)[:, None]
+    vectors[~real] = 0
+    return (values * real).astype(dtype), vectors

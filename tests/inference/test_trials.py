@@ -176,6 +176,9 @@ def test_a_nearly_full_grid_is_solved_as_a_dense_field_is(replicated, monkeypatc
         np.testing.assert_allclose(found.determinant[[turn]], field.determinant)
         np.testing.assert_allclose(solved[own], field.solve(right[own]), atol=1e-9)
         np.testing.assert_allclose(means[:, [turn]], field.means(right[own]))
+    single = gridded_groups(trials, [0, 1], np.float32)[0].factorise(ratios[1], [])
+    np.testing.assert_allclose(single.determinant, found.determinant, atol=1e-3)
+    np.testing.assert_allclose(right.T @ single.solve(right), right.T @ solved, atol=1e-3)
 
 
 @pytest.mark.parametrize("free", [False, True])

@@ -18,7 +18,9 @@ from bayesgp.model.trial_effects import LayoutEffects
 from bayesgp.model.trials import LEAST_VARIANCE, Trials
 from bayesgp.solvers.trials.blocked import BlockedTrials
 from bayesgp.solvers.trials.gridded import gridded_groups
-from bayesgp.solvers.trials.trended import TrendedTrial
+from bayesgp.solvers.trials.trended import SINGLE_UNDER, TrendedTrial
+
+_SINGLE_FROM = 1000  # plots in fields
 
 
 class TrialErrors:
@@ -33,12 +35,15 @@ class TrialErrors:
         dense = np.array([bool(own.axes) and not own.lanes for own in trials.covariances], bool)
         levels = np.bincount(trials.independent(~dense, True)[1][0], minlength=len(self.plots))
         bands = np.where(dense, -1, np.log2(levels.clip(8)).astype(int))
-        gridded = gridded_groups(trials, np.flatnonzero(dense).tolist())
+        ratios = self.ratios(usual)
+        conditioned = ((ratios * trials.has)[dense] @ trials.powers / 2 < SINGLE_UNDER).all()
+        dtype = np.float32 if conditioned and self.plots @ dense > _SINGLE_FROM else float
+        gridded = gridded_groups(trials, np.flatnonzero(dense).tolist(), dtype)
         rest = set(np.flatnonzero(dense).tolist()).difference(*(own.numbers for own in gridded))
         self.groups: list[Any] = [
             *(BlockedTrials(trials, np.flatnonzero(bands == b)) for b in sorted({*bands} - {-1})),
             *gridded,
-            *(TrendedTrial(trials, number, self.ratios(usual)[number]) for number in sorted(rest)),
+            *(TrendedTrial(trials, number, ratios[number]) for number in sorted(rest)),
         ]
 
     def ratios(self, logs: np.ndarray) -> np.ndarray:

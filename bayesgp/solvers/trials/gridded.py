@@ -58,14 +58,16 @@ class _Parts(NamedTuple):
     determinant: np.ndarray
 
 
-def gridded_groups(trials: Trials, numbers: Sequence[int]) -> list["GriddedTrials"]:
+def gridded_groups(
+    trials: Trials, numbers: Sequence[int], dtype: type = float
+) -> list["GriddedTrials"]:
     """Those of the trials with these `numbers` that have one field, equal weights, and one plot in
     most places of an even grid."""
     alike = defaultdict(list)
     for grid in filter(None, (_grid_of(trials, number) for number in numbers)):
         alike[*np.ceil(np.log(grid.border.shape[1:]) / np.log(1.5))].append(grid)
     return [
-        GriddedTrials(trials, some)
+        GriddedTrials(trials, some, dtype)
         for grids in alike.values()
         for some in batched(
             sorted(grids, key=lambda grid: len(grid.border)),
@@ -116,11 +118,11 @@ def _grid_of(trials: Trials, number: int) -> _Grid | None:
 class GriddedTrials:
     """The trials of some `grids`. Their plots are `rows`, at `places` among the padded grids."""
 
-    def __init__(self, trials: Trials, grids: Sequence[_Grid]) -> None:
+    def __init__(self, trials: Trials, grids: Sequence[_Grid], dtype: type) -> None:
         self.numbers, self._terms = np.array([grid.number for grid in grids]), trials.terms
         self.rows = np.concatenate([trials.rows[number] for number in self.numbers])
         width, *shape = np.max([grid.border.shape for grid in grids], axis=0)
-        self._border = np.zeros((len(grids), width, *shape))
+        self._border = np.zeros((len(grids), width, *shape), dtype)
         self._loads = np.tile([0.0, 1.0], (len(grids), width, 1))
         self._steps = np.array([grid.steps for grid in grids])
         self._sizes = np.array([grid.border.shape[1:] for grid in grids])
@@ -145,11 +147,13 @@ class GriddedTrials:
         return GriddedFactor(self, own, _Parts(*parts))
 
     def _parts(self, ratios: np.ndarray, trial: np.ndarray) -> _Parts:
-        had = dict(zip(self._terms, (ratios * self._has[trial]).T[..., None], strict=True))
+        dtype = self._border.dtype
+        own = (ratios * self._has[trial]).astype(dtype)
+        had = dict(zip(self._terms, own.T[..., None], strict=True))
         trend, cell, row, column = (had.get(t, 0 * had[TREND]) for t in (TREND, CELLS, *POSITIONS))
         decays, sizes = self._steps[trial] / ratios[:, -2:], self._sizes[trial]
         (first, down), (second, across) = map(
-            ar1_spectra, decays.T, sizes.T, self._border.shape[2:]
+            ar1_spectra, decays.T, sizes.T, self._border.shape[2:], [dtype] * 2
         )
         variances = (trend * first)[:, :, None] * second[:, None]
         variances += (self._residual[trial, None] + cell)[..., None]
@@ -160,7 +164,7 @@ class GriddedTrials:
         of_rows = row / inflation
         among = -along.mT @ (along * (of_rows * p**2)[..., None])
         np.einsum("cii->ci", among)[:] += np.vecmat(p**2, precision)
-        among = np.eye(q.shape[1]) + column[..., None] * among
+        among = np.eye(q.shape[1], dtype=dtype) + column[..., None] * among
         of_columns = column[..., None] * np.linalg.inv(among)
 
         border, (term, multiple) = self._border[trial], np.moveaxis(self._loads[trial], 2, 0)
@@ -174,11 +178,12 @@ class GriddedTrials:
         products = weighted.reshape(count, width, -1) @ turned.reshape(count, width, -1).mT
         products -= (by_row * of_rows[:, None]) @ by_row.mT + by_column @ of_columns @ by_column.mT
         priors = np.take_along_axis(ratios, term.astype(int), axis=1) * multiple
-        np.einsum("cii->ci", products)[:] += 1 / priors
-        determinant = np.log(inflation).sum(axis=1) + np.log(variances).sum(axis=(1, 2), where=real)
+        products = products + np.eye(width) / priors[:, None]
+        determinant = np.log(np.where(real, variances, 1)).sum(axis=(1, 2), dtype=float)
+        determinant += np.log(inflation).sum(axis=1)
         determinant += np.linalg.slogdet(among)[1] + np.linalg.slogdet(products)[1]
         determinant += np.log(abs(priors)).sum(axis=1, where=np.isfinite(priors))
-        of_border = np.linalg.inv(products)
+        of_border = np.linalg.inv(products).astype(dtype)
         return _Parts(
             down, across, p, q, precision, along, of_rows, of_columns, of_border, determinant
         )
@@ -203,7 +208,7 @@ class GriddedFactor:
         return means.reshape(shape), self.parts.of_border[:, 0, 0].reshape(shape)
 
     def _effects(self, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        filled = np.zeros((self._group.spread.shape[0], right.shape[1]))
+        filled = np.zeros((self._group.spread.shape[0], right.shape[1]), self.parts.p.dtype)
         filled[self._group.places] = right
         sums = self._by_row(self._group.border @ self._within(filled))
         return filled, np.matvec(self.parts.of_border, sums)

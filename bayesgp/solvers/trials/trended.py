@@ -20,7 +20,7 @@ from bayesgp.model.trials import Trials
 from bayesgp.solvers.trials.reuse import reusing
 
 _SMALL = 70  # plots; with fewer, inverses for all chains at once are quicker than their factors
-_SINGLE_FROM, _SINGLE_UNDER = 150, 100  # plots; and the other variances over the residual
+_SINGLE_FROM, SINGLE_UNDER = 150, 100  # plots; and the other variances over the residual
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +42,7 @@ class TrendedTrial:
         self._packed = packed = Packed(len(self.rows))
         self._residual = 1 / trials.weight[self.rows]
         others = usual[self._columns[: len(covariance.variances)]].sum() / self._residual.min()
-        self.dtype = np.float32 if packed.n >= _SINGLE_FROM and others < _SINGLE_UNDER else float
+        self.dtype = np.float32 if packed.n >= _SINGLE_FROM and others < SINGLE_UNDER else float
         first, second = np.empty((2, packed.size), int)
         row, column = np.tril_indices(packed.n)
         first[places := packed.place(row, column)], second[places] = row, column
