@@ -121,6 +121,12 @@ def show_fit(result: Fit, variances: pd.DataFrame, lines: pd.DataFrame) -> None:
         show_table("Other parameters", result.parameters().round({"ess": 0}))
         show_notes(own.notes())
     show_best(lines)
+    if result.has_factors:
+        best = result.stability().nlargest(5, "mean")
+        show_table(
+            "Their instability: the SD of each one's values over the environments",
+            best.filter(regex="line|instability"),
+        )
 
 
 def show_trials(tables: TrialTables | None) -> None:

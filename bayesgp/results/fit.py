@@ -369,7 +369,14 @@ class Fit(WithTrials, Sampled, ByEnvironment, LociTables):
         """That of some `lines`, from draws of their `values`, and each random term's `prior`."""
         sums = self.idata["constant_data"]["sums"].values
         summary = summarise_lines(values, sums)
-        reliability = reliabilities(with_performance(sums), prior, summary[0], summary[1] ** 2)
+        errors = summary[1] ** 2
+        # Doubt about a subgenome's share moves its extreme lines most, and is no error of theirs.
+        for term in self.marker_terms if len(self.marker_terms) > 1 else ():
+            share = self.draws("share")[:, self.labels("term").index(term)]
+            share, place = share - share.mean(), self._place(term)
+            explained = (share @ values[:, place]) ** 2 / max(share @ share, 1e-30)
+            errors[place] -= explained / (len(share) - 1)
+        reliability = reliabilities(with_performance(sums), prior, summary[0], errors)
         more = {"reliability": reliability, "phenotyped": phenotyped}
         if (own := self.family_draws) and own.family.link != "identity":
             wholes = [self.line_draws(term, values) for term in self.line_terms[-3:]]

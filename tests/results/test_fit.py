@@ -179,3 +179,11 @@ def test_own_kernels_predict_when_extended(tmp_path):
     np.testing.assert_allclose(
         fit.predict(new, {"P": pedigree})["mean"], fit.lines()["mean"][:4], atol=1e-3
     )
+
+
+def test_a_subgenomes_best_line_is_about_as_reliable_as_the_others():
+    data = bgp.simulate(120, 630, seed=2, environments=1, heritability=0.4).dataset()
+    fit = bgp.Model(data, "grain_yield").sample(ess=400, progress=False)
+    for lines in map(fit.lines, "ABD"):
+        best = lines["reliability"][lines["mean"].idxmax()]
+        assert best == pytest.approx(lines["reliability"].median(), abs=0.12)
