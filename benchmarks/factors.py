@@ -1,12 +1,13 @@
 """Factor models: accuracy in hidden cells, recovery of simulated structures, and speed.
 
-    python benchmarks/factors.py [hidden masked recovery traits calibration speed]
+    python benchmarks/factors.py [hidden masked recovery traits thirty calibration speed]
 
 Accuracy is the correlation with the hidden cells' means within each environment, averaged with the
 number of those cells as weight. The other models are fitted by REML, and predict by dense algebra.
 """
 
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,7 @@ REAL = {
     "nc_srw_dh": ["heading_date", "plant_height", "fhb_rating", "fdk", "don"],
     "t3_srw": ["grain_yield"],
     "canola_dh": ["winter_survival"],
+    "wgy": ["grain_yield"],
 }
 BY_ENVIRONMENT = {"marker_by_environment": "all", "line_effect": True}
 OTHERS = {
@@ -116,7 +118,8 @@ def hidden(seed: int = 0) -> None:
             guesses["factors"] = by_factors(data, trait, lost, seed)
             rows[name, trait] = {model: accuracy(lost, own) for model, own in guesses.items()}
     table = pd.DataFrame(rows).T
-    print(table.round(3).to_string(), table.groupby(level=0).mean().round(3), sep="\n")
+    table["gain"] = table["factors"] - table["one main effect"]
+    print(table.round(3).to_string(), table.groupby(level=0).mean().round(3).to_string(), sep="\n")
 
 
 def masked(repeats: int = 4) -> None:
@@ -218,7 +221,7 @@ def recovery(seeds: range = range(100, 130)) -> None:
     print(every.agg(["mean", "sem"]).round(3))
 
 
-def traits(count: int = 3, size: int = 8, lines: int = 150, replicates: int = 2) -> None:
+def traits(count: int = 3, size: int = 8, lines: int = 150, ess: int | None = 100) -> None:
     """Correlated traits in two unbalanced trials, with a fifth of the values missing. The true
     matrices are Wishart, and so have no factor structure."""
     names, pairs, rows = [f"t{k}" for k in range(size)], np.triu_indices(size, 1), []
@@ -226,18 +229,23 @@ def traits(count: int = 3, size: int = 8, lines: int = 150, replicates: int = 2)
         rng = np.random.default_rng(seed)
         truth = {k: np.corrcoef(rng.normal(size=(size, 3 * size))) for k in ("genetic", "residual")}
         options = {f"{kind}_correlation": matrix for kind, matrix in truth.items()}
-        options |= {"environments": 2, "replicates": replicates, "coverage": 0.7}
+        options |= {"environments": 2, "replicates": 2, "coverage": 0.7}
         sim = bgp.simulate(lines, 1050, seed=seed, qtl=1050, traits=names, **options)
         table = sim.phenotypes.copy()
         table[names] = table[names].mask(rng.random((len(table), size)) < 0.2)
         data = bgp.Dataset(sim.genotypes, table)
-        fit = bgp.MultiTraitModel(data, names, covariance="factors").sample(
-            seed, ess=100, progress=False
-        )
+        model, start = bgp.MultiTraitModel(data, names, covariance="factors"), time.process_time()
+        fit = model.sample(seed, ess=ess, progress=False)
+        print(f"  {len(model.table):,} records: {time.process_time() - start:.0f} CPU seconds")
         rows.append(
             pd.DataFrame({k: scored(fit.correlations(k), m[pairs]) for k, m in truth.items()}).T
         )
     print(pd.concat(rows).groupby(level=0).agg(["mean", "sem"]).round(3))
+
+
+def thirty() -> None:
+    """Thirty such traits on 300 lines, sampled with the defaults."""
+    traits(1, 30, 300, None)
 
 
 def calibration(count: int = 20) -> None:
@@ -272,7 +280,9 @@ def speed() -> None:
     print(pd.DataFrame(recovered(bgp.load(folder / "0"), values, correlation)).T.round(3))
 
 
-CASES = {case.__name__: case for case in (hidden, masked, recovery, traits, calibration, speed)}
+CASES = {
+    case.__name__: case for case in (hidden, masked, recovery, traits, thirty, calibration, speed)
+}
 
 if __name__ == "__main__":
     for chosen in sys.argv[1:] or CASES:

@@ -77,8 +77,13 @@ def masked(repeats: int = 4) -> None:
     print(f"  gain over {best}: {gain.mean():.3f}, standard error {gain.sem():.3f}")
 
 
-def coverage(count: int = 40, qtl: int = 300) -> None:
-    """Three traits on 200 lines in 3 unbalanced trials, with a fifth of the values missing."""
+def coverage(count: int = 200, qtl: int = 300) -> None:
+    """Three traits on 200 lines in 3 unbalanced trials, with a fifth of the values missing.
+
+    The QTL's effects are drawn with the `genetic` correlations, so their own differ by chance. The
+    same intervals are also held to that of the `effects` that were drawn, each weighted by its
+    locus's SD.
+    """
     names, pairs = ["a", "b", "c"], np.triu_indices(3, 1)
     truth = {
         "genetic": np.array([[1, 0.8, -0.4], [0.8, 1, 0], [-0.4, 0, 1]]),
@@ -93,15 +98,19 @@ def coverage(count: int = 40, qtl: int = 300) -> None:
         table = sim.phenotypes.copy()
         table[names] = table[names].mask(np.random.default_rng(seed).random((len(table), 3)) < 0.2)
         fit = bgp.correlations(bgp.Dataset(sim.genotypes, table), names, seed=seed, ess=100)
-        for kind, matrix in truth.items():
-            found, true = fit.correlations(kind), matrix[pairs]
-            term = fit.idata["posterior"]["correlation"][:, :, 0 if kind == "genetic" else -1]
+        effects = sim.truth.qtl.pivot(index="marker", columns="trait", values="effect")[names]
+        effects = effects.mul(sim.genotypes[effects.index].std(), axis=0)
+        effects /= np.linalg.norm(effects, axis=0)
+        for kind, matrix in (truth | {"effects": (effects.T @ effects).to_numpy()}).items():
+            model_kind = "residual" if kind == "residual" else "genetic"
+            found, true = fit.correlations(model_kind), matrix[pairs]
+            term = fit.idata["posterior"]["correlation"][:, :, -1 if kind == "residual" else 0]
             below = (term.values[:, :, *pairs] < true).mean(axis=(0, 1))
             rows.append(
                 pd.DataFrame(
                     {
                         "kind": kind,
-                        "true": true,
+                        "asked": truth[model_kind][pairs],
                         "mean": found["mean"],
                         "50%": abs(below - 0.5) < 0.25,
                         "95%": (found["lower"] < true) & (true < found["upper"]),
@@ -111,7 +120,7 @@ def coverage(count: int = 40, qtl: int = 300) -> None:
                 )
             )
     every = pd.concat(rows)
-    print(every.groupby(["kind", "true"]).mean().round(3))
+    print(every.groupby(["kind", "asked"]).mean().round(3))
     print(every.groupby("kind")[["50%", "95%", "reml 95%"]].mean().round(3))
 
 
