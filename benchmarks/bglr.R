@@ -4,6 +4,7 @@ suppressMessages(library(BGLR))
 y <- input("y")
 kept <- input("iterations")
 burn <- input("burn")
+response <- if (input("ordinal")) "ordinal" else "gaussian"
 if (input("ridge")) {
   terms <- list(list(X = input("K"), model = "BRR"))
 } else {
@@ -17,9 +18,10 @@ chain <- function(seed) {
   set.seed(seed)
   prefix <- paste0("chain", seed, "_")
   seconds <- system.time(
-    fit <- BGLR(y, ETA = terms, nIter = burn + kept, burnIn = burn, thin = 1, saveAt = prefix, verbose = FALSE)
+    fit <- BGLR(y, response, ETA = terms, nIter = burn + kept, burnIn = burn, thin = 1,
+                saveAt = prefix, verbose = FALSE)
   )[["elapsed"]]
-  files <- c(Sys.glob(paste0(prefix, "ETA_*_var*.dat")), paste0(prefix, "varE.dat"))
+  files <- c(Sys.glob(paste0(prefix, "ETA_*_var*.dat")), if (response == "gaussian") paste0(prefix, "varE.dat"))
   list(draws = tail(sapply(files, scan, quiet = TRUE), kept), values = fit$yHat, seconds = seconds)
 }
 runs <- parallel::mclapply(seq_len(input("chains")), chain, mc.cores = input("chains"))

@@ -64,6 +64,7 @@ def run_bglr(model: bgp.Model, iterations: int, burn: int = 500) -> dict:
         iterations=iterations,
         burn=burn,
         ridge=ridge,
+        ordinal=model.spec.family == "ordinal",
         chains=cores.available(),
         **inputs,
     )
