@@ -56,6 +56,7 @@ def predictive_checks(fit: Fit, replicates: int = 400) -> tuple[pd.DataFrame, pd
     blocks = np.array_split(chosen, -(-replicates // 50))
     streams = np.random.default_rng([fit.seed, 3]).spawn(len(blocks))
     copies = pd.concat(cores.spread(replicate, zip(blocks, streams, strict=True)))
+    copies = copies[copies["standard deviation"] > 1e-9 * copies["standard deviation"].max()]
     observed = measure((model.family.y / model.family.size)[:, None]).iloc[0]
     table = pd.DataFrame(dict(zip(COLUMNS, summarise(copies.to_numpy()), strict=True)))
     table.insert(0, "observed", observed.to_numpy())
@@ -75,6 +76,7 @@ def _statistics(model: MixedModel) -> Callable[[np.ndarray], pd.DataFrame]:
     by_environment = (members_of(layout.environment) / sizes[:, None]).tocsr()[sizes >= 10]
     repeated, relative = counts[line] > 1, _nearest_relatives(model)
 
+    @np.errstate(invalid="ignore")  # a replicate may be all of one class, and is then left out
     def measure(values: np.ndarray) -> pd.DataFrame:
         residuals = model.design.least_squares(values)[1]
         scores, means = _standard(residuals), by_line @ residuals

@@ -12,7 +12,7 @@ from bayesgp.errors import InputError, Note
 from bayesgp.io.names import match_names, split_names, tally
 from bayesgp.io.reading import NUMBERS
 from bayesgp.io.records import CELL, FILE, FILE_ROW, RENAMED
-from bayesgp.io.typed import Verbatim, family_of_cells, typed_traits
+from bayesgp.io.typed import Verbatim, family_of_cells, look_like_records
 
 
 def clean_plots(
@@ -29,8 +29,8 @@ def clean_plots(
     as they were typed, and no rule judges their size.
     """
     kept, removed, notes = {}, [], list[Note]()
-    known = [*data.traits, *typed_traits(data.phenotypes)]
-    names = [str(traits)] if traits in known else split_names(traits) or list(dict.fromkeys(known))
+    known = list(dict.fromkeys([*data.traits, *_typed_traits(data)]))
+    names = [str(traits)] if traits in known else split_names(traits) or known
     if not names:
         raise InputError(f"{data.phenotypes.label} has no column of numbers. Add a trait's values.")
     for trait in names:
@@ -74,6 +74,15 @@ def clean_plots(
         )
         kept[records.trait] = table.assign(value=table[CELL if family else "value"])[reasons == ""]
     return _side_by_side(kept), removed, notes
+
+
+def _typed_traits(data: Dataset) -> list[str]:
+    return [
+        name
+        for file in data.phenotypes.files
+        for name in file.table.columns.difference([*file.design, *file.traits], sort=False)
+        if not (file.long or file.wide) and look_like_records(file.table[name])
+    ]
 
 
 def _side_by_side(kept: dict[str, pd.DataFrame]) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """Measurements of which some are known only to lie beyond a limit."""
 
+import re
 from dataclasses import replace
 from typing import Any, Self
 
@@ -120,6 +121,9 @@ class Censored(Gaussian):
         if upper == FAR:
             return below | {"measured": np.inf}
         return below | {"measured": np.nextafter(upper, -np.inf), f">{upper:g}": np.inf}
+
+    def value_of(self, typed: str) -> float:
+        return super().value_of(re.sub(f"^({bounds.BELOW}|{bounds.ABOVE})", "", typed))
 
     def statistics(self, records: np.ndarray) -> dict[str, np.ndarray]:
         return {"share beyond a limit": abs(self.replace(y=records).side).mean(axis=1)}

@@ -1,11 +1,12 @@
 """Sampling a model with a family: by the latent sampler, or by NUTS on its PyMC model."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from bayesgp.errors import ConvergenceError
-from bayesgp.inference.chains import Chains, Settings
+from bayesgp.inference.chains import Chains, Settings, mixing
 from bayesgp.inference.latent.family import FamilyRecords
 from bayesgp.inference.latent.laid_out import LaidOutRecords
 from bayesgp.inference.latent.left_out import left_out
@@ -15,6 +16,7 @@ from bayesgp.inference.latent_draws import latent_nuts
 from bayesgp.progress import Update
 from bayesgp.solvers.mixed import MixedModel
 
+_ENOUGH_FOR_CLASSES = 100
 _MOST_FOR_NUTS = 2e6  # entries of the kernels, up to which `auto` moves to NUTS
 
 
@@ -36,10 +38,8 @@ class FamilyPosterior:
         """`auto` moves to NUTS if the latent sampler fails, unless a user's limit stopped it."""
         model, rng, moved = self._model, self._rng, {}
         if settings.sampler != "nuts":
-            side: Any = LaidOutRecords if model.blocks and model.blocks.kinds else FamilyRecords
             try:
-                latent = LatentPosterior(model, rng, side(model), self._lines)
-                return latent.everything(settings, update, markers)
+                return self._by_latent(settings, update, markers)
             except ConvergenceError:
                 size = len(model.layout.kernel_terms) * len(model.genome.lines) ** 2
                 stated = settings.sampler != "auto" or settings.most_draws
@@ -48,6 +48,23 @@ class FamilyPosterior:
             moved = {"moved_to_nuts": "the latent sampler's chains would not converge"}
         chains = latent_nuts(model, settings, rng, update)
         chains.info |= moved
+        return chains
+
+    def _by_latent(self, settings: Settings, update: Update, markers: bool) -> Chains:
+        """Classes may leave the variances with no upper bound. They then mix so slowly that less
+        must be `enough`."""
+        model, usual = self._model, settings.enough
+        side: Any = LaidOutRecords if model.blocks and model.blocks.kinds else FamilyRecords
+        if usual and model.family.residual:
+            settings = replace(settings, enough=_ENOUGH_FOR_CLASSES)
+        latent = LatentPosterior(model, self._rng, side(model), self._lines)
+        chains = latent.everything(settings, update, markers)
+        if settings.enough != usual and (ess := mixing(chains.draws["theta"])[0]) < (usual or 0):
+            chains.info["caution"] = (
+                "The variances mix slowly, as when the classes cannot rule out a heritability near "
+                f"1, so sampling stopped at an ESS of {ess:.0f}. Read the ranks and the chances, "
+                "or ask for more with --ess"
+            )
         return chains
 
     def leave_one_out(self, settings: Settings) -> Chains:

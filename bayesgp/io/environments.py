@@ -10,6 +10,7 @@ from bayesgp.io.names import fold, respellings
 from bayesgp.io.numbers import is_missing, numeric_share
 from bayesgp.io.records import OWN_COLUMNS, UNUSED, nested_name
 from bayesgp.io.trial_columns import BLOCK, DATES, DESIGN, POSITION, ROLES
+from bayesgp.io.typed import look_like_records
 
 PARTS = ("trial", "year", "season", "location")
 MUCH = 0.2  # of the variance within environments
@@ -137,10 +138,13 @@ def _holds_labels(table: pd.DataFrame, name: str) -> bool:
     column = table[name]
     if table["line"].groupby(column).nunique().max() == 1:  # another name for the lines
         return False
-    if DESIGN.fullmatch(fold(name)) or name == "rep" or not numeric_share(column) >= 0.5:
+    if DESIGN.fullmatch(fold(name)) or name == "rep":
         return True
-    if "|" in name or not column.str.fullmatch(r"\d+").all():
-        return False
+    if numeric_share(column) >= 0.5:
+        if "|" in name or not column.str.fullmatch(r"\d+").all():
+            return False
+    elif not look_like_records(column):  # which R, MS or 3/20 do
+        return True
     runs = (column != column.shift()).sum()
     in_blocks = runs <= 2 * column.groupby(table["environment"]).nunique().sum()
     return bool(in_blocks) or _crossed_with_lines(table, column, 0.95)

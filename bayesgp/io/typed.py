@@ -8,7 +8,6 @@ import pandas as pd
 from bayesgp.io import bounds, labels
 from bayesgp.io.fractions import are_fractions, read_fractions
 from bayesgp.io.numbers import is_missing, numeric_share
-from bayesgp.io.phenotypes import Phenotypes
 from bayesgp.io.reading import Reading
 from bayesgp.io.records import CELL, SIDE, Records
 
@@ -33,16 +32,10 @@ def _are_named_classes(cells: pd.Series) -> bool:
     return numeric_share(cells) == 0 and not bounds.beyond_limits(cells[~is_missing(cells)]).all()
 
 
-def typed_traits(phenotypes: Phenotypes) -> list[str]:
-    """The columns that are plainly such traits, but are not among the `traits`. Labels count only
-    if their order is known."""
-    found = []
-    for file in phenotypes.files:
-        for name in file.table.columns.difference([*file.design, *file.traits], sort=False):
-            if not (file.long or file.wide) and (family := family_of_cells(file.table[name])):
-                ordered = family in ("censored", "binomial") or labels.known_order(file.table[name])
-                found += [name] * bool(ordered)
-    return list(dict.fromkeys(found))
+def look_like_records(cells: pd.Series) -> bool:
+    """Whether some `cells` are plainly of those kinds. Labels are only if their order is known."""
+    family = family_of_cells(cells)
+    return family in ("censored", "binomial") or bool(family and labels.known_order(cells))
 
 
 class Verbatim(Reading):

@@ -200,3 +200,10 @@ def test_qc_keeps_typed_cells_and_screens_only_measurements(tmp_path):
         )
         pd.testing.assert_series_equal(written.y, given.y)
         assert str(written.family) == str(given.family)
+
+
+def test_another_traits_labels_are_not_taken_for_trials():
+    table = relabelled("ordinal", ["R", "MR", "MS", "S"])[["line", "grain_yield", "ordinal"]]
+    own = model(table, "grain_yield")
+    assert own.layout.environments == [""]
+    assert "unused column" not in topics(own)

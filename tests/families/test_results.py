@@ -1,13 +1,16 @@
 """What is made of a fit's draws, against plain simulation of new plots."""
 
+import arviz as az
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import logsumexp
 from scipy.stats import norm
 
 import bayesgp as bgp
 from bayesgp.assess.family_scores import Judge
 from bayesgp.cli.app import run
+from bayesgp.inference.latent.propagation import Propagation
 from tests.families.traits import FAMILIES, dataset, fit_of, model_of, population
 
 
@@ -83,6 +86,11 @@ def test_a_copy_of_a_line_is_predicted_and_selected_on_both_scales():
     assert set(kept["line"]) == set(fit.lines("total").query("trait_scale <= 3")["line"])
     with pytest.raises(bgp.InputError, match="Unknown class '4'"):
         bgp.select(fit, no_worse_than=4)
+    fit = fit_of("censored")
+    table = bgp.select(fit, no_worse_than="<2.5", lower_is_better=True).table.set_index("line")
+    below = fit.chances().query("`class` == '<2.5'").set_index("line")["chance"]
+    np.testing.assert_allclose(table["p_no_worse"], below[table.index])
+    assert "own part" not in [note.topic for note in bgp.select(fit_of("binomial")).notes]
 
 
 def test_student_t_lists_the_outliers_that_it_discounts():
@@ -114,6 +122,27 @@ def test_cv_compares_families_where_compare_cannot():
     assert scores.loc["G", "crps"] < scores.loc["G:family=gaussian", "crps"]
     with pytest.raises(bgp.InputError, match="densities and probabilities"):
         bgp.compare(model, both)
+
+
+@pytest.mark.filterwarnings("ignore:Estimated shape")
+def test_arviz_gets_each_lines_chance_given_the_others():
+    """By EP, that is the marginal likelihood of all the records over that of the others'."""
+    fit = fit_of("binary")
+    model, tree, logs = fit.model, fit.for_arviz(), np.linspace(-4, 6, 9)
+
+    def evidence(own):
+        own.family = own.family.replace(effect_mean=model.family.effect_mean)
+        likelihood, none = Propagation(own), np.zeros(0)
+        variances = np.c_[np.exp(logs) / model.terms[0].scale, np.ones(len(logs))]
+        density = [likelihood(row, none, none)[0] for row in variances]
+        return logsumexp(density + model.prior(logs[:, None])[0])
+
+    found, whole = az.loo(tree, pointwise=True).elpd_i, evidence(model)
+    for line in found["line"].values[found.values.argsort()[[0, 15, -1]]]:
+        others = model.with_records(model.source.take(model.source.table["line"] != line))
+        assert found.sel(line=line) == pytest.approx(whole - evidence(others), abs=0.15)
+    means = tree["posterior_predictive"]["y"].mean(["chain", "draw"])
+    assert means.mean() == pytest.approx(model.y.mean(), abs=0.05)
 
 
 def test_checks_find_a_wrong_family():

@@ -31,6 +31,7 @@ _EXPLAINED = 0.6  # the share of φ's curvature that x may then take up
 _WATCHED = 0.4  # the share of `ess` that φ and the fixed effects must reach
 _SCALE_STEP = 3.0  # over the root of the number of records
 _FEW, _HERITABLE = 300, 1.5  # records, and variance of x; else three classes hold the scale well
+_WIDER = 2.0  # SDs
 _STEP = 1e-4  # of differences in φ
 _LEAST_WEIGHT = 0.25  # of a record's mean absolute curvature; an outlier's own may be negative
 
@@ -73,6 +74,7 @@ class FamilyRecords:
         lift = sparse.csr_array((cells, self._rows.shape[1] + len(self._family.start)))
         self._cells = _Cells(np.zeros(cells), lift, np.zeros(cells), 1.0, 0.0)
         self.scale_step = 0.0
+        self._weight: np.ndarray | None = None
         example = self._family.named(self._family.start[None])
         self.named: Mapping[str, tuple[str, ...]] = {
             name: self._family.axes.get(name, (f"{name}_dim_0",) * (rows.ndim - 1))
@@ -131,7 +133,7 @@ class FamilyRecords:
             self.scale_step = _SCALE_STEP / np.sqrt(len(family.y))
         at, sigma, point = self._predictor(latent, cells), self._sigma(latent), self._point(latent)
         _, slopes, bends = family.derivatives(at, sigma, **family.values(point))
-        weight, count = typical_curvature(bends) * size**2, point.shape[1]
+        weight, count = self._steadied(bends, at, sigma, point) * size**2, point.shape[1]
         _, here, _, of_point = family.gradient(at, sigma, point)
         across, among = np.empty((len(weight), count)), np.empty((count, count))
         for place, step in enumerate(_STEP * np.eye(count)):
@@ -145,15 +147,17 @@ class FamilyRecords:
         if explained > 1:  # the density is not log-concave, and yet the whole must be positive
             across *= np.sqrt(_EXPLAINED / explained)
         rows = sparse.hstack([self._rows, across / weight[:, None]], format="csr")
-        weighted = sparse.diags_array(weight) @ rows
         matrix, fixed = (
-            (rows.T @ weighted).toarray(),
+            (rows.T @ sparse.diags_array(weight) @ rows).toarray(),
             latent.values.shape[1] + np.arange(self._fixed),
         )
         matrix[fixed, fixed] += self._prior_precision[: self._fixed]
         matrix[len(matrix) - count :, len(matrix) - count :] = among + np.diag(damping)
         if self._layout.cell_term:
-            lift, curvature = self._to_cells @ weighted, self._to_cells @ weight
+            # A curvature does not hold over draws that spread further than it allows.
+            trusted = weight / np.maximum(weight / size**2 * at.var(axis=0), 1)
+            lift = self._to_cells @ sparse.diags_array(trusted) @ rows
+            curvature = self._to_cells @ trusted
             slope = self._to_cells @ slopes.mean(axis=0) * size + curvature * cells.mean(axis=0)
             slope += lift @ np.append(latent.values.mean(axis=0), latent.effects.mean(axis=0))
             wider = family.derivatives(at, 1.05 * sigma, **family.values(point))[2]
@@ -172,6 +176,17 @@ class FamilyRecords:
         if self._layout.own_place is not None:
             draws["cells"] = cells * self._size
         return draws | self._family.named(self._point(latent))
+
+    def _steadied(self, bends: np.ndarray, *draws: np.ndarray) -> np.ndarray:
+        """Each record's curvature, from draws of it and of (predictor, σ, φ). A one-sided record
+        has none in draws that keep clear of its limit, and then the next draws would cross it far.
+        So the density is also smoothed beyond the draws, and the last answer counts for half."""
+        at, sigma, point = draws
+        wider = at.mean(axis=0), _WIDER**2 * at.var(axis=0), np.median(sigma, axis=0)
+        smoothed = self._family.integrated(*wider, **self._family.values(point.mean(axis=0)))[2]
+        weight = np.fmax(typical_curvature(bends), smoothed)
+        self._weight = weight if self._weight is None else (weight + self._weight) / 2
+        return self._weight
 
     def _of_cells(self, state: np.ndarray, latent: Latent) -> np.ndarray:
         """The log density of each cell's records and its ζ, less log 1/√2π."""

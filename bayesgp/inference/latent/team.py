@@ -17,7 +17,8 @@ the working one. That gives (h, x) their exact posterior. A sweep has five steps
 4. The record side moves its own state. If s is constant, it may move the noise variances too.
 5. Where the records show only classes, a large variance makes x large with it, and the working
    records cannot follow. So the variances, x and the effects are also multiplied together, with the
-   standard normals of x held. Rz + √s e is independent of x, and is then drawn afresh.
+   standard normals of x held. Rz + √s e is independent of x, and is then drawn afresh. Such
+   records may say little of the noise variances, which then take long steps of their own.
 """
 
 from collections.abc import Iterable, Sequence
@@ -43,7 +44,7 @@ from bayesgp.inference.latent.tilt import Tilted
 _MOST_KICKS = 8
 _QUARTER_TURN = np.pi / 2  # gives an independent draw when the weight is flat
 _CAREFUL = 0.1  # the share of steps that are made short
-_SCALINGS = 4  # tries in step 5, which share one solve
+_SCALINGS, _NOISE_STEP = 3, 0.5  # in step 5: tries, which share one solve; a step in a log SD
 _AIM = 0.75  # the share that should be accepted
 
 
@@ -60,13 +61,15 @@ class Target:
 
     @cached_property
     def larger(self) -> np.ndarray:
-        """The step of a point that best multiplies every free variance by e², and so x by e."""
+        """Steps of a point: that which best multiplies every free variance by e², and so x by e;
+        and, if any noise variances are free, that which does so to them alone."""
         start, count = self.prior.start, self.prior.features.noise.stop
         thetas = self.prior.prior(start + 1e-4 * np.eye(len(start) + 1, len(start), -1))[1]
         own = np.eye(len(start))[: len(start) - thetas[:, count:].shape[1]]  # no kernel's parameter
-        logs = np.log(thetas[:, :count][:, thetas[0, :count] > 0])
-        slopes = own @ (logs[1:] - logs[0]) / 1e-4
-        return np.linalg.lstsq(slopes.T, np.full(slopes.shape[1], 2.0))[0] @ own
+        features, used = self.prior.features, np.flatnonzero(thetas[0, :count])
+        slopes = own @ np.log(thetas[1:, used] / thetas[0, used]) / 1e-4
+        wanted = [used >= 0, *[used >= features.noise.start] * int(features.free_noise.any())]
+        return np.linalg.lstsq(slopes.T, 2.0 * np.transpose(wanted))[0].T @ own
 
 
 class _Frame(NamedTuple):
@@ -270,10 +273,10 @@ class Team:
         held = latent.values - lines.root(states, white)
 
         def at(logs: np.ndarray) -> tuple[Latent, np.ndarray]:
-            log_prior, thetas = target.prior.prior(moved := points + logs * target.larger)
+            log_prior, thetas = target.prior.prior(moved := points + logs @ target.larger)
             rows = zip(states, moved, thetas, strict=True)
             values = held + lines.root([state.with_noise(*own) for state, *own in rows], white)
-            effects, jacobian = records.scaled(latent.effects, logs)
+            effects, jacobian = records.scaled(latent.effects, logs[:, :1])
             new = Latent(values, effects, thetas[:, target.prior.features.noise])
             return new, log_prior + jacobian
 
@@ -281,12 +284,13 @@ class Team:
             new, rest = at(logs)
             return rest + records.log_density(self.own, new).log_density
 
-        here = log_density(logs := np.zeros((len(states), 1)))
-        for _ in range(_SCALINGS):
-            tried = rng.normal(logs, records.scale_step * rng.lognormal(0, 0.6, logs.shape))
+        here = log_density(logs := np.zeros((len(states), len(target.larger))))
+        sizes = np.diag([records.scale_step, _NOISE_STEP][: len(target.larger)])
+        for size in np.tile(sizes, (_SCALINGS, 1)):
+            tried = rng.normal(logs, size * rng.lognormal(0, 0.6, logs.shape))
             accepted = (there := log_density(tried)) - here + rng.exponential(size=len(logs)) > 0
             logs, here = np.where(accepted[:, None], tried, logs), np.where(accepted, there, here)
-        self._at = self._frame(lines.moved(states, points + logs * target.larger, rng))
+        self._at = self._frame(lines.moved(states, points + logs @ target.larger, rng))
         logs *= [[(own.point != old).any()] for own, old in zip(self.states, points, strict=True)]
         new, solved, level = at(logs)[0], self._fresh_noise().solved, self._at.level
         departure = new.values - self._at.mean
