@@ -58,7 +58,7 @@ def dense(count: int = 30) -> None:
         f"line means, in posterior SDs: RMS {np.sqrt(np.mean(z**2)):.3f}, most {abs(z).max():.3f}"
     )
     print("SD over dense SD", np.quantile(lines["sd"] / sds, [0, 0.5, 1]).round(3))
-    chosen, slopes = np.linspace(0, len(points) - 1, 2 * count).astype(int), []
+    chosen, slopes = np.arange(0, len(points), 2), []
     for point in points[chosen]:
         log_priors, psis = prior(point + difference_steps(len(point)))
         slopes.append(slope_from(log_priors + psis @ prior.marginal.derivatives(psis[0]).gradient))

@@ -34,6 +34,7 @@ from bayesgp.solvers.mixed import MixedModel, Working
 
 _ROUGH_FROM = 300  # lines
 _SEARCH_UNDER = 50  # lines
+_BROAD_FROM = 1000  # markers, whose kernel then has no small group of contrasts to give up
 _FURTHEST = 10  # below its prior's centre, that a kernel's parameter may go on the log scale
 _LEAST_RESIDUAL = 1e-8  # in standard units; reported as zero
 
@@ -47,7 +48,8 @@ def may_have_several_modes(model: MixedModel) -> bool:
     """
     lines, residuals = len(model.layout.phenotyped), sum(term.residual for term in model.terms)
     other_terms = any(term.within for term in model.layout.kernel_terms)
-    low_rank = len(model.genome.genotypes.markers) < lines or bool(model.extras.terms)
+    markers = len(model.genome.genotypes.markers)
+    low_rank = markers < min(lines, _BROAD_FROM) or bool(model.extras.terms)
     return residuals > 1 or other_terms or low_rank or lines < _SEARCH_UNDER
 
 

@@ -141,6 +141,6 @@ def bounded_step(curvature: np.ndarray, gradient: np.ndarray, least: np.ndarray)
 
 def _solve(curvature: np.ndarray, right: np.ndarray) -> np.ndarray:
     """Solve with a slight ridge, so that terms the data cannot tell apart do no harm."""
-    size = np.sqrt(np.maximum(np.diag(curvature), 1e-300))
+    size = np.sqrt(np.maximum(np.diag(curvature), 1e-200))
     scaled = curvature / np.outer(size, size) + 1e-10 * np.eye(len(size))
     return (np.linalg.solve(scaled, (right.T / size).T).T / size).T
