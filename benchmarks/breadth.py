@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow.csv
 from peers import BAYESGP, time_call, time_command
 from scipy.linalg.lapack import dpotrf
@@ -32,7 +33,15 @@ SIZES = {  # lines, markers, environments, plots; `large` has ten times the call
 PEERS = ("sampling", "readers", "imputation", "blues", "gwas", "table1", "multitrait")
 GENOTYPES = "--genotypes data/genotypes.csv --markers data/markers.csv"
 DATA = f"{GENOTYPES} --phenotypes data/phenotypes.csv"
-MODEL = f"{DATA} --trait {TRAIT} --no-residual-by-environment"
+TRIALS = f"{DATA} --trait {TRAIT}"
+MODEL = f"{TRIALS} --no-residual-by-environment"
+FAMILIES = ("student_t", "ordinal", "binary", "binomial", "negative_binomial", "censored")
+DESIGNS = {  # the folders of inputs
+    "data": {"traits": [TRAIT, "height"]},
+    "fields": {"columns": 20, "trend": 1},
+    "hybrids": {},
+    **{name: {"family": name} for name in FAMILIES},
+}
 STUDY = f"""
 [data]
 genotypes = "data/genotypes.csv"
@@ -48,18 +57,32 @@ residual_by_environment = [false]
 @dataclass(frozen=True)
 class Feature:
     """`call` gets the dataset and the saved fit. `floor` counts the operations of `primitives`,
-    which are in double precision; one in single precision counts as a half."""
+    which are in double precision; one in single precision counts as a half. `data` is the
+    folder that the command reads in place of "data"."""
 
     command: str
     call: Callable[[bgp.Dataset, bgp.Fit], object]
     floor: dict[str, float]
+    data: str = "data"
 
     def words(self, size: str) -> list[str]:
-        return self.command.format(lines=SIZES[size][0], markers=SIZES[size][1]).split()
+        command = self.command.replace("data/", f"{self.data}/")
+        return command.format(lines=SIZES[size][0], markers=SIZES[size][1]).split()
 
 
 def model(data: bgp.Dataset, name: str = "ABD") -> bgp.Model:
     return bgp.Model(data, TRAIT, name, residual_by_environment=False)
+
+
+def fit_with(data: str = "data", words: str = "", **options: str) -> Feature:
+    """A fit with the defaults but for some `options`, and any further `words` of the command."""
+    words += "".join(f" --{name.replace('_', '-')} {value}" for name, value in options.items())
+    return Feature(
+        f"fit {TRIALS} {words}",
+        lambda own, _: bgp.Model(own, TRAIT, **options).sample().lines(),
+        {"gram": 1, "likelihoods": 1 / 2, "draws": 3},
+        data,
+    )
 
 
 FEATURES = {
@@ -156,6 +179,29 @@ FEATURES = {
         lambda data, _: bgp.correlations(data, [TRAIT, "height"]),
         {"gram": 1, "eigen": 1, "draws": 6},
     ),
+    "fit trials": fit_with(),
+    "fit fields": fit_with("fields"),
+    "fit gaussian": fit_with(terms="gaussian"),
+    "fit adaptive": fit_with(model="adaptive"),
+    "fit dominance": fit_with("hybrids", "--pedigree data/pedigree.csv", terms="dominance"),
+    "fit factors": fit_with(marker_by_environment="factors"),
+    **{f"fit {name}": fit_with(name, family=name) for name in FAMILIES},
+    "cv trials": Feature(
+        f"cv {TRIALS} --repeats 1",
+        lambda data, _: bgp.cv(bgp.Model(data, TRAIT), repeats=1),
+        {"gram": 1, "cholesky": 5 * 7 * 3 * 0.8**3, "likelihoods": 5 * 0.1 / 2},
+    ),
+    "blues fields": Feature(
+        f"blues --phenotypes data/phenotypes.csv --trait {TRAIT}",
+        lambda data, _: bgp.blues(data, TRAIT),
+        {"cholesky": 7 * 3},
+        "fields",
+    ),
+    "gwas pairs": Feature(
+        f"gwas {TRIALS} --pairs",
+        lambda data, _: bgp.gwas(data, TRAIT, pairs=True),
+        {"gram": 4, "cholesky": 7 * 3},
+    ),
 }
 
 
@@ -182,23 +228,43 @@ def time_python(name: str) -> None:
     """In a process of its own, so that the peak memory is this feature's."""
     for public in bgp.__all__:
         getattr(bgp, public)
-    data = bgp.Dataset("data/genotypes.csv", "data/phenotypes.csv", "data/markers.csv")
+    folder = Path(FEATURES[name].data)
+    files = (folder / f"{role}.csv" for role in ("genotypes", "phenotypes", "markers"))
+    data = bgp.Dataset(
+        *files, pedigree=folder / "pedigree.csv" if folder.name == "hybrids" else None
+    )
     fit = bgp.load("fit")
     print(time_call(lambda: FEATURES[name].call(data, fit))[0])
 
 
-def make_inputs(size: str, seed: int) -> None:
+def make_inputs(folder: str, size: str, seed: int) -> None:
     lines, markers, environments, plots = SIZES[size]
-    bgp.simulate(
-        lines, markers, environments=environments, plots=plots, traits=[TRAIT, "height"],
-        epistasis=0.2, missing=0.02, seed=seed,
-    ).save("data")  # fmt: skip
-    Path("study.toml").write_text(STUDY)
+    population = bgp.simulate(
+        lines, markers, environments=environments, plots=plots, epistasis=0.2, missing=0.02,
+        seed=seed, **DESIGNS[folder],
+    )  # fmt: skip
+    population.save(folder)
+    if folder == "hybrids":  # every line gives way to its cross with one of ten testers
+        names, plots = population.genotypes["line"], population.phenotypes
+        crosses = {
+            "line": "F1 " + names,
+            "parent1": names,
+            "parent2": np.resize(names[:-11:-1], lines),
+        }
+        pd.DataFrame(crosses)[:-10].assign(type="hybrid").to_csv(
+            "hybrids/pedigree.csv", index=False
+        )
+        plots = plots.assign(
+            line=plots["line"].mask(plots["line"].isin(names[:-10]), "F1 " + plots["line"])
+        )
+        plots.to_csv("hybrids/phenotypes.csv", index=False)
 
 
 def time_size(size: str, names: list[str], seed: int) -> None:
     lines, markers, _, plots = SIZES[size]
-    make_inputs(size, seed)
+    for folder in {"data", *(FEATURES[name].data for name in names)}:
+        make_inputs(folder, size, seed)
+    Path("study.toml").write_text(STUDY)
     seconds = primitives(lines, markers)
     print(f"\n{size}: {lines:,} lines × {markers:,} markers, {plots:,} plots")
     print("| Feature | Command, s | MiB | Python, s | MiB | Floor, s |\n|---|--:|--:|--:|--:|--:|")

@@ -199,7 +199,7 @@ class SamplingOptions:
     sampler: Sampler = "auto"
     ess: int | None = None
     """The bulk effective sample size that every variance must reach. Default: 1,000; or 400 with
-    factors, and where the chains of trials or of a family mix slowly."""
+    factors, with large loci in several trials, and where trials or a family mix slowly."""
     most_draws: int | None = None
     """Give up after this many draws. Default: 30 times the ESS, and at least 10,000."""
 

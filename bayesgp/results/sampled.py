@@ -132,7 +132,8 @@ class Sampling[F: Sampled](Shown):
             "tuned", "nuts", or "auto": tuned, then NUTS if its proposals fail.
         ess
             The bulk effective sample size to reach, with an R-hat of at most 1.01. The default is
-            1,000; or 400 with factors, and where the chains of trials or of a family mix slowly.
+            1,000; or 400 with factors, with large loci in several trials, and where the chains of
+            trials or of a family mix slowly.
         most_draws
             Raise `ConvergenceError` if the chains have not converged in this many draws.
         progress
@@ -143,8 +144,9 @@ class Sampling[F: Sampled](Shown):
         Fit or MultiTraitFit
         """
         self.refuse_edits()
+        slow = self.factor_model or (self.loci and self.trials)
         enough = 400 if ess is None else None
-        ess = (400 if self.factor_model else 1000) if ess is None else ess
+        ess = (400 if slow else 1000) if ess is None else ess
         lines, markers = self.genome.genotypes.dosage.shape
         each = lines * (len(self.terms) + 3) * (2 + bool(self.layout.uncalled)) * len(self.parts)
         each += 2 * markers * isinstance(self.terms[0], Ridge)
