@@ -178,9 +178,12 @@ class FamilyRecords:
         return draws | self._family.named(self._point(latent))
 
     def _steadied(self, bends: np.ndarray, *draws: np.ndarray) -> np.ndarray:
-        """Each record's curvature, from draws of it and of (predictor, σ, φ). A one-sided record
-        has none in draws that keep clear of its limit, and then the next draws would cross it far.
-        So the density is also smoothed beyond the draws, and the last answer counts for half."""
+        """Each record's curvature, from draws of it and of (predictor, σ, φ). An end class has none
+        in draws that keep clear of its threshold, and then the next draws would cross it far. So
+        the density is also smoothed beyond the draws, and the last answer counts for half. That
+        would lag behind a residual variance that is free."""
+        if not self._family.residual:
+            return typical_curvature(bends)
         at, sigma, point = draws
         wider = at.mean(axis=0), _WIDER**2 * at.var(axis=0), np.median(sigma, axis=0)
         smoothed = self._family.integrated(*wider, **self._family.values(point.mean(axis=0)))[2]
