@@ -22,7 +22,7 @@ REAL = {
     "t3_kansas": ["grain_yield", "protein", "plant_height", "test_weight", "anthesis_day"],
     "nc_srw_dh": ["heading_date", "plant_height", "fhb_rating", "fdk", "don"],
     "t3_srw": ["grain_yield"],
-    "canola_dh": ["winter_survival"],
+    "canola_dh": ["winter_survival", "days_to_flower"],
     "wgy": ["grain_yield"],
 }
 BY_ENVIRONMENT = {"marker_by_environment": "all", "line_effect": True}
