@@ -336,8 +336,9 @@ class Fit(WithTrials, Sampled, ByEnvironment, LociTables):
         tables: Mapping[str, pd.DataFrame] | None = None,
     ) -> None:
         """Write the fit, for `bayesgp.load`, with its tables and any further `tables` as CSV."""
+        check = self.check.lower()
         every = {
-            "variances": self.variances(),
+            "variances": self.variances().rename(columns=lambda name: name.replace("reml", check)),
             "heritability": self.heritability(),
             "lines": self._lines,
             "fixed_effects": self.fixed_effects(),
