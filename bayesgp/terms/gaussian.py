@@ -79,7 +79,11 @@ class Gaussian(Term):
         symbolic = hasattr(h, "owner")
         h = h.clip(*_ENDS) if symbolic else correlation.dtype.type(np.clip(h, *_ENDS))
         linear = h * correlation
-        return (np.exp(linear) - linear - 1) * (1 / (np.exp(h) - h - 1))
+        rest = np.exp(linear)  # changed in place, since a sampler does this for every draw
+        rest -= linear
+        rest -= 1
+        rest *= 1 / (np.exp(h) - h - 1)
+        return rest
 
     def covariance(self, pairs: Pairs) -> Any:
         return self.of(pairs.covariance(self.correlation), pairs.parameters)
