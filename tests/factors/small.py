@@ -20,7 +20,8 @@ def kernel(rng, rank):
 
 def structure(traits):
     """Unbalanced, replicated and weighted records, with a line that has none. Environments have
-    two kernels, one of them singular, a covariate and blocks. Traits have factors among plots."""
+    two kernels, one of them singular, a covariate and blocks. Traits have factors among cells and
+    plots, in two trials."""
     rng = np.random.default_rng(5)
     column = np.repeat(np.arange(COLUMNS), [8, 6, 7])
     line = rng.integers(LINES - 1, size=len(column))
@@ -29,9 +30,13 @@ def structure(traits):
     design = np.column_stack([np.eye(COLUMNS)[column], rng.standard_normal(len(line))])
     none = np.empty((COLUMNS, 0))
     if traits:
-        plot = np.unique([line, np.arange(len(line)) % 2], axis=1, return_inverse=True)[1]
+        trial, number = np.arange(len(line)) % 2, np.arange(len(line)) // 2 % 2
+        cells, cell = np.unique([line, trial], axis=1, return_inverse=True)
+        plot = np.unique([cell, number], axis=1, return_inverse=True)[1]
+        design = np.eye(2 * COLUMNS)[2 * column + trial]
         strata = (
             Stratum("line", line, LINES, (Source("G", kernel(rng, 9)),), 2, none),
+            Stratum("cell", cell, cell.max() + 1, (Source("C"),), 2, none, group=cells[1]),
             Stratum("plot", plot, plot.max() + 1, (Source("R", specific=False),), 2, none),
         )
     else:
