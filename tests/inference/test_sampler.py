@@ -134,7 +134,7 @@ def test_iterative_solves(design, name, options, monkeypatch):
 def test_nuts_never_keeps_an_unweighted_estimate(monkeypatch):
     monkeypatch.setattr(posterior, "_SINGLE_FROM", 0)
     monkeypatch.setattr(posterior, "_ITERATIVE_FROM", 0)
-    monkeypatch.setattr("bayesgp.inference.tuned._LEAST_ACCEPTANCE", 1.1)
+    monkeypatch.setattr("bayesgp.inference.tuned._LEAST_ACCEPTANCE", 0.99)
     model = plain_model(population().dataset(), TRAIT, "GxG")
     fit = model.sample(ess=50)
     assert fit.sampling["sampler"] == "nuts"
