@@ -1,20 +1,22 @@
 """One-stage models of unequal trials: exactness, calibration, gain and time.
 
     python benchmarks/trials.py dense | heritability | calibration [SIMULATIONS] | gain | nuts |
-    time
+    time | real
 
 `time` runs `fit` on 1,447 lines in 26 trials, with and without fields, beside the plain model.
+`real` times default fits of real trials from Python.
 """
 
 import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from peers import SHARED
+from peers import SHARED, time_call
 
 import bayesgp as bgp
 from bayesgp.inference.mode import difference_steps, slope_from
@@ -149,6 +151,17 @@ def timed() -> None:
                 print(name, *options, f"{time.perf_counter() - began:.1f} s")
 
 
+def timed_real() -> None:
+    for name, trait, kind in (
+        ("nc_srw_dh", "heading_date", "G"),
+        ("t3_kansas", TRAIT, "G"),
+        ("t3_srw", TRAIT, "G"),
+        ("nc_srw_dh", "heading_date", "adaptive"),
+    ):
+        seconds, fit = time_call(partial(bgp.Model(real(name), trait, kind).sample, progress=False))
+        print(name, kind, f"{seconds:.1f} s", fit.variances()["ess"].round().tolist(), flush=True)
+
+
 if __name__ == "__main__":
     cases = {
         "dense": dense,
@@ -157,5 +170,6 @@ if __name__ == "__main__":
         "gain": gain,
         "nuts": nuts,
         "time": timed,
+        "real": timed_real,
     }
     cases[sys.argv[1]](*sys.argv[2:])

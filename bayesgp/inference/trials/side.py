@@ -53,6 +53,7 @@ class TrialSide:
         self._pinned_moves = ShapeMoves(self._of, self._mode, self._of.pinned)
         self._free_moves = ShapeMoves(self._of, self._mode, scale)
         self._units = len(model.layout.unit_line)
+        self._rounds = 4 if model.loci else 1  # steps here are cheap beside those of large loci
         self._sums = self._errors.loadings[:, : self._units + trials.fixed.shape[1]].T.tocsr()
         self._noise = self._mode.theta[::-1][: trials.noise]
         self._shear = self._with_centres(self._pinned(self._mode.regression()))
@@ -103,24 +104,25 @@ class TrialSide:
                 at, errors, state.others, state.others_variance, rng
             )
             state = replace(state, others=others, others_variance=variance)
-        predictor = self._predictor(state, latent)
-        pooled = pool(self._of, at.logs, (state.base + shift)[:, -1], state.dispersions, rng)
-        logs, squares = move_sizes(at, predictor, pooled, rng)
-        at = replace(at, logs=logs)
+        predictor, before = self._predictor(state, latent), at.logs
 
         def changes_at(new: np.ndarray) -> np.ndarray:
-            return (self._of.typical @ (new - logs))[:, : self._trials.noise][:, ::-1]
+            return (self._of.typical @ (new - before))[:, : self._trials.noise][:, ::-1]
 
         of_logs = prior and (lambda new: prior(changes_at(new)))
         moves = self._free_moves if prior else self._pinned_moves
-        at, _, _, pooled = moves.step(
-            Moving(at, predictor, squares, pooled), of_logs, state.turn, rng
-        )
+        centres, dispersions = (state.base + shift)[:, -1], state.dispersions
+        for turn in range(state.turn, state.turn + self._rounds):
+            pooled = pool(self._of, at.logs, centres, dispersions, rng)
+            logs, squares = move_sizes(at, predictor, pooled, rng)
+            now = Moving(replace(at, logs=logs), predictor, squares, pooled)
+            at, _, _, pooled = moves.step(now, of_logs, turn, rng)
+            centres, dispersions = pooled.centres, pooled.dispersions
         noise = latent.noise * np.exp(changes := changes_at(at.logs) * bool(prior))
         base = np.hstack([at.logs, pooled.centres[:, None]]) - self._shift(noise)
         known = [(noise, at, self._constant(at, pooled.centres, pooled.dispersions))]
         state = replace(state, base=base, dispersions=pooled.dispersions, known=known)
-        return replace(state, turn=state.turn + 1), changes
+        return replace(state, turn=state.turn + self._rounds), changes
 
     def tune(self, states: Sequence[State], latents: Sequence[Latent]) -> np.ndarray:
         """The precision at REML's estimates."""
