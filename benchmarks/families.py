@@ -3,6 +3,7 @@
     python benchmarks/families.py nuts [FAMILY ...]
     python benchmarks/families.py calibration [FAMILY ...]
     python benchmarks/families.py high [FAMILY ...]
+    python benchmarks/families.py more [FAMILY ...]
     python benchmarks/families.py scores FOLDER
 
 FOLDER holds the data set nc_srw_dh. The tables are those of docs/validation.md.
@@ -70,9 +71,9 @@ def against_nuts(family):
     )
 
 
-def calibration(family, kind=bgp.Model):
+def calibration(family, kind=bgp.Model, simulations=200, seed=1):
     model = small_model(family, "G", kind, replicates=1)
-    result = bgp.calibrate(model, simulations=200, ess=100, progress=False)
+    result = bgp.calibrate(model, simulations=simulations, seed=seed, ess=100, progress=False)
     tests, wide = result.uniformity, result.coverage.query("level == 0.95")
     covered = wide.set_index("quantity")["posterior"]
     print(
@@ -110,5 +111,7 @@ if __name__ == "__main__":
         scores(Path(arguments[0]))
     else:
         high = partial(calibration, kind=HighHeritability)
+        more = partial(calibration, simulations=400, seed=2)
+        tasks = {"nuts": against_nuts, "calibration": calibration, "high": high, "more": more}
         for family in arguments or FAMILIES:
-            {"nuts": against_nuts, "calibration": calibration, "high": high}[task](family)
+            tasks[task](family)

@@ -69,6 +69,7 @@ def test_a_reopened_fit_gives_the_same(family, tmp_path):
     errors = (records.reshape(means.shape) / own.family.size - means).sum(axis=0)
     assert abs(errors / np.sqrt(variances.sum(axis=0))).max() < 4.5
     assert (tmp_path / "fit" / "parameters.csv").exists()
+    assert {"ep", "ep_se"} < set(pd.read_csv(tmp_path / "fit" / "variances.csv"))
     assert (tmp_path / "fit" / "chances.csv").exists() == (family != "student_t")
 
 
