@@ -91,6 +91,7 @@ class FamilyRecords:
         rows = (np.tile(own, (chains, 1)) for own in (values, effects, noise))
         return np.zeros((chains, len(self._cells.slope))), Latent(*rows)
 
+    @np.errstate(all="ignore")  # a draw that overflows is refused
     def log_density(self, state: np.ndarray, latent: Latent) -> Slope:
         cells, shrinkage, spread = self._cell_effects(state, latent)
         each, slopes, _, of_point = self._family.gradient(
