@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from bayesgp.errors import ConvergenceError
 from bayesgp.inference.chains import Chains, Settings, mixing
 from bayesgp.inference.latent.family import FamilyRecords
 from bayesgp.inference.latent.laid_out import LaidOutRecords
 from bayesgp.inference.latent.left_out import left_out
-from bayesgp.inference.latent.posterior import LatentPosterior
+from bayesgp.inference.latent.posterior import LatentPosterior, latent_or_nuts
 from bayesgp.inference.latent.sides import LineSide
 from bayesgp.inference.latent_draws import latent_nuts
 from bayesgp.progress import Update
@@ -35,20 +34,14 @@ class FamilyPosterior:
     def everything(
         self, settings: Settings, update: Update = lambda done, total: None, markers: bool = False
     ) -> Chains:
-        """`auto` moves to NUTS if the latent sampler fails, unless a user's limit stopped it."""
-        model, rng, moved = self._model, self._rng, {}
-        if settings.sampler != "nuts":
-            try:
-                return self._by_latent(settings, update, markers)
-            except ConvergenceError:
-                size = len(model.layout.kernel_terms) * len(model.genome.lines) ** 2
-                stated = settings.sampler != "auto" or settings.most_draws
-                if stated or self._lines or size > _MOST_FOR_NUTS:
-                    raise
-            moved = {"moved_to_nuts": "the latent sampler's chains would not converge"}
-        chains = latent_nuts(model, settings, rng, update)
-        chains.info |= moved
-        return chains
+        """See `Sampler`."""
+        size = len(self._model.layout.kernel_terms) * len(self._model.genome.lines) ** 2
+        return latent_or_nuts(
+            lambda: self._by_latent(settings, update, markers),
+            lambda: latent_nuts(self._model, settings, self._rng, update),
+            settings,
+            is_small=lambda: not self._lines and size <= _MOST_FOR_NUTS,
+        )
 
     def _by_latent(self, settings: Settings, update: Update, markers: bool) -> Chains:
         """Classes may leave the variances with no upper bound. They then mix so slowly that less

@@ -142,6 +142,26 @@ class LatentPosterior:
         return Chains(draws, info, stats, named=named, labels=labels)
 
 
+def latent_or_nuts(
+    by_latent: Callable[[], Chains],
+    by_nuts: Callable[[], Chains],
+    settings: Settings,
+    is_small: Callable[[], bool],
+) -> Chains:
+    """`auto` moves a small model to NUTS if the latent sampler fails, unless a user's limit
+    stopped it."""
+    if settings.sampler == "nuts":
+        return by_nuts()
+    try:
+        return by_latent()
+    except ConvergenceError:
+        if settings.sampler != "auto" or settings.most_draws or not is_small():
+            raise
+    chains = by_nuts()
+    chains.info["moved_to_nuts"] = "the latent sampler's chains would not converge"
+    return chains
+
+
 class _Run:
     """The teams, and what was `kept` of every `thin`-th of their sweeps."""
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from bayesgp import cores
-from bayesgp.errors import ConvergenceError, InputError
+from bayesgp.errors import InputError
 from bayesgp.inference.chains import Chains, Draws, Settings
-from bayesgp.inference.latent.posterior import LatentPosterior
+from bayesgp.inference.latent.posterior import LatentPosterior, latent_or_nuts
 from bayesgp.inference.latent.sides import LineSide
 from bayesgp.inference.mode import find_mode
 from bayesgp.inference.nuts import sample_nuts
@@ -64,18 +64,12 @@ class TrialPosterior:
         settings: Settings,
         update: Update = lambda done, total: None,
     ) -> Chains:
-        """`auto` moves to NUTS if the latent sampler fails, unless a user's limit stopped it."""
-        if settings.sampler == "nuts":
-            return self._by_nuts(settings, update)
-        try:
-            return by_latent()
-        except ConvergenceError:
-            stated = settings.sampler != "auto" or settings.most_draws
-            if stated or self._lines or len(WholePrior(self._model).start) > _MOST_FOR_NUTS:
-                raise
-        chains = self._by_nuts(settings, update)
-        chains.info["moved_to_nuts"] = "the latent sampler's chains would not converge"
-        return chains
+        return latent_or_nuts(
+            by_latent,
+            lambda: self._by_nuts(settings, update),
+            settings,
+            lambda: not self._lines and len(WholePrior(self._model).start) <= _MOST_FOR_NUTS,
+        )
 
     def _by_nuts(self, settings: Settings, update: Update) -> Chains:
         model, rng = self._model, self._rng
