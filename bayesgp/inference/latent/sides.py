@@ -109,8 +109,8 @@ class NormalSide[S](RecordSide[S], Protocol):
     """A record side that is normal given x and its state."""
 
     @property
-    def estimate(self) -> NoiseEstimate:
-        """See there."""
+    def estimate(self) -> NoiseEstimate | None:
+        """None if it would mislead."""
 
     def step_with_noise(
         self, state: S, latent: Latent, prior: NoisePrior, rng: np.random.Generator

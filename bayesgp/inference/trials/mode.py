@@ -55,12 +55,15 @@ class TrialMode:
         """The slopes of those errors on that of the log residual, and of any line × environment."""
         return self.likelihood.by_trial(np.linalg.lstsq(self._noise_root[:, ::-1], self._root)[0])
 
-    def noise_estimate(self) -> NoiseEstimate:
-        """The likelihood of θ's noise variances, with the trials' differences integrated out."""
+    def noise_estimate(self) -> NoiseEstimate | None:
+        """The likelihood of θ's noise variances, with the trials' differences integrated out. It is
+        far from quadratic, and so None, where line × environment trades with the lines' values."""
         likelihood, columns = self.likelihood, slice(self.likelihood.trials.noise - 1, None, -1)
         doubts = np.array([belief(term).doubt for term in likelihood.trials.terms[columns]])
         precision = np.linalg.inv(self._noise_root.T @ self._noise_root)
         replicated = likelihood.trials.cell.max() >= _REPEATED * likelihood.units
+        if likelihood.trials.cell_term and not replicated:
+            return None
         return NoiseEstimate(
             np.append(self.theta, self.found.at.theta[likelihood.point]),
             self.found.score[likelihood.places[:, columns]].sum(axis=0),
