@@ -23,6 +23,7 @@ import numpy as np
 
 from bayesgp import cores
 from bayesgp.data.coding import chunks
+from bayesgp.io.genotypes import evenly_spaced
 from bayesgp.model.genome import Genome
 
 _MOST_LINES, _MOST_GENES = 800, 400  # the genes of each subgenome
@@ -39,7 +40,7 @@ class Division:
     @classmethod
     def of(cls, genome: Genome, lines: np.ndarray, sets: list[np.ndarray]) -> "Division":
         """That of the `lines` at some places, for `sets` of markers in the genome's coding."""
-        lines, count = _spaced(lines, _MOST_LINES), len(sets)
+        lines, count = lines[evenly_spaced(len(lines), _MOST_LINES)], len(sets)
         dosage, removed = genome.own.dosage[lines], genome.own.scores[lines]
 
         def scores(places: np.ndarray) -> np.ndarray:
@@ -54,7 +55,7 @@ class Division:
             finders = (kernels - kernels.mean(axis=0)) @ inverse
             product, square, excess = 0.0, float((finders**2).sum()), 0.0
             for own, scale, contrast in zip(sets, scales, np.eye(count) - 1 / count, strict=True):
-                genes = scores(_spaced(own, _MOST_GENES)) / np.sqrt(scale)
+                genes = scores(own[evenly_spaced(len(own), _MOST_GENES)]) / np.sqrt(scale)
                 weight, h = len(own) / genes.shape[1], (genes * (inverse @ genes)).sum(axis=0)
                 true = contrast[:, None, None] * genes
                 found = (finders @ genes - true * h) / (1 - h)
@@ -83,10 +84,6 @@ class Division:
             missed -= missed.mean(axis=axis, keepdims=True)
         errors += missed * (_square(values, lines) * self.missed / (1 - self.missed)) ** 0.5
         return even + self.slope * means + errors
-
-
-def _spaced(places: np.ndarray, most: int) -> np.ndarray:
-    return places[np.linspace(0, len(places) - 1, min(most, len(places))).round().astype(int)]
 
 
 def _square(values: np.ndarray, lines: np.ndarray) -> float:

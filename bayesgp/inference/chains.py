@@ -149,3 +149,8 @@ def gather(blocks: list[Draws], index: np.ndarray) -> Draws:
 def end_to_end(blocks: list[Draws]) -> Draws:
     """The blocks' rows, one after another."""
     return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
+
+
+def as_rows(draws: Draws) -> Draws:
+    """Arrays of chains × draws × ..., with their chains one after another."""
+    return {name: own.reshape(-1, *own.shape[2:]) for name, own in draws.items()}

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesgp.inference.chains import Chains, Settings, mixing
+from bayesgp.inference.chains import Chains, Settings, as_rows, mixing
 from bayesgp.inference.latent.family import FamilyRecords
 from bayesgp.inference.latent.laid_out import LaidOutRecords
 from bayesgp.inference.latent.left_out import left_out
@@ -63,7 +63,7 @@ class FamilyPosterior:
     def leave_one_out(self, settings: Settings) -> Chains:
         """See `Sampler`."""
         chains, model = self.variances(settings), self._model
-        pooled = {name: own.reshape(-1, *own.shape[2:]) for name, own in chains.draws.items()}
+        pooled = as_rows(chains.draws)
         pooled |= model.split(pooled["theta"])[1]
         pointwise = left_out(model, pooled, self._rng)["pointwise"]
         chains.draws["pointwise"] = pointwise.reshape(*chains.draws["theta"].shape[:2], -1)

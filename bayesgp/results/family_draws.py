@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from bayesgp.errors import InputError, Note
-from bayesgp.inference.chains import Draws
+from bayesgp.inference.chains import Draws, as_rows
 from bayesgp.inference.observed_scale import ObservedScale, trial_draws
 from bayesgp.inference.shares import Labelled
 from bayesgp.io.names import tally
@@ -31,7 +31,7 @@ def add_family(
     """Add to the `groups` of a fit's tree, from a sampler's chains × `draws`. Gives the rows of the
     table of parameters, in which the family's own replace any that were `listed`."""
     shape = draws["variances"].shape[:2]
-    rows = {name: own.reshape(-1, *own.shape[2:]) for name, own in draws.items()}
+    rows = as_rows(draws)
     for name, own in trial_draws(model, rows).items():
         axes = ("environment",) * (own.ndim - 1)
         groups["latent"][name] = (*_DRAWS, *axes), own.reshape(*shape, *own.shape[1:])

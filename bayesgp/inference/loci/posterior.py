@@ -21,6 +21,7 @@ from bayesgp.inference.chains import (
     Draws,
     FactorisationError,
     Settings,
+    as_rows,
     end_to_end,
     more_draws,
 )
@@ -246,7 +247,7 @@ class LociPosterior:
     def _complete(self, draws: Draws, actives: np.ndarray, work: _Work, update: Update) -> Draws:
         """Chains × draws of what `work` gives for blocks of them."""
         self._background.prepare()
-        rows = {name: own.reshape(-1, *own.shape[2:]) for name, own in draws.items()}
+        rows = as_rows(draws)
         blocks = np.array_split(np.arange(actives.size), -(-actives.size // 32))
 
         def block(job: tuple[np.ndarray, Any]) -> Draws:

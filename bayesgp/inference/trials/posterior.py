@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesgp import cores
 from bayesgp.errors import InputError
-from bayesgp.inference.chains import Chains, Draws, Settings
+from bayesgp.inference.chains import Chains, Draws, Settings, as_rows
 from bayesgp.inference.latent.posterior import LatentPosterior, latent_or_nuts
 from bayesgp.inference.latent.sides import LineSide
 from bayesgp.inference.mode import find_mode
@@ -49,7 +49,7 @@ class TrialPosterior:
     def leave_one_out(self, settings: Settings) -> Chains:
         """See `Sampler`."""
         chains = self.variances(settings)
-        pooled = {name: own.reshape(-1, *own.shape[2:]) for name, own in chains.draws.items()}
+        pooled = as_rows(chains.draws)
         for name, rows in line_by_line(self._model, pooled, self._rng).items():
             chains.draws[name] = rows.reshape(*chains.draws["theta"].shape[:2], *rows.shape[1:])
         return chains
