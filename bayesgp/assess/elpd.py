@@ -4,17 +4,19 @@ Pareto-smoothed importance sampling gives it from the draws of the full posterio
 cannot be trusted, the posterior is sampled again without the line.
 """
 
-import warnings
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy.special import logsumexp
 
 from bayesgp import cores
 from bayesgp.assess.mixtures import log_mean
 from bayesgp.assess.result import pooled
 from bayesgp.inference.chains import Chains, Settings, draw_conditionals
+from bayesgp.inference.diagnostics import smoothed_weights
 from bayesgp.inference.loo import LeaveOneOut, without_line
 from bayesgp.inference.posterior import Posterior
 from bayesgp.inference.samplers import Sampler
@@ -35,30 +37,14 @@ def line_densities(
 ) -> tuple[pd.DataFrame, xr.DataTree]:
     """`line, elpd, pareto_k, refitted, within`, and the draws for ArviZ. `chains` were completed by
     `LeaveOneOut`, and `within` is the density under the full posterior."""
-    from arviz_base import from_dict
-    from arviz_stats import loo
-
     lines, densities = model.genome.lines[model.layout.phenotyped], pooled(chains)["pointwise"]
-    traits = {"trait": [part.trait for part in model.parts]} if len(model.parts) > 1 else {}
-    axes = traits | {"term": [term.name for term in model.terms]}
-    tree = from_dict(
-        {
-            "posterior": {"variance": chains.draws["variances"]},
-            "log_likelihood": {"y": chains.draws["pointwise"]},
-        },
-        coords=axes | {"line": lines.to_numpy(object)},
-        dims={"variance": list(axes), "y": ["line"]},
-    )
     varies = np.ptp(densities, axis=0) > 1e-9  # else its fixed effects absorb the line whole
-    elpd, k = densities[0].copy(), np.full(len(lines), np.nan)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Estimated shape parameter")  # judged below
-        efficiency = min(1, settings.ess / len(densities))
-        smoothed = loo(tree.isel(line=varies), pointwise=True, reff=efficiency)
-    elpd[varies], k[varies] = smoothed.elpd_i.values, smoothed.pareto_k.values
+    log_weights, k = smoothed_weights(-densities.T, min(1, settings.ess / len(densities)))
+    elpd, k = logsumexp(log_weights + densities.T, axis=1), np.where(varies, k, np.nan)
     if refit_above is None:
         largest = -densities.min(axis=0) - log_mean(-densities)
-        doubtful = ~(k <= smoothed.good_k) & (largest > np.log(_LARGE_WEIGHT))
+        threshold = min(1 - 1 / np.log10(len(densities)), 0.7)
+        doubtful = ~(k <= threshold) & (largest > np.log(_LARGE_WEIGHT))
     else:
         doubtful = ~(k <= refit_above) & varies
     doubtful &= model.marginal  # other models are not refitted; `pareto_k` shows the doubt
@@ -75,4 +61,20 @@ def line_densities(
     jobs = list(zip(np.flatnonzero(doubtful).tolist(), rng.spawn(doubtful.sum()), strict=True))
     elpd[doubtful] = cores.spread(refit, jobs) if len(jobs) > 1 else [*map(refit, jobs)]
     table = pd.DataFrame({"line": lines, "elpd": elpd, "pareto_k": k, "refitted": doubtful})
-    return table.assign(within=log_mean(densities)), tree
+    return table.assign(within=log_mean(densities)), _for_arviz(model, chains, lines)
+
+
+def _for_arviz(model: AnyModel, chains: Chains, lines: pd.Index) -> xr.DataTree:
+    traits = {"trait": [part.trait for part in model.parts]} if len(model.parts) > 1 else {}
+    sample = dict(zip(("chain", "draw"), map(np.arange, chains.draws["theta"].shape), strict=False))
+
+    def group(name: str, draws: np.ndarray, **axes: Any) -> xr.Dataset:
+        return xr.Dataset({name: ([*sample, *axes], draws)}, sample | axes)
+
+    terms = [term.name for term in model.terms]
+    return xr.DataTree.from_dict(
+        {
+            "posterior": group("variance", chains.draws["variances"], **traits, term=terms),
+            "log_likelihood": group("y", chains.draws["pointwise"], line=lines.to_numpy(object)),
+        }
+    )

@@ -100,7 +100,7 @@ def predict_by_posterior(
     if isinstance(model, JointModel) and model.factor_model:
         return _by_trait(model, held, posterior_of(model, rng).everything(settings))
     holdout = Holdout(model, held, whole)
-    draws = pooled(Posterior(model, rng).sample(holdout.on, settings))
+    draws = pooled(Posterior(model, rng).sample_smooth(holdout.on, settings))
     summary = _moments(draws["theta"] * model.theta_units)
     return {
         place: _mixed(model, place, own, draws[str(place)], summary, judge, rng)
@@ -125,6 +125,7 @@ def _mixed(
     rng: np.random.Generator,
 ) -> Predictions:
     variances = variance_columns(model, place, **summary)
+    moments[:, 1] = abs(moments[:, 1])  # a regression can take a tiny variance below zero
     values, records = np.split(moments.swapaxes(0, 1), [len(holdout.lines)], axis=2)
     if judge:
         columns = judge.of_normals(holdout.held, records[0] - holdout.observed, records[1], rng)

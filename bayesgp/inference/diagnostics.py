@@ -4,7 +4,7 @@ R-hat and bulk ESS are those of Vehtari et al. (2021); each takes chains × draw
 """
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import exprel, logsumexp, ndtri, softmax
 
 
 def ess_bulk(draws: np.ndarray) -> np.ndarray:
@@ -38,16 +38,39 @@ def pareto_k(log_weights: np.ndarray) -> float:
     """The shape of the weights' upper tail, by the estimate of Zhang and Stephens (2009)."""
     size = int(min(len(log_weights) / 5, 3 * np.sqrt(len(log_weights))))
     top = np.exp(np.sort(log_weights)[-size - 1 :] - log_weights.max())
-    excess = top[1:] - top[0]
-    quartile = excess[int(size / 4 + 0.5) - 1]
-    if quartile <= 0:
+    if top[int(size / 4 + 0.5)] <= top[0]:
         return np.inf if top[0] < 0.5 else 0.0
-    points = 30 + int(np.sqrt(size))
-    rates = (1 - np.sqrt(points / (np.arange(points) + 0.5))) / (3 * quartile) + 1 / excess[-1]
-    shapes = np.log1p(-rates[:, None] * excess).mean(axis=1)
-    profile = size * (np.log(-rates / shapes) - shapes - 1)
-    rate = np.average(rates, weights=np.exp(profile - profile.max()))
-    return float((size * np.log1p(-rate * excess).mean() + 5) / (size + 10))
+    return float(_fit_pareto(top[None, 1:] - top[0])[0][0])
+
+
+def smoothed_weights(log_weights: np.ndarray, efficiency: float) -> tuple[np.ndarray, np.ndarray]:
+    """Pareto-smoothed log weights (Vehtari et al. 2024) for quantities × draws, and each row's k.
+
+    The largest weights give way to the quantiles of a Pareto distribution that is fitted to them.
+    `efficiency` is the ESS over the draws. A tail with too many ties is kept, and has no k.
+    """
+    count, order = log_weights.shape[1], np.argsort(log_weights, axis=1)
+    size = int(3 * np.sqrt(count / efficiency) if count * efficiency > 225 else count / 5)
+    smoothed, k = log_weights - log_weights.max(axis=1, keepdims=True), np.full(len(order), np.nan)
+    top = np.exp(np.take_along_axis(smoothed, order[:, -size - 1 :], axis=1))
+    rows = np.flatnonzero(top[:, int(size / 4 + 0.5)] > top[:, 1])
+    for some in np.array_split(rows, 1 + len(rows) * size // 2**12):
+        k[some], scale = _fit_pareto(top[some, 1:] - top[some, :1])
+        above = -np.log1p(-np.arange(0.5, size) / size)
+        quantiles = top[some, :1] + scale[:, None] * above * exprel(k[some, None] * above)
+        smoothed[some[:, None], order[some, -size:]] = np.log(np.minimum(quantiles, 1))
+    return smoothed - logsumexp(smoothed, axis=1, keepdims=True), k
+
+
+def _fit_pareto(excess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The shape, shrunk toward 0.5, and the scale of each sorted row."""
+    size = excess.shape[1]
+    points, quartile = 30 + int(np.sqrt(size)), excess[:, [int(size / 4 + 0.5) - 1]]
+    rates = (1 - np.sqrt(points / (np.arange(points) + 0.5))) / (3 * quartile) + 1 / excess[:, -1:]
+    shapes = np.log1p(-rates[:, :, None] * excess[:, None]).mean(axis=2)
+    rate = np.vecdot(rates, softmax(size * (np.log(-rates / shapes) - shapes - 1), axis=1))
+    shape = np.log1p(-rate[:, None] * excess).mean(axis=1)
+    return (size * shape + 5) / (size + 10), -shape / rate
 
 
 def _split(draws: np.ndarray) -> np.ndarray:

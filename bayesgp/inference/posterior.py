@@ -16,6 +16,7 @@ from bayesgp.inference.chains import (
     Draws,
     FactorisationError,
     Settings,
+    as_rows,
     end_to_end,
 )
 from bayesgp.inference.effects import Conditional
@@ -26,6 +27,7 @@ from bayesgp.inference.mode import Density, find_mode
 from bayesgp.inference.precision import TOLERANCE, audit_points, ratio_error
 from bayesgp.inference.proposals import Refit
 from bayesgp.inference.sampler import sample_chains
+from bayesgp.inference.smooth import smooth_draws
 from bayesgp.inference.surrogate import Surrogate, WideSurrogate
 from bayesgp.inference.traits.effects import JointConditional
 from bayesgp.inference.traits.surrogate import JointSurrogate
@@ -44,6 +46,7 @@ _MOST_JOINT = 72  # variances and covariances; the proposals get poorer and dear
 _SINGLE_FROM = 400  # lines; below this the factorisation is not what a draw costs
 _ITERATIVE_FROM = 140  # lines for each kernel, and for the preconditioner
 _ITERATIVE_BLOCK = 80  # draws that share each reading of the kernels
+_SMOOTH_ESS = 8  # for each variance; with less, learning a function would take most of the draws
 
 
 type ConditionalOn = Callable[[Any, Any], ConditionalDraws]
@@ -138,7 +141,24 @@ class Posterior:
         """Chains of θ, and of the density of each line's records given the others'."""
         from bayesgp.inference.loo import LeaveOneOut
 
-        return self.sample(LeaveOneOut, settings)
+        return self.sample_smooth(LeaveOneOut, settings)
+
+    def sample_smooth(self, conditional_on: ConditionalOn, settings: Settings) -> Chains:
+        """`sample`, where `conditional_on` gives smooth functions of θ and draws nothing. With many
+        lines and few variances, θ is sampled alone and those are learned from some of its draws."""
+        model = self._model
+        few = _SMOOTH_ESS * len(model.terms) <= settings.ess
+        if isinstance(model, MixedModel) and _gains_from_single_precision(model) and few:
+            chains = self.variances(settings)
+            shape, thetas = chains.draws["theta"].shape[:2], as_rows(chains.draws)["theta"]
+            with suppress(FactorisationError):
+                conditional = self.conditional(conditional_on)
+                for name, rows in smooth_draws(
+                    conditional, thetas, settings.ess, self._rng
+                ).items():
+                    chains.draws[name] = rows.reshape(*shape, *rows.shape[1:])
+                return chains
+        return self.sample(conditional_on, settings)
 
     def sample(
         self,

@@ -9,6 +9,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from bayesgp.inference.smooth import KernelRegression
+
 type Features = Callable[[np.ndarray], np.ndarray]
 
 
@@ -18,24 +20,11 @@ class RejectionStep:
     def __init__(self, features: Features, thetas: np.ndarray, errors: np.ndarray) -> None:
         finite = np.isfinite(errors)
         errors = errors[finite] - np.median(errors[finite])
-        seen = features(thetas[finite])
-        self._features, self._centre = features, seen.mean(axis=0)
-        self._width = 4 * np.sqrt(seen.shape[1]) * (seen.std(axis=0) + 1e-12)
-        self._seen = (seen - self._centre) / self._width
-        sizes, axes = np.linalg.eigh(self._similarity(self._seen))
-        fits = []
-        for ridge in sizes[-1] * np.logspace(-9, -1, 9):
-            inverse = axes / (sizes + ridge) @ axes.T
-            weights = inverse @ errors
-            fits.append((np.mean((weights / np.diag(inverse)) ** 2), weights))  # leave-one-out
-        self._weights = min(fits, key=lambda fit: fit[0])[1]
+        self._features = features
+        self._error = KernelRegression(features(thetas[finite]), errors[:, None])
         low, high = np.quantile(errors, [0.02, 0.98])
         self._low, self._high = max(low, -3), min(high, 0.7)
 
     def __call__(self, thetas: np.ndarray) -> np.ndarray:
-        points = (self._features(thetas) - self._centre) / self._width
-        return np.clip(self._similarity(points) @ self._weights, self._low, self._high) - self._high
-
-    def _similarity(self, points: np.ndarray) -> np.ndarray:
-        own, theirs = np.vecdot(points, points), np.vecdot(self._seen, self._seen)
-        return np.exp(points @ self._seen.T - (own[:, None] + theirs) / 2)
+        error = self._error(self._features(thetas))[:, 0]
+        return np.clip(error, self._low, self._high) - self._high
