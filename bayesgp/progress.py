@@ -1,5 +1,6 @@
 """Progress bars, shown on a terminal and in notebooks only."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -10,6 +11,7 @@ type Update = Callable[[float, float], None]
 @contextmanager
 def progress(label: str, show: bool = True) -> Iterator[Update]:
     """Yield update(done, total) for a bar that vanishes when the work ends."""
+    show = show and ("ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty()))
     if show:
         from rich.console import Console
 

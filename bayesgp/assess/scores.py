@@ -55,23 +55,29 @@ def score(lines: pd.DataFrame, records: pd.DataFrame, by: list[str]) -> pd.DataF
     predictions against the lines' unshrunk means: the slope on the predictions is 1 when they are
     rightly spread, and the bias is their mean excess.
     """
-    keys, columns = [lines[name] for name in by], ["predicted", "target", "observed"]
-    centred = lines[columns] - lines[columns].groupby(keys, sort=False).transform("mean")
-    error = lines["predicted"] - lines["observed"] + lines["reference"]
-    products = centred.mul(centred["predicted"], axis=0)
-    products = products.assign(spread=centred["target"] ** 2, error=error, square=error**2)
-    grouped = products.groupby(keys, sort=False)
-    means, counts = grouped.mean(), grouped.size()
-    spread = means["predicted"].where((counts > 2) & (means["predicted"] > 1e-20 * means["spread"]))
-    table = pd.DataFrame(
-        {
-            "lines": counts,
-            "accuracy": means["target"] / np.sqrt(spread * means["spread"]),
-            "slope": means["observed"] / spread,
-            "bias": means["error"],
-            "rmse": np.sqrt(means["square"]),
-        }
-    )
+    grouped = lines.groupby(by, sort=False)
+    group, counts = grouped.ngroup().to_numpy(), grouped.size()
+
+    def mean(values: np.ndarray) -> np.ndarray:
+        known = ~np.isnan(values)
+        return np.bincount(group, np.where(known, values, 0)) / np.bincount(group, known)
+
+    names = "predicted", "target", "observed", "reference"
+    predicted, target, observed, reference = (lines[name].to_numpy(float) for name in names)
+    error = predicted - observed + reference
+    with np.errstate(all="ignore"):
+        x, y, z = (own - mean(own)[group] for own in (predicted, target, observed))
+        spread = mean(x * x)
+        spread[(counts.to_numpy() < 3) | (spread <= 1e-20 * mean(y * y))] = np.nan
+        table = pd.DataFrame(
+            {
+                "lines": counts,
+                "accuracy": mean(x * y) / np.sqrt(spread * mean(y * y)),
+                "slope": mean(x * z) / spread,
+                "bias": mean(error),
+                "rmse": np.sqrt(mean(error**2)),
+            }
+        )
     if len(records):
         each = records.assign(coverage=records["pit"].between(0.025, 0.975))
         measures = each.columns.intersection(["log_score", "crps"]).insert(0, "coverage")

@@ -223,12 +223,12 @@ def _progeny(goal: Goal, parents: np.ndarray, linkage: Linkage, kind: str) -> Pr
     used, genotypes = goal.in_use, goal.genotypes
     # The effects belong to mean-imputed scores, whose variance is the call rate times the true one.
     lines, dosage = goal.coded[goal.fits[0][0]], impute(genotypes).dosage
-    called = ~np.isnan(lines.dosage)[:, used]
+    called = ~np.isnan(lines.dosage).compress(used, axis=1)
     rates = called[goal.phenotyped].mean(axis=0, dtype=np.float32)
     if lines.derived:
         dosage[lines.derived.rows] = lines.derived.as_parents(lines.dosage)
     return Progeny(
-        dosage=dosage[parents][:, used],
+        dosage=dosage[parents].compress(used, axis=1),
         means=marker_moments(genotypes.dosage)[0][used],
         effects=goal.marker_effects[:_DRAWS, used] * np.sqrt(rates),
         linkage=linkage,

@@ -20,6 +20,7 @@ does what is missed. The sum of the subgenomes stays as it was in every draw.
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import helmert, inv
 
 from bayesgp import cores
 from bayesgp.data.coding import chunks
@@ -51,16 +52,17 @@ class Division:
             kernels = np.stack([sum(w @ w.T for w in map(scores, chunks(own))) for own in sets])
             scales = np.maximum(kernels.trace(axis1=1, axis2=2), 1e-9) * count / len(lines)
             kernels /= scales[:, None, None]
-            inverse = np.linalg.inv(kernels.sum(axis=0) + np.eye(len(lines), dtype=np.float32))
-            finders = (kernels - kernels.mean(axis=0)) @ inverse
-            product, square, excess = 0.0, float((finders**2).sum()), 0.0
-            for own, scale, contrast in zip(sets, scales, np.eye(count) - 1 / count, strict=True):
+            inverse = inv(kernels.sum(axis=0) + np.eye(len(lines), dtype="f4"), assume_a="pos")
+            contrasts = helmert(count).astype(np.float32)  # orthonormal, so sums of squares stay
+            finders = np.tensordot(contrasts, kernels, 1) @ inverse
+            product, square, excess = 0.0, float(np.vdot(finders, finders)), 0.0
+            for own, scale, contrast in zip(sets, scales, contrasts.T, strict=True):
                 genes = scores(own[evenly_spaced(len(own), _MOST_GENES)]) / np.sqrt(scale)
                 weight, h = len(own) / genes.shape[1], (genes * (inverse @ genes)).sum(axis=0)
                 true = contrast[:, None, None] * genes
                 found = (finders @ genes - true * h) / (1 - h)
-                product += weight * np.vdot(found, true)
-                square += weight * np.vdot(found, found)
+                product += weight * float(np.vdot(found, true))
+                square += weight * float(np.vdot(found, found))
                 excess += weight * (h**2 / (1 - h)).sum()
         room = 2 * inverse.trace() - len(lines) - 1  # tr V⁻¹(I - K), less the mean's part
         return cls(
@@ -82,9 +84,11 @@ class Division:
         missed = rng.standard_normal(values.shape, np.float32)
         for axis in (0, 1):  # so that it changes no sum and no mean
             missed -= missed.mean(axis=axis, keepdims=True)
-        errors += missed * (_square(values, lines) * self.missed / (1 - self.missed)) ** 0.5
-        return even + self.slope * means + errors
+        missed *= (_square(values, lines) * self.missed / (1 - self.missed)) ** 0.5
+        for part in (missed, self.slope * means, even):
+            errors += part
+        return errors
 
 
 def _square(values: np.ndarray, lines: np.ndarray) -> float:
-    return float(np.square(values).mean(axis=(0, 1), dtype=float)[lines].mean())
+    return float(np.einsum("sdl,sdl->sl", values, values)[:, lines].mean()) / values.shape[1]

@@ -48,7 +48,9 @@ class _Part:
         return own + self.target.line_draws(term) if self.target and term in VALUES else own
 
     def pick(self, draws: np.ndarray) -> np.ndarray:
-        return np.float32(self.weight) * draws[:: self.step][self.order].astype(np.float32)
+        return np.float32(self.weight) * draws[:: self.step][self.order].astype(
+            np.float32, copy=False
+        )
 
     def fixed(self, kind: str) -> tuple[list[str], np.ndarray]:
         """The fixed effects of the structure or of the fixed markers, with their draws."""
@@ -137,7 +139,7 @@ class Goal:
             return {views[0].trait: self}
         return {v.trait: Goal(v, None, genotypes, self._environments, **reading) for v in views}
 
-    @property
+    @cached_property
     def phenotyped(self) -> np.ndarray:
         """Whether each line has records in any of the fits."""
         marks = [part.fit.idata["constant_data"]["phenotyped"].values for part in self._parts]
@@ -220,7 +222,7 @@ class Goal:
     def subgenomes(self) -> list[str]:
         """Those with markers in the model, if there are two or more."""
         used = np.concatenate([part.fit.genome.coding.columns for part in self._parts])
-        found = sorted(set(self.genotypes.markers["subgenome"].iloc[used]) - {""})
+        found = sorted(set(self.genotypes.markers["subgenome"].iloc[used].unique()) - {""})
         return found if len(found) > 1 and all(p.fit.marker_terms for p in self._parts) else []
 
     @cached_property
@@ -243,11 +245,13 @@ class Goal:
                     spread[row] += part.pick(part.line_draws(name)) - loci
                 else:
                     spread[row] += self._summed(place, labels == name) - loci
-                placed[row] += self._fixed_values(part, labels == name) + loci
+                if part.fit.genome.fixed_names or part.fit.loci_draws:
+                    placed[row] += self._fixed_values(part, labels == name) + loci
             sets.append(np.flatnonzero(labels[genome.coding.columns] == name))
         lines = np.flatnonzero(self.phenotyped)
         division = Division.of(genome, lines, [own for own in sets if len(own)])
-        values = division.applied(self._centred(spread), lines, self._rng) + placed
+        values = division.applied(self._centred(spread), lines, self._rng)
+        values += placed
         return dict(zip(self.subgenomes, self._centred(values), strict=True))
 
     def summed(self, markers: np.ndarray) -> np.ndarray:
@@ -360,4 +364,8 @@ class Goal:
         return values
 
     def _centred(self, values: np.ndarray) -> np.ndarray:
-        return values - values[..., self.phenotyped].mean(axis=-1, keepdims=True)
+        """The `values`, changed in place to deviations from the phenotyped lines' mean."""
+        values -= (values @ (self.phenotyped / self.phenotyped.sum()).astype(values.dtype))[
+            ..., None
+        ]
+        return values

@@ -22,6 +22,7 @@ from bayesgp.breeding.linkage import Linkage
 from bayesgp.data.coding import chunks
 
 PROGENY = ("dh", "ril")
+_ROWS = 2048  # of a chromosome's correlations, at a time
 
 
 class Progeny:
@@ -85,11 +86,12 @@ class Progeny:
         total = (self._sets[some].T * alone[some]) @ self._effects[some] ** 2
         for members in self._chromosomes:
             differing = members[half[members] != 0]
-            steps = half[differing, None] * self._effects[differing]
-            for rows in chunks(np.arange(len(differing))):
-                linked = self._correlation(differing[rows], differing) @ steps
-                linked *= steps[rows]
-                total += self._sets[differing[rows]].T @ linked
+            steps, effects = half[differing], self._effects[differing]
+            for start in range(0, len(differing), _ROWS):
+                rows = slice(start, start + _ROWS)
+                linked = self._correlation(differing[rows], differing) * steps @ effects
+                linked *= effects[rows]
+                total += self._sets[differing[rows]].T * steps[rows] @ linked
         return total * self._confirmed[first, second]
 
     def _confirmed_shares(self, called: np.ndarray) -> np.ndarray:
@@ -104,5 +106,5 @@ class Progeny:
         return np.minimum((shared + overall) / (called @ called.T + 1) / overall, 1)
 
     def _correlation(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        rho = np.exp(-2 * abs(self._morgans[rows, None] - self._morgans[columns]))
+        rho = np.exp(-2 * abs(self._morgans[rows][:, None] - self._morgans[columns]))
         return rho / (2 - rho) if self._selfed else rho

@@ -16,7 +16,7 @@ from bayesgp.breeding.result import BreedingResult
 from bayesgp.breeding.targets import Environments
 from bayesgp.breeding.weighing import Fits
 from bayesgp.errors import InputError, Note, unknown
-from bayesgp.inference.summary import COLUMNS, named_table, summarise
+from bayesgp.inference.summary import COLUMNS, summarise
 from bayesgp.io.genotypes import Genotypes
 from bayesgp.io.names import find_name
 from bayesgp.io.subgenomes import why_no_subgenomes
@@ -237,15 +237,17 @@ def _criterion(
 
 def _ranking(draws: np.ndarray, lines: pd.Index, size: int, sign: int) -> pd.DataFrame:
     """A row for each line, in the order of `lines`."""
-    table = named_table("line", lines, summarise(draws))
-    ranks = np.empty(draws.shape, np.int32)
-    order = np.argsort(-sign * draws, axis=1)
-    np.put_along_axis(ranks, order, np.arange(1, len(lines) + 1, dtype=np.int32), axis=1)
-    table.insert(1, "rank", (-sign * table["mean"]).rank(method="first").astype(int))
-    table["p_top"] = (ranks <= size).mean(axis=0)
+    summary, ranks = dict(zip(COLUMNS, summarise(draws), strict=True)), np.empty(draws.shape, "i4")
+    order = np.argsort(np.multiply(draws, -sign, order="C"), axis=1)
+    order += len(lines) * np.arange(len(draws))[:, None]
+    ranks.ravel()[order] = np.arange(1, len(lines) + 1, dtype="i4")
     ranks.sort(axis=0)
-    tail = int(0.025 * (len(draws) - 1))
-    return table.assign(rank_lower=ranks[tail], rank_upper=ranks[-1 - tail])
+    tail, rank = int(0.025 * (len(draws) - 1)), np.argsort(-sign * summary["mean"], stable=True)
+    return pd.DataFrame(
+        {"line": lines, "rank": np.argsort(rank) + 1, **summary}
+        | {"p_top": (ranks <= size).mean(axis=0)}
+        | {"rank_lower": ranks[tail], "rank_upper": ranks[-1 - tail]}
+    )
 
 
 def _correlations(parts: dict[str, np.ndarray]) -> pd.DataFrame:

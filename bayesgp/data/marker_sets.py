@@ -20,12 +20,14 @@ class MarkerSets(dict[MarkerSet, np.ndarray]):
     def __init__(self, table: pd.DataFrame, coding: Coding) -> None:
         super().__init__({ALL: coding.places})
         self.table, self.coding = table, coding
+        self._labels: dict[str, np.ndarray] = {}
 
     def __missing__(self, key: MarkerSet) -> np.ndarray:
         by, label = key
-        labels = marker_labels(self.table, by).iloc[self.coding.columns]
-        if not len(places := np.flatnonzero(labels == label)):
-            raise unknown(by, label, sorted_labels(labels))
+        if by not in self._labels:
+            self._labels[by] = marker_labels(self.table, by).to_numpy(object)[self.coding.columns]
+        if not len(places := np.flatnonzero(self._labels[by] == label)):
+            raise unknown(by, label, sorted_labels(pd.Series(self._labels[by])))
         return self.setdefault(key, places)
 
     def names(self, key: MarkerSet) -> pd.Index:

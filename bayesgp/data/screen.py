@@ -69,7 +69,7 @@ def find_faults(
     """
     if SCREENED in records.table:
         return {}, []
-    table = records.table[["line", "environment", "value"]].reset_index(drop=True)
+    table = records.table.reset_index(drop=True)
     faults, notes = {}, []
     zeros = table["value"].to_numpy() == 0
     real_zeros = table.index[zeros & keep_zeros]

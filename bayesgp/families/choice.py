@@ -35,7 +35,9 @@ def keyword_of(family: str | Family | type[Family] | None) -> str:
 
 def family_class(keyword: str) -> type[Family]:
     """That of a `keyword`: a built-in one, or any that has been defined since."""
-    files = [file.name for file in iter_modules(families.__path__)] * (keyword not in Family.known)
+    if keyword in Family.known:
+        return Family.known[keyword]
+    files = [file.name for file in iter_modules(families.__path__)]
     for name in [keyword] if keyword in files else files:
         import_module(f"{families.__name__}.{name}")
     if keyword not in Family.known:

@@ -30,16 +30,18 @@ class TrackRecord:
     def of(cls, records: Records, performance: pd.Series, spec: Spec) -> Self:
         """From the fitted `records`, and the lines' estimated `performance` by name."""
         table = records.table
-        by_line = table.groupby("line")
-        counts = pd.DataFrame(
-            {"records": by_line.size(), "trials": by_line["environment"].nunique()}
-        )
+        line, lines = pd.factorize(table["line"], sort=True)
+        trial, trials = pd.factorize(table["environment"], sort=True)
+        cells = np.unique(line * len(trials) + trial) // len(trials)
+        counts = pd.DataFrame({"records": np.bincount(line), "trials": np.bincount(cells)}, lines)
         if set(BEHIND.values()) <= set(table):
-            counts = by_line[[*BEHIND.values()]].sum().set_axis(counts.columns, axis=1)
-        rest = table["value"] - performance[table["line"]].to_numpy()
-        levels = rest.groupby(table["environment"]).mean()
+            counts = (
+                table.groupby("line")[[*BEHIND.values()]].sum().set_axis(counts.columns, axis=1)
+            )
+        rest = table["value"].to_numpy(float) - performance.reindex(lines).to_numpy()[line]
+        levels = np.bincount(trial, rest) / np.bincount(trial)
         level = levels.mean() if spec.family == "gaussian" else np.nan
-        return cls(counts, level, (levels - levels.mean()).to_dict())
+        return cls(counts, level, dict(zip(trials, (levels - levels.mean()).tolist(), strict=True)))
 
     @classmethod
     def of_sum(cls, parts: Sequence[Self], weights: Sequence[float], apart: bool = False) -> Self:
@@ -57,8 +59,8 @@ class TrackRecord:
 
     def of_lines(self, lines: Sequence[str] | pd.Series) -> dict[str, np.ndarray]:
         """The columns `records` and `trials` for some `lines`, tested or not."""
-        counts = self.counts.reindex(lines, fill_value=0)
-        return {name: column.to_numpy() for name, column in counts.items()}
+        places = self.counts.index.get_indexer(lines)  # -1 picks the zero
+        return {name: np.append(column, 0)[places] for name, column in self.counts.items()}
 
     def on_scale(self, deviations: pd.Series) -> dict[str, pd.Series]:
         """The column `trait_scale`, if there is a `level`."""
@@ -68,5 +70,6 @@ class TrackRecord:
         """A table of lines and terms, with `rank, records, trials, trait_scale`. Rank 1 is a term's
         highest mean."""
         rank = table.groupby("term")["mean"].rank(method="min", ascending=False).astype(int)
-        counts = {k: own * table["phenotyped"] for k, own in self.of_lines(table["line"]).items()}
+        phenotyped = table["phenotyped"].to_numpy()
+        counts = {k: own * phenotyped for k, own in self.of_lines(table["line"]).items()}
         return table.assign(rank=rank, **counts, **self.on_scale(table["mean"]))

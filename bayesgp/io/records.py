@@ -44,7 +44,9 @@ class Records:
 
     def take(self, mask: np.ndarray | pd.Series) -> "Records":
         """The records that a mask, or an array of positions, picks."""
-        return replace(self, table=self.table.iloc[np.asarray(mask)].reset_index(drop=True))
+        mask = np.asarray(mask)
+        table = self.table if mask.dtype == bool and mask.all() else self.table.iloc[mask]
+        return replace(self, table=table.reset_index(drop=True))
 
     def without(self, mask: np.ndarray | pd.Series, topic: str, message: str) -> "Records":
         """The records that a `mask` does not pick, with a `Note` of this `topic` on the rest.

@@ -67,7 +67,7 @@ class Packed:
     def whiten(self, factor: np.ndarray, right: np.ndarray, back: bool = False) -> np.ndarray:
         """L⁻¹b for each row b, or L⁻ᵀb going `back`."""
         out = np.array(right, dtype=factor.dtype, order="C")
-        if len(out) > 4:
+        if len(out) > 4 or self.n < 200:
             form = b"N", b"L", b"L", b"T" if back else b"N", b"N"
             call("tfsm", out, *form, self.n, len(out), 1.0, factor, out, self.n)
         else:

@@ -52,9 +52,10 @@ class Sampled(Shown):
 
     def draws(self, name: str, group: str = "posterior") -> np.ndarray:
         """The variable `name` of a `group` of `idata`, with its chains end to end."""
-        if name not in self.idata[group].data_vars:
-            raise unknown("variable", name, self.idata[group].data_vars)
-        values = self.idata[group][name].values
+        node = self.idata.children[group]
+        if name not in node.data_vars:
+            raise unknown("variable", name, node.data_vars)
+        values = node.variables[name].values
         return values.reshape(-1, *values.shape[2:])
 
     def parameters(self) -> pd.DataFrame:
