@@ -168,7 +168,7 @@ FEATURES = {
         {"gram": 1, "cholesky": 10, "draws": 11 / 2},
     ),
     "experiment": Feature(
-        f"experiment {MODEL} --sets 3 --set-size 20 --sizes 30,60",
+        f"experiment {TRIALS} --sets 3 --set-size 20 --sizes 30,60",
         lambda data, _: bgp.experiment(data, TRAIT, sets=3, set_size=20, sizes="30,60"),
         {"gram": 1, "eigen": 1},
     ),

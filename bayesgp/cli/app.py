@@ -100,9 +100,18 @@ def _stop_when_interrupted() -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
+def _put_off_collection() -> None:
+    """The first seconds go to imports, which leave no garbage and would be a fifth slower."""
+    gc.disable()
+    gc.set_threshold(100_000)
+    later = threading.Timer(4, gc.enable)
+    later.daemon = True
+    later.start()
+
+
 def main() -> None:
     """The console script. It skips the interpreter's teardown, which would wait for threads."""
-    gc.set_threshold(100_000)  # collections are a fifth of the import time
+    _put_off_collection()
     _stop_when_interrupted()
     status = run(sys.argv[1:])
     with suppress(BrokenPipeError):

@@ -1,14 +1,15 @@
 """What the fits of one trait and of several share: a tree of draws, its making and its saving."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from bayesgp.errors import Note, unknown
 from bayesgp.folders import Shown, result_folder
@@ -20,11 +21,11 @@ from bayesgp.limits import require_memory
 from bayesgp.model.inputs import Inputs
 from bayesgp.model.parameters import flattened
 from bayesgp.progress import progress as progress_bar
-from bayesgp.results.for_arviz import arviz_tree
-from bayesgp.results.storage import write_fit
-from bayesgp.results.tree import sample_tree
 from bayesgp.terms.additive import Ridge
 from bayesgp.terms.term import Term
+
+if TYPE_CHECKING:  # a model that is never sampled needs no xarray, nor the modules that use it
+    import xarray as xr
 
 
 class Sampled(Shown):
@@ -83,6 +84,8 @@ class Sampled(Shown):
         mean of its standardised records. Under a family it is the mean of its records as they are,
         and the `joint` likelihood is that given their predictors.
         """
+        from bayesgp.results.for_arviz import arviz_tree
+
         rng = np.random.default_rng([self.seed, 6])
         return arviz_tree(self.model, self.idata, self._edited_pymc, joint, rng)
 
@@ -100,6 +103,8 @@ class Sampled(Shown):
     def _write(
         self, folder: str | Path, kind: str, tables: Mapping[str, pd.DataFrame], report: bool
     ) -> None:
+        from bayesgp.results.storage import write_fit
+
         details = {"options": self.options, "seed": self.seed, "sampling": self.sampling}
         if len(parameters := self.parameters()):
             tables = {**tables, "parameters": parameters}
@@ -144,6 +149,8 @@ class Sampling[F: Sampled](Shown):
         -------
         Fit or MultiTraitFit
         """
+        from bayesgp.results.tree import sample_tree
+
         self.refuse_edits()
         slow = self.factor_model or (self.loci and self.trials)
         enough = 400 if ess is None else None
