@@ -1,6 +1,8 @@
 """The public `MultiTraitModel`, and `correlations`, which builds and samples one."""
 
+import copy
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +12,17 @@ from bayesgp.data.dataset import Dataset, checksums
 from bayesgp.data.traits import environment_records, trait_records, without_genotypes
 from bayesgp.errors import InputError, unknown
 from bayesgp.inference.traits.estimate import MultiTraitReml, estimate_joint
+from bayesgp.inference.trials.mode import trial_mode
 from bayesgp.io.names import find_name, split_names
 from bayesgp.io.phenotypes import Phenotypes, read_phenotypes
 from bayesgp.io.tables import Source
 from bayesgp.model.inputs import Extras, Inputs, PriorChoice, checked_terms
 from bayesgp.model.spec import Spec
-from bayesgp.results.joint_fit import MultiTraitFit
+from bayesgp.model.traits.trials import Estimate
+from bayesgp.results.index_fit import put_heritabilities
+from bayesgp.results.joint_fit import HELD, MultiTraitFit
 from bayesgp.results.sampled import Sampling
+from bayesgp.solvers.mixed import MixedModel
 from bayesgp.solvers.traits.joint import JointModel
 from bayesgp.terms.term import Term
 
@@ -43,7 +49,8 @@ class MultiTraitModel(JointModel, Sampling[MultiTraitFit]):
         "markers", or "independent" for unrelated lines.
     covariance
         "unstructured", or "factors" for matrices from a few factors and a specific variance for
-        each trait. "auto" takes factors for many traits, unless `lkj` or a `prior` is given.
+        each trait. "auto" takes factors for many traits or large trials, unless `lkj` or a `prior`
+        is given.
     lkj
         The shape of the correlations' prior: 1 is uniform over matrices, and more favours zero.
     terms
@@ -55,8 +62,9 @@ class MultiTraitModel(JointModel, Sampling[MultiTraitFit]):
         "default", or a dict or function as for `Model`. It applies to each trait's variances, in
         that trait's units.
     **options
-        pcs, fixed_markers, mapped_only, covariates, factors, line_effect, pool_replicates,
-        keep_zeros, keep_outliers and keep_constant, as for `Model`.
+        pcs, fixed_markers, mapped_only, covariates, factors, line_effect, pool_replicates, spatial,
+        keep_zeros, keep_outliers and keep_constant, as for `Model`. With
+        `residual_by_environment=False`, all trials are alike and have no layout.
 
     Examples
     --------
@@ -66,6 +74,8 @@ class MultiTraitModel(JointModel, Sampling[MultiTraitFit]):
     >>> model.reml().correlations()[["trait1", "trait2"]].values.tolist()
     [['yield', 'protein']]
     """
+
+    _saved: dict[str, Estimate] | None = None
 
     def __init__(
         self,
@@ -131,11 +141,27 @@ class MultiTraitModel(JointModel, Sampling[MultiTraitFit]):
         joint["covariance"] = "factors" if self.factor_model else "unstructured"  # in folds too
         _ = self.prior  # a faulty prior is refused now
 
+    def _build(self, inputs: Inputs) -> None:
+        """A saved fit brings the estimates at which its trials were held."""
+        provenance = dict(inputs.extras.provenance)
+        self._saved = provenance.pop(HELD, None)
+        super()._build(replace(inputs, extras=replace(inputs.extras, provenance=provenance)))
+        self._saved = None
+
+    def _estimate(self, own: MixedModel) -> Estimate:
+        if self._saved:
+            return self._saved[own.trait]
+        mode = trial_mode(copy.copy(own))  # the copy keeps the search's large matrices
+        others = mode.found.at.theta[mode.likelihood.others]
+        return mode.own_logs.round(8).tolist(), round(float(others), 8)
+
     def reml(self) -> MultiTraitReml:
         """The maximum of the restricted likelihood, among valid covariance matrices."""
         return estimate_joint(self)
 
     def _fit(self, idata: xr.DataTree) -> MultiTraitFit:
+        if self.held:
+            put_heritabilities(idata, self)
         return MultiTraitFit(idata, self)
 
 

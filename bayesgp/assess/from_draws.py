@@ -68,6 +68,14 @@ def held_draws(model: MixedModel, held: Records, draws: Draws) -> HeldDraws:
         own_cells = model.layout.cell_term and model.layout.own_place is None
         new = scale**2 * (new - own_cells * variances[:, -2:-1]) + own_cells * cell + layout
         return HeldDraws(held, environment, fixed, scale * genetic, new, residual / weights, free)
+    if "trial_scale" in draws:  # under a family, or of one trait among several
+        scale, means = np.where(seen, draws["trial_scale"][:, environment], 1), len(names)
+        fixed = effects[:, :means] @ design.T[:means] + scale * (
+            effects[:, means:] @ design.T[means:]
+        )
+        own = draws.get("trial_residual", variances[:, [-1] * means])
+        residual = np.where(seen, own[:, environment], variances[:, -1:]) / weights
+        return HeldDraws(held, environment, fixed, scale * genetic, scale**2 * new, residual, free)
     if model.factor_model:
         new, residual = draws["new"][:, environment], draws["noise"][:, environment] / weights
     elif model.layout.own_place is not None and not model.layout.cell_term:

@@ -22,7 +22,7 @@ from bayesgp.linalg.matrices import members_of
 from bayesgp.model.design import build_design
 from bayesgp.model.layout import combined, levels_of
 from bayesgp.solvers.mixed import MixedModel, Solved
-from bayesgp.solvers.traits.joint import AnyModel
+from bayesgp.solvers.traits.joint import AnyModel, JointModel
 from bayesgp.solvers.traits.likelihood import JointSolution
 from bayesgp.terms.term import Term
 
@@ -75,7 +75,8 @@ class HeldTrait:
     def __init__(self, model: AnyModel, held: Records, whole: AnyModel, place: int) -> None:
         self._model, self.held, self._whole, self._place = model, held, whole, place
         part, line = model.parts[place], model.genome.lines.get_indexer(held.table["line"])
-        self._centre, self._variance_unit = part.layout.centre, part.variance_unit
+        self._centre = part.layout.centre
+        self._variance_unit = model.theta_units[model.variance_places[place, 0]]
         self.lines, self._line = np.unique(line, return_inverse=True)
         design, self._free = design_rows(part, held, line)
         self.observed = self._project(held.table["value"].to_numpy(float))
@@ -84,7 +85,11 @@ class HeldTrait:
         environment, names = pd.factorize(held.table["environment"])
         self._cell = combined(line, environment)
         seen = pd.Index(model.layout.environments).get_indexer(names)
-        self._noise = noise_loadings(model, held, seen[environment])
+        scale, cell, residual, laid_out = new_plots(model, place, held)
+        self._noise = noise_loadings(model, held, seen[environment]) * residual[:, None] ** 2
+        self._of_cell, self._laid_out = cell**2, laid_out / self._variance_unit
+        self._scale = np.append(np.ones(len(self.lines)), scale)
+        design[:, : len(part.layout.environments)] /= scale[:, None]
         # The rows whose covariance with the data is needed: the lines, the training lines' mean,
         # and, if a record holds more than its line's genetic value, the held-out units too.
         terms, both = model.layout.kernel_terms, _together(model, held)
@@ -102,9 +107,9 @@ class HeldTrait:
         direct = (columns[self.lines] - self._centre @ columns) @ chosen.T
         self._direct = np.vstack([direct, design])  # c, for each value and then each record
         self._uncalled = uncalled[self.lines] @ chosen.T**2
-        self._offsets = part.offsets / np.sqrt(part.variance_unit)
         start = sum(len(earlier.offsets) for earlier in model.parts[:place])
         self._effects = slice(start, start + len(part.offsets))
+        self._offsets = model.offsets[self._effects] / np.sqrt(self._variance_unit)
 
     def on(self, model: AnyModel, likelihood: Any) -> Self:
         """As `Holdout.on`."""
@@ -131,18 +136,21 @@ class HeldTrait:
         gained = squares[:count] - 2 * left[:count] @ right[count] + squares[count]
         of_values = kernels @ self._value_prior - gained + uncalled
 
-        cell, own = theta[len(kernels)] * self._model.layout.cell_term, self._noise @ theta
+        cell = theta[len(kernels)] * self._model.layout.cell_term * self._of_cell
+        own = self._noise @ theta + self._laid_out
         of_records = (kernels @ self._unit_prior - squares[units])[self._unit] + cell + own
         variance = np.append(of_values, of_records + uncalled[self._line]) + np.vecdot(fixed, fixed)
         if (free := self._free).size:  # the diagonal of (I - QQ')Σ(I - QQ'), from ΣQ
             between = np.tensordot(kernels, self._along, 1)
             between -= left[units] @ (right[units].T @ (self._spread.T @ free))
             moved = between[self._unit] + fixed[count:] @ (fixed[count:].T @ free)
-            moved += own[:, None] * free + cell * (members_of(self._cell) @ free)[self._cell]
+            moved += (
+                own[:, None] * free + cell[:, None] * (members_of(self._cell) @ free)[self._cell]
+            )
             moved += (uncalled[:, None] * (members_of(self._line) @ free))[self._line]
             variance[count:] += np.vecdot(free @ (free.T @ moved) - 2 * moved, free)
             mean[count:] = self._project(mean[count:])
-        unit = self._variance_unit
+        unit = self._variance_unit * self._scale**2
         return np.stack([mean * np.sqrt(unit), np.maximum(variance, 1e-12) * unit])
 
     def _halves(
@@ -185,6 +193,13 @@ class HeldTrait:
             np.diag(among),
             among @ (self._spread.T @ self._free),
         )
+
+
+def new_plots(model: AnyModel, place: int, held: Records) -> np.ndarray:
+    """`HeldTrials.new_plots` for the `held` records of the trait at `place`, in any `model`."""
+    if isinstance(model, JointModel) and model.held:
+        return model.held[place].new_plots(held.table["environment"])
+    return np.outer([1.0, 1, 1, 0], np.ones(len(held)))
 
 
 def _together(model: AnyModel, held: Records) -> Records:

@@ -69,8 +69,8 @@ def simulate_traits(
     The `departures` from the model are the last arguments of `simulate_truth`."""
     if isinstance(model, JointModel):
         each = [simulate_truth(model, row, rng, **departures) for row in model.unit_variances]
-        by_plot, values = (model.mixed(theta, np.array(own)) for own in zip(*each, strict=True))
-        return model.at_records(by_plot), values
+        by_plot, values = map(np.array, zip(*each, strict=True))
+        return model.at_records(theta, by_plot, rng), model.mixed(theta, values)
     ((true_model, (variances,)),) = model.by_draw(*model.split(theta[None]))
     if model.spec.family == GAUSSIAN:
         records, values = simulate_truth(true_model, variances, rng, **departures)

@@ -68,6 +68,8 @@ class _SharedOptions:
     """An independent term for each line, for what the markers miss."""
     pool_replicates: bool = False
     """Treat replicated plots as independent, with one residual variance."""
+    residual_by_environment: ResidualByEnvironment = None
+    spatial: Spatial = "auto"
     keep_zeros: KeepZeros = False
     keep_outliers: KeepOutliers = False
     keep_constant: KeepConstant = False
@@ -121,8 +123,6 @@ class ModelOptions(_SharedOptions, _OneTrait):
     """The column of known weights: a record's residual variance is divided by its weight."""
     line_by_environment: bool | None = None
     """An independent term for each line in each environment. Default: on with replicates."""
-    residual_by_environment: ResidualByEnvironment = None
-    spatial: Spatial = "auto"
     error_covariance: Path | None = None
     """The known error covariance of line means. It comes by itself with the result of `blues`."""
     ignore_error_covariance: bool = False

@@ -56,7 +56,9 @@ def trait_records(
             notes.append(Note("assumed", message))
         table, keys = table.assign(**{PLOT: repeat}), [*keys, PLOT]
     table[PLOT] = table.groupby(keys, dropna=False).ngroup()
-    return Records(", ".join(names), table, tuple(notes))
+    others = [r.ungenotyped.assign(**{TRAIT: r.trait}) for r in each if r.ungenotyped is not None]
+    ungenotyped = pd.concat(others, ignore_index=True) if others else None
+    return Records(", ".join(names), table, tuple(notes), ungenotyped)
 
 
 def environment_records(data: Dataset, trait: str, environments: str | Sequence[str]) -> Records:
@@ -85,7 +87,9 @@ def environment_records(data: Dataset, trait: str, environments: str | Sequence[
         "Name those that matter or, for more, use `fit` with --marker-by-environment factors.",
     )
     table = records.table.sort_values("environment", kind="stable", ignore_index=True)
-    return replace(records, table=table.assign(**{TRAIT: table["environment"]}))
+    if (others := records.ungenotyped) is not None:
+        others = others.assign(**{TRAIT: others["environment"]})
+    return replace(records, table=table.assign(**{TRAIT: table["environment"]}), ungenotyped=others)
 
 
 def _require_count(names: Sequence[str], kind: str, way_out: str) -> None:

@@ -65,7 +65,9 @@ class LeaveOneOut:
             f"leaving out each line of {len(model.records):,} records",
             "Use fewer environments, or compare the models by `cv`.",
         )
-        design = model.design.matrix.toarray()
+        design = (
+            model.design.matrix.toarray() * (model.record_units[0] / model.record_units)[:, None]
+        )
         basis = design @ np.linalg.inv(np.linalg.cholesky(design.T @ design)).T
         _, starts, sizes = np.unique(model.line, return_index=True, return_counts=True)
         bands, log_scales = np.floor(2 * np.log2(sizes)), np.log(2 * np.pi * model.record_units**2)

@@ -44,6 +44,7 @@ class Spec:
     line_effect: bool = False
     pool_replicates: bool = False
     residual_by_environment: bool | None = None
+    trial_scales: bool = True
     spatial: str = "auto"
     prior_scale: float | None = None
     keep_zeros: bool = False
@@ -82,6 +83,7 @@ class Spec:
         options = asdict(self)
         if (family := keyword_of(changes.get("family", self.family))) != self.family:
             options |= dict.fromkeys(set(OPTIONS) - set(family_class(family).options))
+            options["trial_scales"] |= family == GAUSSIAN
         return Spec.of(**options | changes)
 
     def new_family(self) -> Family:
@@ -100,9 +102,9 @@ class Spec:
 
     @property
     def own_trials(self) -> bool:
-        """Whether each trial is to have its own scale, precision and layout."""
+        """Whether each trial is to have its own scale and precision."""
         stated = self.pool_replicates or self.residual_by_environment is not None
-        return self.family == GAUSSIAN and not (stated or self.factor_analytic)
+        return self.trial_scales and not (stated or self.factor_analytic)
 
     def _check(self) -> None:
         if self.spatial not in SPATIAL:
@@ -120,6 +122,11 @@ class Spec:
             raise InputError(
                 f"A factor model is for Gaussian records, not the family {self.family}. Use "
                 "--family gaussian, or marker_by_environment 'all'."
+            )
+        if self.family == GAUSSIAN and not self.trial_scales:
+            raise InputError(
+                "trial_scales is for a family that you name, other than gaussian. For Gaussian "
+                "trials that are alike, use residual_by_environment=False."
             )
         if self.prior_scale is not None and not 0 < self.prior_scale < np.inf:
             raise InputError(

@@ -33,7 +33,6 @@ from bayesgp.model.definition import fitted_records
 from bayesgp.model.genome import Genome
 from bayesgp.model.inputs import Inputs
 from bayesgp.model.layout import PERFORMANCE
-from bayesgp.model.trial_variables import VALUES
 from bayesgp.results.environments import ByEnvironment
 from bayesgp.results.family_draws import FamilyDraws
 from bayesgp.results.for_arviz import replicated_records
@@ -215,7 +214,7 @@ class Fit(WithTrials, Sampled, ByEnvironment, LociTables):
         fixed markers counted, its additive part, and the epistatic share of the genetic part.
         These are on any link scale, and `heritability_observed` on that of the records."""
         found = heritabilities(self.terms, self.draws("share"))
-        if VALUES in self.idata["posterior"]:  # trials have the definition of `blues`
+        if self.has_trials:  # they have the definition of `blues`
             found = {name: self.draws(name) for name in found}
         if _WITH_MARKERS in self.idata["posterior"]:
             with_markers = {_WITH_MARKERS: self.draws(_WITH_MARKERS)}

@@ -13,7 +13,7 @@ import xarray as xr
 
 from bayesgp.errors import InputError
 from bayesgp.inference.line_values import LineTerms, performance_draws
-from bayesgp.inference.shares import derived
+from bayesgp.inference.shares import Labelled, derived
 from bayesgp.inference.track_record import TrackRecord
 from bayesgp.io.records import Records
 from bayesgp.io.weights import formula
@@ -47,6 +47,32 @@ class IndexFit(Fit):
         return self.variances().to_html(index=False)
 
 
+def put_heritabilities(idata: xr.DataTree, model: JointModel) -> None:
+    """Give the posterior of a `model` with trials each trait's heritabilities of a plot."""
+    posterior = idata["posterior"].to_dataset()
+    for place, weights in enumerate(np.eye(len(model.traits))):
+        for name, (_, draws) in _of_plots(posterior, model, weights).items():
+            posterior[name].values[..., place] = draws
+
+
+def _of_plots(joint: xr.Dataset, model: JointModel, weights: np.ndarray) -> Labelled:
+    """The heritabilities of a sum of traits, as `inference.trials.heritability` defines them."""
+    matrices, used = joint["covariance"].values, np.flatnonzero(weights)
+    own = weights * np.sqrt(model.by_term(np.transpose([each.noise for each in model.held])))
+    rest = np.vecdot(np.matvec(matrices, own), own) @ [
+        t.scale * (not t.genetic) for t in model.terms
+    ]
+    terms = [place for place, term in enumerate(LineTerms(model).random) if term.genetic]
+    values = sum(weights[k] * joint["line_value"].values[:, :, k, t] for k in used for t in terms)
+    genetic = np.var(values, axis=2, where=sum(model.parts[k].layout.centre for k in used) > 0)
+    found = derived(model.terms, matrices @ weights @ weights)
+    ratio, names = genetic / (genetic + rest) / found["heritability"][1], ("", "additive_")
+    return {
+        name: (found[name][0], found[name][1] * ratio)
+        for name in found.keys() & {f"{kind}heritability" for kind in names}
+    }
+
+
 def index_fit(idata: xr.DataTree, model: JointModel, weights: np.ndarray) -> Fit:
     """The fit of a sum of the traits with these `weights`, from a joint `model` and its draws."""
     used = np.flatnonzero(weights).tolist()
@@ -65,6 +91,8 @@ def index_fit(idata: xr.DataTree, model: JointModel, weights: np.ndarray) -> Fit
         fixed_effect=summed(joint["fixed_effect"].sel(effect=trait_model.design.names).fillna(0)),
         line_value=summed(joint["line_value"]),
     )
+    if model.held:
+        posterior = posterior.assign(_of_plots(joint, model, weights))
     prior = variances.mean(axis=(0, 1))[terms.places, None] * known["prior_diagonal"].values
     known = known.assign(
         phenotyped=known["phenotyped"].isel(trait=used).any("trait"),
@@ -80,7 +108,7 @@ def index_fit(idata: xr.DataTree, model: JointModel, weights: np.ndarray) -> Fit
     records = Records(name, trait_model.records.table)
     inputs = Inputs(model.genome.genotypes, records, model.spec, model.extras)
     fit = IndexFit(xr.DataTree.from_dict(groups), inputs, model.notes, trait_model)
-    fit.plots = model.by_trait(model.plot)[place]
+    fit.has_trials, fit.plots = bool(model.held), model.by_trait(model.plot)[place]
     tracks = []
     for k in used:
         values = joint["line_value"].isel(trait=k).values.mean(axis=(0, 1), dtype=float)

@@ -1,6 +1,7 @@
 """A converged posterior of several traits, and the tables that users read from it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,8 @@ from bayesgp.results.index_fit import index_fit
 from bayesgp.results.sampled import Sampled
 from bayesgp.solvers.traits.joint import JointModel
 
+HELD = "held_trials"  # in a fit's provenance
+
 
 class MultiTraitFit(Sampled):
     """The posterior of a joint `model`, as `MultiTraitModel.sample` and `bayesgp.load` give it.
@@ -36,7 +39,9 @@ class MultiTraitFit(Sampled):
     model: JointModel
 
     def __init__(self, idata: xr.DataTree, model: JointModel) -> None:
-        super().__init__(idata, model.inputs, model.notes)
+        inputs, held = model.inputs, {own.own.trait: own.estimate for own in model.held}
+        extras = replace(inputs.extras, provenance={**inputs.extras.provenance, HELD: held})
+        super().__init__(idata, replace(inputs, extras=extras) if held else inputs, model.notes)
         self.model, self.traits = model, model.traits
         self._views: dict[tuple[float, ...], Fit] = {}
 
@@ -83,6 +88,12 @@ class MultiTraitFit(Sampled):
         """`Fit.lines` for each trait, whether or not the line has a record of it."""
         return self._each(lambda fit: fit.lines(term))
 
+    def trials(self) -> pd.DataFrame:
+        """`trait, environment, scale`, and the other parameters at which each trial was held."""
+        if not self.model.held:
+            raise InputError("This fit's trials are alike and have no layout, so none is listed.")
+        return stacked("trait", {own.own.trait: own.table() for own in self.model.held})
+
     def fixed_effects(self) -> pd.DataFrame:
         """`Fit.fixed_effects` for each trait."""
         return self._each(Fit.fixed_effects)
@@ -123,6 +134,8 @@ class MultiTraitFit(Sampled):
             "lines": self.lines(),
             "fixed_effects": self.fixed_effects(),
         }
+        if self.model.held:
+            tables["environments"] = self.trials()
         if "predictions" in self.idata:
             tables["untested"] = self.untested()
         self._write(folder, "correlations", tables, report)

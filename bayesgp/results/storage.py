@@ -15,6 +15,7 @@ import xarray as xr
 
 from bayesgp import terms
 from bayesgp.errors import InputError, Note
+from bayesgp.families.choice import GAUSSIAN
 from bayesgp.io.genotypes import Genotypes
 from bayesgp.io.records import Records
 from bayesgp.model.inputs import Extras, Inputs
@@ -153,7 +154,7 @@ def _inputs(header: dict[str, Any], arrays: Any) -> Inputs:
     return Inputs(
         Genotypes(lines, _table(arrays["markers"]), dosage, pedigree=pedigree),
         Records(header["trait"], _table(arrays["records"]), notes, others),
-        Spec.of(**header["spec"]),
+        Spec.of(**_options(header)),
         Extras(
             header["prior"],
             tuple(_rebuild(term, arrays) for term in header["terms"]),
@@ -163,6 +164,16 @@ def _inputs(header: dict[str, Any], arrays: Any) -> Inputs:
             _table(arrays[key]) if (key := "environment_covariates") in arrays else None,
         ),
     )
+
+
+def _options(header: dict[str, Any]) -> dict[str, Any]:
+    """Before `trial_scales`, trials were alike in a joint model and under a family."""
+    options = header["spec"]
+    if "trial_scales" in options:
+        return options
+    if "joint" in header["provenance"]:
+        return options | {"residual_by_environment": False}
+    return options | {"trial_scales": options.get("family", GAUSSIAN) == GAUSSIAN}
 
 
 def _compact(dosage: np.ndarray) -> np.ndarray:

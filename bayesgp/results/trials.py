@@ -47,6 +47,11 @@ class WithTrials:
     model: Any
 
     @cached_property
+    def has_trials(self) -> bool:
+        """Whether Gaussian trials have a scale, a precision or a layout of their own."""
+        return VALUES in self.idata["posterior"]
+
+    @cached_property
     def trial_tables(self) -> TrialTables | None:
         """None if the model has no such trials."""
         if VALUES not in self.idata["posterior"]:

@@ -1,5 +1,7 @@
 """A factor structure small enough for importance sampling from its prior, with dense algebra."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import sparse
 
@@ -10,6 +12,7 @@ from bayesgp.model.factors.prior import OF_ENVIRONMENTS, OF_TRAITS, parameters_o
 from bayesgp.model.factors.structure import Source, Stratum, Structure
 
 LINES, COLUMNS = 7, 3
+LINK = 1.5  # times the difference of two trials' means is known to be 0.5, with an SD of 1
 
 
 def kernel(rng, rank):
@@ -18,10 +21,11 @@ def kernel(rng, rank):
     return lambda places: matrix[np.ix_(places, places)]
 
 
-def structure(traits):
+def structure(traits, unequal=False):
     """Unbalanced, replicated and weighted records, with a line that has none. Environments have
     two kernels, one of them singular, a covariate and blocks. Traits have factors among cells and
-    plots, in two trials."""
+    plots, in two trials. If those are `unequal`, each takes its own multiples of these, and some
+    effects have a prior."""
     rng = np.random.default_rng(5)
     column = np.repeat(np.arange(COLUMNS), [8, 6, 7])
     line = rng.integers(LINES - 1, size=len(column))
@@ -48,7 +52,13 @@ def structure(traits):
             Stratum("block", block, 6, (blocks,), 0, none),
         )
     weight, laws = rng.choice([0.5, 1, 2], len(line)), OF_TRAITS if traits else OF_ENVIRONMENTS
-    return Structure(values, column, weight, sparse.csr_array(design), strata, laws)
+    if not unequal:
+        return Structure(values, column, weight, sparse.csr_array(design), strata, laws)
+    each = zip(strata[1:], rng.uniform(0.5, 1.6, (2, 2, COLUMNS))[:, trial, column], strict=True)
+    strata = strata[0], *(replace(stratum, multiple=own) for stratum, own in each)
+    places = np.arange(2 * COLUMNS).reshape(COLUMNS, 2)
+    known = tuple((own, np.outer([LINK, -LINK, 0.5], [LINK, -LINK, 0.5])) for own in places)
+    return Structure(values, column, weight, sparse.csr_array(design), strata, laws, known)
 
 
 def matrices(stratum, parameters):
@@ -84,15 +94,23 @@ def by_importance(own, count, rng):
     column, lines = own.column, own.strata[0]
     covariance = residual[:, column, None] * np.diag(1 / own.weight)
     for stratum, parameters in zip(own.strata, strata, strict=True):
+        sizes = 1 if stratum.multiple is None else np.outer(stratum.multiple, stratum.multiple)
         for g, k in matrices(stratum, parameters):
-            covariance += g[:, column[:, None], column] * k[np.ix_(stratum.place, stratum.place)]
+            among = sizes * k[np.ix_(stratum.place, stratum.place)]
+            covariance += g[:, column[:, None], column] * among
     pairs = matrices(lines, strata[0])
     cross = sum(g[:, :, None, column] * k[:, lines.place] for g, k in pairs)
     prior = sum(np.diagonal(g, axis1=1, axis2=2)[..., None] * np.diag(k) for g, k in pairs)
-    contrasts = np.linalg.svd(own.design.toarray())[0][:, own.design.shape[1] :]
+    design, values, more = own.design.toarray(), own.values, len(own.known)
+    if more:  # what is known counts as further records
+        design = np.vstack([design, np.kron(np.eye(COLUMNS), [LINK, -LINK])])
+        values, cross = np.append(values, [0.5] * more), np.pad(cross, [(0, 0)] * 3 + [(0, more)])
+        covariance = np.pad(covariance, [(0, 0), (0, more), (0, more)])
+        covariance[:, -more:, -more:] = np.eye(more)
+    contrasts = np.linalg.svd(design)[0][:, design.shape[1] :]
     root = np.linalg.cholesky(contrasts.T @ covariance @ contrasts)
     whiten = np.linalg.inv(root) @ contrasts.T
-    white, cross = whiten @ own.values, cross.reshape(count, -1, len(column)) @ whiten.mT
+    white, cross = whiten @ values, cross.reshape(count, -1, len(values)) @ whiten.mT
     logs = -np.log(np.diagonal(root, axis1=1, axis2=2)).sum(axis=1) - np.vecdot(white, white) / 2
     means = np.matvec(cross, white)
     squares = means**2 + prior.reshape(count, -1) - np.vecdot(cross, cross)

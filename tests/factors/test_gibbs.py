@@ -7,9 +7,9 @@ from bayesgp.linalg.small import cholesky, draw_normal
 from tests.factors import small
 
 
-@pytest.mark.parametrize("traits", [False, True])
-def test_the_chains_agree_with_importance_sampling_from_the_prior(traits):
-    own, rng = small.structure(traits), np.random.default_rng(0)
+@pytest.mark.parametrize("kind", [(False,), (True,), (True, True)])
+def test_the_chains_agree_with_importance_sampling_from_the_prior(kind):
+    own, rng = small.structure(*kind), np.random.default_rng(0)
     exact, error = small.by_importance(own, 30_000, rng)
     found, noise = small.by_gibbs(own, 100, 25, rng)
     z = (found - exact) / np.hypot(error, noise)

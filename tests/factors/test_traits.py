@@ -6,6 +6,7 @@ import pytest
 import bayesgp as bgp
 from bayesgp.graphs import compiled, interpreted
 from bayesgp.model.factors.prior import parameters_of
+from tests.traits.joint import with_checks
 
 NAMES = [f"t{k}" for k in range(31)]
 
@@ -38,7 +39,7 @@ def test_a_joint_fit_with_factors_agrees_with_the_dense_solver(tmp_path):
     """Its line values are those that the unstructured model's algebra gives at its draws of θ."""
     from bayesgp.inference.traits.effects import JointConditional
 
-    model = bgp.MultiTraitModel(data(3, replicates=2), NAMES[:3], covariance="factors", pcs=1)
+    model = bgp.MultiTraitModel(with_checks(), "a,b,c", covariance="factors", pcs=1)
     model.sample(ess=50, progress=False).save(tmp_path / "fit", report=False)
     fit = bgp.load(tmp_path / "fit")
     thetas = model.covariances.entries(fit.draws("covariance")) / model.theta_units
@@ -68,18 +69,3 @@ def test_the_pymc_prior_gives_the_samplers_matrices():
         "line_by_environment",
         "residual",
     ]
-
-
-def test_a_joint_model_says_what_it_leaves_out_of_the_trials():
-    def said(source, **options):
-        notes = bgp.MultiTraitModel(source, NAMES[:2], **options).notes
-        return [note.items for note in notes if note.topic == "trials"]
-
-    sim = bgp.simulate(40, 105, traits=NAMES[:2], environments=2, replicates=2)
-    table = sim.phenotypes.copy()
-    table.loc[table["environment"] == "E2", "t1"] *= 2.5
-    unequal = bgp.Dataset(sim.genotypes, table)
-    (widest, _), layout = said(unequal)
-    sds = table.groupby("environment")["t1"].std()
-    assert (widest, layout) == (f"{sds.max() / sds.min():.1f} for t1", ("block",))
-    assert said(unequal, environment="E1", factors="rep") == []

@@ -9,7 +9,7 @@ from scipy.linalg import null_space
 from scipy.special import logsumexp
 
 import bayesgp as bgp
-from bayesgp.assess.holdout import Holdout
+from bayesgp.assess.holdout import Holdout, new_plots
 from bayesgp.assess.truths import simulate_traits
 from bayesgp.cli.app import run
 from bayesgp.inference.loo import LeaveOneOut, without_line
@@ -44,7 +44,13 @@ def test_held_out_lines_match_the_dense_conditional(case):
     theta = some_theta(model)
     holdout = Holdout(model, whole.source.take(marked), whole).on(model, model.likelihood)
     found, theta = holdout(theta[None]), theta * model.variance_unit
-    training, S = DenseJoint(model), dense.covariance(theta)
+    sizes = np.empty((4, len(held)))  # as the training model has them
+    for place, rows in enumerate(whole.by_trait(np.arange(len(held)))):
+        sizes[:, rows] = new_plots(model, place, whole.parts[place].records)
+    training, dense = DenseJoint(model), DenseJoint(whole, sizes[:3], np.diag(sizes[3]))
+    S = dense.covariance(theta)
+    of_means = whole.design.line_column < 0
+    dense.x[:, ~of_means] *= (sizes[0] / whole.sizes[0])[:, None]
     recoding = np.linalg.lstsq(dense.x[~held], training.x)[0]
     matrices, columns = model.covariances.matrices(theta), model.genome.fixed_columns()[0]
     for place, own in holdout.traits.items():
@@ -59,9 +65,11 @@ def test_held_out_lines_match_the_dense_conditional(case):
             zip(matrices, (t.kernel.matrix for t in model.layout.kernel_terms), strict=False)
         )
         cross = sum(G[place, training.trait] * (centring @ K)[:, training.line] for G, K in terms)
+        cross *= training.scale
         prior = sum(G[place, place] * np.diag(centring @ K @ centring.T) for G, K in terms)
         mine, plain = training.trait == place, np.column_stack([np.ones(len(columns)), columns])
-        direct = np.linalg.lstsq(plain[training.line[mine]], training.x[mine])[0]
+        common = training.x[mine] / training.scale[mine, None]
+        direct = np.linalg.lstsq(plain[training.line[mine]], common)[0]
         direct = centring @ plain @ direct * (model.design.line_column >= 0)
         values = training.predict(theta, cross, prior, direct)
         np.testing.assert_allclose(means[count:][order], exact[0][dense_order], rtol=1e-6)
@@ -133,12 +141,12 @@ def test_a_new_response_has_the_dense_likelihood(case):
 
 
 def test_simulated_truths_have_the_dense_covariance():
-    model, rng = model_of("replicated", 20), np.random.default_rng(0)
+    model, rng = model_of("fields", 20), np.random.default_rng(0)
     dense, theta = DenseJoint(model), some_theta(model) * model.variance_unit
     records, values = zip(*(simulate_traits(model, theta, rng) for _ in range(150)), strict=True)
     root = np.linalg.cholesky(dense.covariance(theta))
     assert np.linalg.solve(root, np.transpose(records)).var() == pytest.approx(1, abs=0.04)
-    left = np.array(records) - np.array(values)[:, dense.trait, -1, dense.line]
+    left = np.array(records) - np.array(values)[:, dense.trait, -1, dense.line] * dense.scale
     noise = dense.covariance(theta * (model.covariances.term > 0))
     contrasts = null_space(dense.x.T)  # the values are centred
     root = np.linalg.cholesky(contrasts.T @ noise @ contrasts)

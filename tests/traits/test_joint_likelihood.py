@@ -1,10 +1,11 @@
+import copy
+
 import numpy as np
 import pytest
 from scipy import optimize
 
 from bayesgp.inference.traits.effects import JointConditional
 from bayesgp.solvers.traits.between import Dense
-from bayesgp.solvers.traits.likelihood import JointLikelihood
 from bayesgp.solvers.traits.spectral import Spectral
 from tests.traits.joint import CASES, DenseJoint, model_of, some_theta
 
@@ -15,7 +16,10 @@ def every_form(model):
     kernels = [np.eye(patterns.lines) if k is None else k for k in usual.kernels]
     ways = [usual.between, Dense(patterns, kernels)]
     ways += [Spectral(patterns, kernels[0])] if len(kernels) == 1 else []
-    return [JointLikelihood(patterns, kernels, model.covariances, way) for way in ways]
+    for way in ways:
+        other = copy.copy(usual)
+        other.between = way
+        yield other
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -23,7 +27,7 @@ def test_every_form_has_the_dense_value_and_derivatives(case):
     model = model_of(case)
     dense, theta = DenseJoint(model), some_theta(model)
     projection = dense.projection(theta * model.variance_unit)
-    parts = [dense.covariance(step) for step in np.diag(model.variance_unit)]
+    parts = [dense.covariance(step) - dense.laid_out for step in np.diag(model.variance_unit)]
     moves = np.array(parts) @ (projection @ dense.y)
     expected = dense.loglik(theta * model.variance_unit) - model.loglik_shift
     for likelihood in every_form(model):
@@ -54,7 +58,7 @@ def test_reml_is_the_maximum_among_valid_covariances(case):
     assert reml.loglik == pytest.approx(model.loglik_shift - other.fun, abs=2e-3)
 
 
-@pytest.mark.parametrize("case", ["balanced", "unbalanced", "replicated", "independent", "kernels"])
+@pytest.mark.parametrize("case", ["balanced", "unbalanced", "replicated", "fields", "kernels"])
 def test_line_values_have_the_dense_conditional_distribution(case):
     model, count = model_of(case), 600
     dense, theta, centre = DenseJoint(model), some_theta(model), model.layout.centre
@@ -69,7 +73,7 @@ def test_line_values_have_the_dense_conditional_distribution(case):
     )
     centring = np.eye(len(centre)) - centre
     for trait in range(len(model.traits)):
-        cross = genetic[trait, dense.trait] * (centring @ kernel)[:, dense.line]
+        cross = genetic[trait, dense.trait] * dense.scale * (centring @ kernel)[:, dense.line]
         own = genetic[trait, trait] * np.diag(centring @ kernel @ centring.T)
         mean, variance = dense.predict(theta * model.variance_unit, cross, own, 0)
         assert_drawn_from(values[:, trait], mean, variance)

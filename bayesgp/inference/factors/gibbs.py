@@ -45,7 +45,13 @@ class Team:
         self._nestings = nestings(prepared, self.strata)
         weights = structure.weight * (structure.column == np.c_[: structure.columns])
         grams = (self._across @ structure.design.multiply(own[:, None]) for own in weights)
-        self._grams = sparse.hstack([gram.reshape((-1, 1)) for gram in grams], format="csr")
+        if structure.known:  # on these axes, the records' precision and the prior's sum to I
+            self._axes = []
+            for gram, (places, known) in zip(grams, structure.known, strict=True):
+                own = gram[places][:, places].toarray()
+                self._axes.append(linalg.eigh(own, own + known[:-1, :-1]))
+        else:
+            self._grams = sparse.hstack([gram.reshape((-1, 1)) for gram in grams], format="csr")
         self._draw_fixed()
 
     def advance(self, sweeps: int) -> Self:
@@ -57,10 +63,10 @@ class Team:
                 means, state.specifics.within = state.slots.reduce(self._errors)
                 before = state.values
                 shift = state.step(means + before, whole, self.rng)
-                self._errors -= (state.values - before + shift).take(state.slots.of_record, axis=1)
+                self._errors -= state.slots.on_records(state.values - before + shift)
             if whole:
                 for nesting in self._nestings:
-                    nesting.trade(self.rng)
+                    nesting.trade(self._errors, self.residual.values, self.rng)
                 for state in self.strata:
                     if isinstance(state, FactorState):
                         state.recentre(self.rng)
@@ -69,12 +75,17 @@ class Team:
 
     def _draw_fixed(self) -> None:
         structure, precision = self._structure, 1 / self.residual.values
-        left = structure.values - sum(s.values.take(s.slots.of_record, axis=1) for s in self.strata)
+        left = structure.values - sum(s.slots.on_records(s.values) for s in self.strata)
         linear = (
             self._across @ (left * precision.take(structure.column, axis=1) * structure.weight).T
         ).T
         self.fixed = self.rng.standard_normal(linear.shape)
-        for chain, gram in enumerate((self._grams @ precision.T).T):
+        for column, (places, known) in enumerate(structure.known):
+            shares, axes = self._axes[column]
+            sds = (shares * precision[:, [column]] + 1 - shares) ** -0.5
+            means = (linear[:, places] + known[-1, :-1]) @ axes * sds**2
+            self.fixed[:, places] = (means + sds * self.fixed[:, places]) @ axes.T
+        for chain, gram in enumerate(() if structure.known else (self._grams @ precision.T).T):
             root = np.linalg.cholesky(gram.reshape(linear.shape[1], -1))
             shifted = linear[chain] + root @ self.fixed[chain]
             self.fixed[chain] = linalg.cho_solve((root, True), shifted, check_finite=False)

@@ -15,7 +15,8 @@ from bayesgp.model.factors.structure import Source, Stratum, Structure
 
 class Slots:
     """Sorted by `column`. Each has a `level` among those with records, and the sum of its records'
-    weights. Arrays over slots or records have those on their last axis."""
+    weights. Arrays over slots or records have those on their last axis. `ones` are the values
+    that give every record a one."""
 
     def __init__(self, structure: Structure, stratum: Stratum) -> None:
         level = np.searchsorted(stratum.recorded, stratum.place)
@@ -23,22 +24,31 @@ class Slots:
         places = np.ravel_multi_index((structure.column, level), self.shape)
         self._places, self._first, self.of_record = np.unique(places, True, True)
         self.column, self.level = np.unravel_index(self._places, self.shape)
-        self.weight = np.bincount(self.of_record, structure.weight)
+        self._plain = stratum.multiple is None
+        self.multiple = np.ones(len(places)) if stratum.multiple is None else stratum.multiple
+        weight, self.ones = structure.weight * self.multiple**2, 1 / self.multiple[self._first]
+        self.weight = np.bincount(self.of_record, weight)
         self.counts, records = np.bincount(self.column), len(places)
         self.freedom = np.bincount(structure.column) - self.counts
         self._starts = np.cumsum(self.counts) - self.counts
         self.ranges = [slice(*ends) for ends in pairwise([*self._starts, len(self.column)])]
-        shares = structure.weight / self.weight[self.of_record]
+        shares = weight / self.weight[self.of_record]
         self._means = indicator(self.of_record, shares, (len(self.column), records))
-        self._sums = indicator(structure.column, structure.weight, (structure.columns, records))
+        self._sums = indicator(structure.column, weight, (structure.columns, records))
 
     def reduce(self, records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The slots' means of some `records`, and each column's sum of squares around those."""
+        records = records if self._plain else records / self.multiple
         if not self.freedom.any():
             return records.take(self._first, axis=1), np.zeros((len(records), len(self.freedom)))
         means = np.ascontiguousarray((self._means @ records.T).T)
         within = (records - means.take(self.of_record, axis=1)) ** 2
         return means, (self._sums @ within.T).T
+
+    def on_records(self, values: np.ndarray) -> np.ndarray:
+        """What the slots' `values` add to each record."""
+        values = values.take(self.of_record, axis=1)
+        return values if self._plain else values * self.multiple
 
     def total(self, values: np.ndarray) -> np.ndarray:
         """Each column's sum."""

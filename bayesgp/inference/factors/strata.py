@@ -26,9 +26,11 @@ class Prepared:
     def __init__(self, structure: Structure, stratum: Stratum) -> None:
         self.stratum, self.laws, self.slots = stratum, structure.laws, Slots(structure, stratum)
         self.bases = [Basis(source, stratum, self.slots) for source in stratum.sources]
-        self.pairs = neighbours(stratum, self.bases)
+        self.pairs, self.weight = neighbours(stratum, self.bases), structure.weight
         self.means: dict[int, np.ndarray] = {}  # see `Scores.recentre`
-        for place, source in enumerate(stratum.sources if stratum.factors else ()):
+        for place, source in enumerate(stratum.sources * (stratum.factors > 0)):
+            if stratum.multiple is not None:
+                continue
             if source.among:
                 spectrum, axes = self.bases[place].among_levels
                 if not spectrum.all():
@@ -149,14 +151,14 @@ class FactorState(PlainState):
 
     def _regress(self, source: int, target: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         scores = self.scores.parts.sum(axis=0).take(self.slots.level, axis=2)
-        rows = np.hstack([scores, np.ones_like(target)[:, None], target[:, None]])
+        rows = np.hstack([scores, self.slots.ones + 0 * target[:, None], target[:, None]])
         rows = self._bases[source].rotate(rows)
         means, gain = self.loadings.draw(self.specifics.products(source, rows), rng)
         self.scores.scale(gain)
         slopes = np.hstack([self.loadings.values.mT * gain[..., None], means[:, None]])
         fitted = np.einsum("cks,cks->cs", self.slots.spread(slopes), rows[:, :-1])
         self.specifics.draw(source, rows[:, -1] - fitted, rng)
-        return self.slots.spread(means)
+        return self.slots.spread(means) * self.slots.ones
 
     def _draw_scores(self, target: np.ndarray, rng: np.random.Generator) -> None:
         """With any independent specific parts integrated out, and drawn afterwards."""

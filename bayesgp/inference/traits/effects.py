@@ -35,7 +35,7 @@ class JointConditional:
             for term, root in zip(layout.kernel_terms, roots, strict=False)
         ]
         simulated = np.sum(drawn, axis=0)[:, :, layout.unit_line].mT
-        loglik, betas = np.full(count, -np.inf), np.zeros((count, len(model.offsets)))
+        loglik, betas = np.full(count, -np.inf), np.zeros((count, model.stacked.data.shape[1] - 1))
         duals, own = np.zeros((2, *drawn[0].shape), np.float32)
 
         def condition(some: int | slice) -> None:
@@ -63,7 +63,8 @@ class JointConditional:
         for term, values, matrix in zip(layout.kernel_terms, drawn, matrices, strict=False):
             moved = (matrix.astype(np.float32) @ duals).reshape(-1, duals.shape[2])
             values += term.kernel.times(moved).reshape(shape)
-        return self._values(thetas, betas, [*drawn, own], rng) | {"loglik": loglik}
+        fixed = betas[:, : len(model.offsets)]  # the rest are the layout's
+        return self._values(thetas, fixed, [*drawn, own], rng) | {"loglik": loglik}
 
     def _own_parts(
         self, at: JointSolution, pull: np.ndarray, rng: np.random.Generator

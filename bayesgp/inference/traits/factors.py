@@ -1,6 +1,7 @@
 """The posterior of a joint model with factors, in the draws that any joint fit has."""
 
 import numpy as np
+import pandas as pd
 
 from bayesgp.inference.chains import Chains, Draws, Settings, draw_conditionals, end_to_end
 from bayesgp.inference.factors.gibbs import FactorPosterior, Team
@@ -51,7 +52,7 @@ class TraitPosterior(FactorPosterior):
         if len(tables) == len(model.layout.kernel_terms) and self._values.needs_own:
             tables.append(self._errors(team) * scales[:, None])
         sizes = np.repeat(scales, [len(part.offsets) for part in model.parts])
-        draws = self._values(theta, team.fixed * sizes, tables, rng)
+        draws = self._values(theta, team.fixed[:, : len(sizes)] * sizes, tables, rng)
         genetic = np.tensordot(term_weights(model.terms, "genetic"), matrices, 1)
         judged = np.tril(correlations_of(genetic), -1) + genetic * np.eye(len(scales))
         variances = (theta * model.theta_units)[:, model.variance_places]
@@ -76,8 +77,17 @@ def of_one_trait(model: JointModel, chains: Chains, place: int) -> Chains:
     )
     rest = variances @ ([term.scale for term in model.terms] * ~genetic)
     start = sum(len(earlier.offsets) for earlier in model.parts[:place])
+    of_trials = {}
+    if model.held:
+        scale, *sizes, laid_out = model.held[place].new_plots(pd.Series(part.layout.environments))
+        noise = variances * [term.scale for term in model.terms] * ~genetic
+        of_trials["trial_scale"] = np.broadcast_to(scale, (*rest.shape, len(scale)))
+        of_trials["trial_residual"] = (
+            noise @ model.by_term(np.square(sizes)) + laid_out
+        ) * scale**2
     return Chains(
-        {
+        of_trials
+        | {
             "values": values - means[..., None],
             "offset": offset + means[..., :-2],
             "variances": np.dstack([variances[..., genetic], rest]),

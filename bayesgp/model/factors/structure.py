@@ -75,7 +75,8 @@ class Stratum:
     """`place` is each record's among the `size` things of this kind, not all of which need have
     records. At most one source is independent. `covariates` is columns × covariates of the
     loadings, and with `main` the first factor is a main effect. Places may fall into a `group`
-    each, if every column has a fixed effect for each group.
+    each, if every column has a fixed effect for each group. A record may take a known `multiple` of
+    its place's value, which must be the same for all the records of that place and column.
 
     A stratum with no `factors`, such as blocks, has one source and no place in two columns.
     """
@@ -88,6 +89,7 @@ class Stratum:
     covariates: np.ndarray
     main: bool = False
     group: np.ndarray | None = None
+    multiple: np.ndarray | None = None
 
     @cached_property
     def recorded(self) -> np.ndarray:
@@ -99,7 +101,11 @@ class Stratum:
 class Structure:
     """Records with their `column`, known `weight` and fixed effects' `design`. The design holds a
     mean for each column, and the first stratum is that of the lines. Any further stratum with
-    factors has one independent source, and its places lie within those of the earlier ones."""
+    factors has one independent source, and its places lie within those of the earlier ones.
+
+    If no effect is of two columns, each column may have what is `known`: its effects' places, and
+    the cross-products of those and the records that a prior adds. They leave its mean flat.
+    """
 
     values: np.ndarray
     column: np.ndarray
@@ -107,6 +113,7 @@ class Structure:
     design: sparse.csr_array
     strata: tuple[Stratum, ...]
     laws: Laws
+    known: tuple[tuple[np.ndarray, np.ndarray], ...] = ()
 
     @cached_property
     def columns(self) -> int:

@@ -5,6 +5,7 @@ where a line has one plot, a factor has a part that markers explain and a residu
 matrix is then Λ diag(h) Λ' + diag(ψ), and the model is otherwise the unstructured one.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -33,14 +34,17 @@ class TraitFactors:
         by_term = [layout.line] * len(layout.kernel_terms) + [layout.cell] * layout.cell_term
         by_term += [np.arange(len(layout.line))] * int(model.covariances.full[-1])
         groups: list[tuple[np.ndarray, list[Source]]] = [(layout.line, [])]
-        self.places = []
-        for term, place in zip(model.terms, by_term, strict=False):
+        self.places, multiples = [], [None]
+        each = zip(model.terms, by_term, model.by_term(model.sizes[1:]), strict=False)
+        for term, place, sizes in each:
             source = Source(term.name, specific=False) if term.residual else Source.of(term)
             taken = not source.among and not all(own.among for own in groups[0][1])
             if taken and term in layout.kernel_terms:
                 raise InputError(f"Independent lines leave nothing for {term.name}. Leave it out.")
-            if taken or len(np.unique(place)) > len(layout.phenotyped):
+            multiple = sizes if model.unequal and term not in layout.kernel_terms else None
+            if taken or multiple is not None or len(np.unique(place)) > len(layout.phenotyped):
                 groups.append((place, []))
+                multiples.append(multiple)
                 self.places.append((len(groups) - 1, 0))
             else:
                 self.places.append((0, len(groups[0][1])))
@@ -51,18 +55,19 @@ class TraitFactors:
             count = min(traits, MOST_FACTORS) + _MORE_IF_SHARED * (len(sources) > 1)
             name, none = sources[0].name if number else "line", np.empty((traits, 0))
             trial = layout.environment[np.unique(place, return_index=True)[1]] if number else None
-            strata.append(
-                Stratum(name, place[model.plot], size, (*sources,), count, none, group=trial)
-            )
+            stratum = Stratum(name, place[model.plot], size, (*sources,), count, none)
+            strata.append(replace(stratum, group=trial, multiple=multiples[number]))
         self._strata = tuple(strata)
 
     def on(self, model: Any) -> tuple[Structure, np.ndarray]:
         """The structure of this `model` or of a copy, and each trait's unit in standard ones."""
         trait, scales = model.table[TRAIT].to_numpy(), np.sqrt(model.prior_scale / model.units)
-        values, weight = model.residuals / scales[trait], np.ones(len(trait))
-        return Structure(
-            values, trait, weight, model.design.matrix, self._strata, OF_TRAITS
-        ), scales
+        values, weight, known = model.residuals / scales[trait], model.sizes[2] ** -2, []
+        for scale, (places, products, _) in zip(scales, model.known, strict=False):
+            units = np.append(np.full(len(places) - 1, scale), 1)
+            known.append((places[:-1], products * np.outer(units, units)))
+        structure = Structure(values, trait, weight, model.columns, self._strata, OF_TRAITS)
+        return replace(structure, known=tuple(known)), scales
 
     def matrices(
         self, model: Any, strata: list[StratumParameters], residual: Any, scales: np.ndarray

@@ -4,7 +4,8 @@
 
 Each trait has its own fixed effects. Where the traits are environments, a line is one cell, C is
 its value that the markers miss, and R is diagonal since no plot is in two environments. Without
-replicates the two cannot be told apart, and R is their sum.
+replicates the two cannot be told apart, and R is their sum. `model.traits.trials` adds each trial's
+own scale, precision and layout.
 """
 
 import copy
@@ -21,7 +22,8 @@ from bayesgp import cores
 from bayesgp.data.traits import PLOT, TRAIT
 from bayesgp.errors import InputError, Note, some, unknown
 from bayesgp.families.advice import in_joint_model
-from bayesgp.io.records import Records
+from bayesgp.io.records import SCREENED, Records
+from bayesgp.limits import require_memory
 from bayesgp.model.base import BaseModel
 from bayesgp.model.design import side_by_side
 from bayesgp.model.generate import draw_records
@@ -30,8 +32,8 @@ from bayesgp.model.layout import Layout
 from bayesgp.model.spec import Spec
 from bayesgp.model.traits.covariances import Covariances, matrix_power
 from bayesgp.model.traits.factors import TraitFactors, TraitPrior
-from bayesgp.model.traits.left_out import left_out
 from bayesgp.model.traits.prior import JointPrior
+from bayesgp.model.traits.trials import Estimate, HeldTrials
 from bayesgp.solvers.mixed import MixedModel
 from bayesgp.solvers.traits.likelihood import JointLikelihood
 from bayesgp.solvers.traits.noise import Patterns, Stacked
@@ -43,9 +45,10 @@ if TYPE_CHECKING:
 
 MOST_PARAMETERS = 165
 _FACTORS_ABOVE, _FACTORS_IF_UNBALANCED = 72, 42  # variances and covariances
+_FACTORS_IF_ROWS, _REML_ROWS = 1000, 3000  # of what is factorised for each θ, with held trials
 OPTIONS = (
     *("model", "pcs", "fixed_markers", "mapped_only", "covariates", "factors", "line_effect"),
-    *("pool_replicates", "keep_zeros", "keep_outliers", "keep_constant"),
+    *("pool_replicates", "spatial", "keep_zeros", "keep_outliers", "keep_constant"),
 )
 
 
@@ -54,10 +57,12 @@ class JointModel(BaseModel):
 
     `layout` is that of the plots. `units` is each trait's variance for a one in standard units, and
     `variance_unit` the same for each entry of θ. `table` lists the fitted records, and `plot`
-    has the place of each in `layout`.
+    has the place of each in `layout`. `held` has each trait's trials, if any differ or have a
+    layout, and `sizes` has rows of each record's s, a and b in those.
     """
 
     _held_scale: np.ndarray | None = None
+    _with_ungenotyped = True
 
     def _bind(self, source: Records) -> None:
         self._refuse_single_trait_choices()
@@ -71,10 +76,52 @@ class JointModel(BaseModel):
             MixedModel.on(self.genome, Records(name, table.reset_index(drop=True)), spec, extras)
             for name, table in source.table.groupby(TRAIT, sort=False)
         ]
+        owns = [self._with_trials(part) for part in self.parts] if self.spec.own_trials else []
+        for place, own in enumerate(owns):
+            if own.trials:
+                screened = replace(own.records, table=own.records.table.assign(**{SCREENED: True}))
+                self.parts[place] = self.parts[place].with_records(screened)
         self.traits = [part.trait for part in self.parts]
         self._lay_out(added)
-        self._respond()
         self._require_distinct_traits()
+        self._hold(owns if any(own.trials for own in owns) else [])
+        self.factor_model = TraitFactors(self) if self._takes_factors() else None
+        if not self.factor_model:
+            self.require_few_parameters()
+        self._respond()
+
+    def _with_trials(self, part: MixedModel) -> MixedModel:
+        """A trait's model as `fit` has it."""
+        others, spans = self.source.ungenotyped, part.layout.spans
+        if others is not None:
+            others = others[others[TRAIT] == part.trait].reset_index(drop=True)
+        spec = replace(
+            self.spec,
+            line_effect=self.spec.line_effect and spans,
+            line_by_environment=False if self.independent and not spans else None,
+        )
+        others = others if others is not None and len(others) else None
+        source = replace(part.source, notes=self.source.notes, ungenotyped=others)
+        return MixedModel.on(self.genome, source, spec, part.extras)
+
+    def _estimate(self, own: MixedModel) -> Estimate:
+        """That of the trials of one trait's `own` model."""
+        raise NotImplementedError
+
+    def _hold(self, owns: list[MixedModel]) -> None:
+        estimates = (self._estimate(own) if own.trials else None for own in owns)
+        self.held = [*map(HeldTrials, owns, estimates, [self.layout.cell_term] * len(owns))]
+        designs = [part.design for part in self.parts]
+        self.sizes, self._with_ungenotyped = np.ones((3, len(self.table))), True
+        self.effects = sparse.csr_array((len(self.table), 0))
+        if self.held:
+            pairs = zip(designs, self.held, strict=True)
+            designs = [replace(design, matrix=own.design) for design, own in pairs]
+            self.sizes = np.hstack([own.sizes[:, own.trial] for own in self.held])[:, self._order]
+            each = [own.effects[: len(own.trial)] for own in self.held]
+            self.effects = sparse.block_diag(each, format="csr")[self._order]
+        self.design = side_by_side(designs, self._order)
+        self.unequal = any(own.sizes.shape[1] > 1 for own in self.held)
 
     def _lay_out(self, added: tuple[Term, ...]) -> None:
         tables = [p.records.table.assign(**{TRAIT: k}) for k, p in enumerate(self.parts)]
@@ -105,10 +152,13 @@ class JointModel(BaseModel):
         full = [True] * (len(self.terms) - 1) + [not (self.by_environment and twice)]
         self.covariances = Covariances(len(self.traits), full)
         self.variance_places = np.diagonal(self.covariances.places, axis1=1, axis2=2).T
-        self.design = side_by_side([part.design for part in self.parts], self._order)
-        self.factor_model = TraitFactors(self) if self._takes_factors() else None
-        if not self.factor_model:
-            self.require_few_parameters()
+        self._balanced = not np.ptp(pd.crosstab(self.line, table[TRAIT]).to_numpy())
+
+    @property
+    def _rows(self) -> int:
+        """How many the held trials make the unstructured likelihood factorise."""
+        pairs = sum(len(part.layout.phenotyped) for part in self.parts)
+        return self.effects.shape[1] + pairs * (self.unequal and not self._balanced)
 
     def _takes_factors(self) -> bool:
         """Unless the user chose: where the tuned sampler would refuse the model, or crawl."""
@@ -117,8 +167,8 @@ class JointModel(BaseModel):
             return choice == "factors"
         if str(self.extras.prior).casefold() != "default" or self._joint["lkj"] != 1:
             return False
-        counts = pd.crosstab(self.line, self.table[TRAIT]).to_numpy()
-        return size > (_FACTORS_IF_UNBALANCED if np.ptp(counts) else _FACTORS_ABOVE)
+        most = _FACTORS_ABOVE if self._balanced else _FACTORS_IF_UNBALANCED
+        return size > most or self._rows > _FACTORS_IF_ROWS
 
     def require_few_parameters(self) -> None:
         """Refuse more than unstructured matrices can have."""
@@ -133,7 +183,8 @@ class JointModel(BaseModel):
     @property
     def has_reml(self) -> bool:
         """Whether unstructured REML is quick enough to stand beside the posterior."""
-        return not self.factor_model or self.covariances.size <= _FACTORS_ABOVE
+        quick = self.covariances.size <= _FACTORS_ABOVE and self._rows <= _REML_ROWS
+        return quick or not self.factor_model
 
     @property
     def marginal(self) -> bool:
@@ -143,10 +194,15 @@ class JointModel(BaseModel):
         self._forget("stacked", "likelihood", "prior")
         parts, shape = self.parts, self.covariances
         self.units = np.array([part.variance_unit for part in parts])
-        self.variance_unit = np.sqrt(self.units[shape.row] * self.units[shape.column])
-        self.record_units = np.sqrt(self.units)[self.table[TRAIT]]
         self.offsets = np.concatenate([part.offsets for part in parts])
         self.residuals = np.concatenate([part.residuals for part in parts])[self._order]
+        if self.held:  # the unit is the variance in a typical trial
+            self.units *= [own.own.prior_scale / own.own.variance_unit for own in self.held]
+        self.variance_unit = np.sqrt(self.units[shape.row] * self.units[shape.column])
+        self.record_units = np.sqrt(self.units)[self.table[TRAIT]] * self.sizes[0]
+        if self.held:
+            self.offsets, left = self.design.least_squares(self.y.to_numpy(float))
+            self.residuals = np.round(left / self.record_units, 10)
         self.prior_scale = self.units if self._held_scale is None else self._held_scale
 
     def with_response(self, values: np.ndarray) -> Self:
@@ -155,6 +211,7 @@ class JointModel(BaseModel):
         other.records = Records(self.trait, self.table.assign(value=values))
         tables = [part.source.table for part in other.parts]
         other.source = Records(self.trait, pd.concat(tables, ignore_index=True))
+        other._with_ungenotyped &= np.array_equal(values, self.y)
         other._respond()
         return other
 
@@ -198,25 +255,60 @@ class JointModel(BaseModel):
         """Rows of variances that give one term a variance of one: for each term, a row a trait."""
         return np.eye(len(self.terms)).repeat(len(self.traits), axis=0)
 
-    def at_records(self, by_plot: np.ndarray) -> np.ndarray:
-        """The records' entries of traits × plots."""
-        return by_plot[self.table[TRAIT].to_numpy(), self.plot]
+    def at_records(
+        self, theta: np.ndarray, draws: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Records from such `draws` of the plots, with new effects of any layout."""
+        trait, count = self.table[TRAIT].to_numpy(), len(self.terms)
+        sizes = self.by_term(self.sizes[1:])
+        total = self.effects @ rng.standard_normal(self.effects.shape[1])
+        for size, marks in zip(sizes, np.eye(count).repeat(len(self.traits), 1), strict=True):
+            total += size * self.mixed(theta, draws * marks[:, None])[trait, self.plot]
+        return self.sizes[0] * total
+
+    def by_term(self, of_noise: np.ndarray) -> np.ndarray:
+        """A row for each term: ones for the kernels, then those `of_noise` for cells and plots."""
+        kernels = np.ones((len(self.layout.kernel_terms), of_noise.shape[1]))
+        return np.vstack([kernels, of_noise[1 - self.layout.cell_term :]])
 
     def draw_records(self, thetas: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         draws = (draw_records(self.layout, self.unit_variances, rng)[0] for _ in thetas)
-        return np.array([*map(self.at_records, map(self.mixed, thetas, draws))])
+        return np.array([self.at_records(*pair, rng) for pair in zip(thetas, draws, strict=True)])
+
+    @property
+    def known(self) -> list[tuple[np.ndarray, np.ndarray, float]]:
+        """For each trait: its places in [X W y], and what `HeldTrials.known` gives."""
+        found, start, first = [], 0, self.design.matrix.shape[1]
+        for own, unit in zip(self.held, self.units, strict=False):
+            fixed = np.arange(start, start := start + len(own.own.offsets))
+            places = np.r_[fixed, first : (first := first + own.effects.shape[1]), -1]
+            offsets = self.offsets[fixed] if self._with_ungenotyped else None
+            found.append((places, *own.known(offsets, np.sqrt(unit))))
+        return found
+
+    @property
+    def columns(self) -> sparse.csr_array:
+        """[X W] in standard units, with each record divided by its trial's scale."""
+        effects = self.effects * (self.sizes[0] / self.record_units)[:, None]
+        return sparse.hstack([self.design.matrix / self.sizes[0, :, None], effects], format="csr")
 
     @cached_property
     def stacked(self) -> Stacked:
         """The records as the solver takes them."""
-        response = sparse.csr_array(self.residuals[:, None])
-        return Stacked(
-            self.table[TRAIT].to_numpy(),
-            self.layout.unit[self.plot],
-            self.layout.cell[self.plot],
-            self.plot,
-            sparse.hstack([self.design.matrix, response], format="csr"),
+        layout, trait, plot = self.layout, self.table[TRAIT].to_numpy(), self.plot
+        data = sparse.hstack([self.columns, self.residuals[:, None]], format="csr")
+        require_memory(
+            40 * data.shape[1] * sum(data.shape),
+            f"unstructured matrices beside {data.shape[1]:,} effects",
+            "Use --covariance factors, or --spatial none.",
         )
+        trial = layout.environment[plot] * self.unequal
+        sizes = np.ones((2, trial.max() + 1, len(self.traits)))
+        sizes[:, trial, trait] = self.sizes[1:]
+        known = np.zeros(data.shape[1:] * 2)
+        for places, products, _ in self.known:
+            known[np.ix_(places, places)] += products
+        return Stacked(trait, layout.unit[plot], layout.cell[plot], plot, trial, sizes, data, known)
 
     @cached_property
     def likelihood(self) -> JointLikelihood:
@@ -225,7 +317,11 @@ class JointModel(BaseModel):
         kernels = [None if t.independent else layout.unit_kernel(t) for t in layout.kernel_terms]
         with cores.blas_for(len(layout.unit_line)):
             patterns = Patterns(self.stacked, layout.cell_term)
-            return JointLikelihood(patterns, kernels, self.covariances)
+            design = self.design.matrix
+            df, gram = design.shape[0] - design.shape[1], (design.T @ design).toarray()
+            constant = df * np.log(2 * np.pi) - np.linalg.slogdet(gram)[1]
+            constant += 2 * np.log(self.sizes[0]).sum() + sum(own[2] for own in self.known)
+            return JointLikelihood(patterns, kernels, self.covariances, df, constant)
 
     @cached_property
     def prior(self) -> Any:
@@ -248,7 +344,8 @@ class JointModel(BaseModel):
 
     @property
     def loglik_shift(self) -> float:
-        return sum(part.loglik_shift for part in self.parts)
+        freedom = [len(part.records) - len(part.offsets) for part in self.parts]
+        return -0.5 * float(np.log(self.units) @ freedom)
 
     def theta_variable(self) -> Any:
         return self.prior.variables()
@@ -270,10 +367,13 @@ class JointModel(BaseModel):
 
     @property
     def notes(self) -> tuple[Note, ...]:
-        notes = [*self.extras.notes, *self.source.notes]
+        notes = [*self.extras.notes, *([] if self.held else self.source.notes)]
+        notes += [note for own in self.held for note in own.own.records.notes]
         notes += [note for part in self.parts for note in part.notes]
         notes += [note for part in self.parts for note in in_joint_model(part.records)]
-        notes += left_out(self.parts, self.by_environment)
+        for own in (each.own for each in self.held):
+            of_trials = own.trials.notes if own.trials else []
+            notes += [replace(note, message=f"{own.trait}: {note.message}") for note in of_trials]
         shape, blind = self.covariances, ~self.informed
         if blind.any():
             entries = zip(shape.term[blind], shape.column[blind], shape.row[blind], strict=True)
@@ -298,6 +398,11 @@ class JointModel(BaseModel):
                 f"  {part.trait}: {len(part.records):,} records on {len(part.layout.phenotyped):,} "
                 f"of {len(self.genome.lines):,} lines; fixed effects {some(part.design.names, 2)}"
             )
+        if self.held:
+            lines.append("Trials, held at each trait's own estimates:")
+        for own in (each.own for each in self.held):
+            words = " ".join(" ".join(own.trials.describe()).split()[1:]) if own.trials else "one"
+            lines.append(f"  {own.trait}: {words}")
         lines.append("Terms:")
         matrix = "a covariance matrix" + ", from factors" * bool(self.factor_model)
         for term, full in zip(self.terms, self.covariances.full, strict=True):

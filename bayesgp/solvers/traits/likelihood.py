@@ -4,6 +4,7 @@ As for one trait, the records reduce to the lines' means B, with covariance V, a
 lines: log|Σ| = log|N| + log|D| + log|V|, and Σ⁻¹ = N⁻¹ - N⁻¹Z(D⁻¹ - D⁻¹V⁻¹D⁻¹)Z'N⁻¹.
 """
 
+import copy
 from collections.abc import Sequence
 from functools import cached_property, partial
 
@@ -20,21 +21,20 @@ from bayesgp.solvers.traits.spectral import Spectral, SpectralFactor
 
 
 class JointLikelihood(BySolution):
-    """The terms are the `kernels` (None for unrelated lines), any cell term, and the residual."""
+    """The terms are the `kernels` (None for unrelated lines), any cell term, and the residual.
+    `df` is the records' number less that of the fixed effects, and `constant` is all of -2 log L
+    that θ does not change."""
 
     def __init__(
         self,
         patterns: Patterns,
         kernels: Sequence[np.ndarray | None],
         covariances: Covariances,
-        between: Between | None = None,
+        df: int,
+        constant: float,
     ) -> None:
         self.patterns, self.kernels, self.covariances = patterns, kernels, covariances
-        self.between = between or _quickest(patterns, kernels)
-        design = patterns.records.data[:, :-1]
-        self.df = design.shape[0] - design.shape[1]
-        gram = (design.T @ design).toarray()
-        self.constant = self.df * np.log(2 * np.pi) - np.linalg.slogdet(gram)[1]
+        self.between, self.df, self.constant = _quickest(patterns, kernels), df, constant
 
     @property
     def at_once(self) -> int:
@@ -51,7 +51,9 @@ class JointLikelihood(BySolution):
         """With its factorisations in single precision, where they are what a θ costs."""
         if not isinstance(self.between, Dense) or len(self.between.line) < 400:
             return self
-        return JointLikelihood(self.patterns, self.kernels, self.covariances, self.between.single())
+        other = copy.copy(self)
+        other.between = self.between.single()
+        return other
 
     def solve(self, theta: np.ndarray) -> "JointSolution":
         return JointSolution(self, np.asarray(theta, dtype=float))
@@ -66,14 +68,16 @@ class JointLikelihood(BySolution):
 
     @cached_property
     def groupings(self) -> list[tuple[np.ndarray, sparse.csr_array, np.ndarray | None]]:
-        """For each term: every record's line, cell or plot; the sums by that and trait; and the
-        kernel among them."""
+        """For each term: every record's line, cell or plot; the sums by that and trait, weighted by
+        the trials' multipliers; and the kernel among them."""
         records, traits = self.patterns.records, self.patterns.traits
         groups = [records.line] * len(self.kernels) + [records.cell] * self.patterns.cell_term
         kernels, ones = [*self.kernels, None, None], np.ones(len(records.line))
+        sizes = records.sizes[1 - self.patterns.cell_term :, records.trial, records.trait]
+        each = [*groups, records.plot], [*[ones] * len(self.kernels), *sizes], kernels
         return [
-            (g, indicator(g * traits + records.trait, ones, ((g.max() + 1) * traits, len(g))), k)
-            for g, k in zip([*groups, records.plot], kernels, strict=False)
+            (g, indicator(g * traits + records.trait, w, ((g.max() + 1) * traits, len(g))), k)
+            for g, w, k in zip(*each, strict=False)
         ]
 
 
@@ -102,7 +106,7 @@ class JointSolution:
             matrices[..., -2, :, :] * patterns.cell_term, matrices[..., -1, :, :]
         )
         self.factor = likelihood.between(matrices[..., : len(likelihood.kernels), :, :], noise)
-        root = np.linalg.cholesky(noise.within + self.factor.products)
+        root = np.linalg.cholesky(noise.within + self.factor.products + patterns.records.known)
         self.beta_root = np.linalg.inv(root[..., :-1, :-1])  # Cov(β) is its transpose times itself
         self.beta = np.vecmat(root[..., -1, :-1], self.beta_root)
         pivots = np.diagonal(root, axis1=-2, axis2=-1)
@@ -161,17 +165,18 @@ class JointSolution:
         pair = records.trait[first] * traits + records.trait[second]
         sums, moves = np.zeros(self.matrices.shape), np.empty((len(solved), shape.size))
         for term, (group, members, kernel) in enumerate(self._likelihood.groupings):
+            size = members.sum(axis=0)
             if term < len(kernel_sums):
                 sums[term] = kernel_sums[term]
             else:
-                shared = inverse * (group[first] == group[second])
+                shared = inverse * (group[first] == group[second]) * size[first] * size[second]
                 sums[term].flat = np.bincount(pair, shared, traits**2)
             totals = (members @ solved).reshape(-1, traits, solved.shape[1])
             related = totals if kernel is None else np.tensordot(kernel, totals, 1)
             sums[term] -= np.tensordot(totals[..., :-1], related[..., :-1], ([0, 2], [0, 2]))
             own = shape.term == term
             each = np.tensordot(related[..., -1], shape.basis[own, term].T, 1)
-            moves[:, own] = each[group, records.trait]  # Σ_p P y
+            moves[:, own] = each[group, records.trait] * size[:, None]  # Σ_p P y
         explained = solved[:, :-1].T @ moves
         average = moves.T @ self.apply_inverse(moves) - explained.T @ explained
         return Derivatives(

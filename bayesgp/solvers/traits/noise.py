@@ -1,9 +1,10 @@
 """The records of several traits, and the part of their covariance that no kernel touches.
 
 Records of one plot share the residual covariance R, and those of one cell the covariance C, so
-this noise N is block diagonal, with a block for each cell. Cells with the same traits on the same
-number of plots have one pattern, and so one block to invert. Lines with the same patterns are of
-one kind, and have the same t × t precision D = Z'N⁻¹Z.
+this noise N is block diagonal, with a block for each cell. A trial may multiply each trait's part
+of both. Its cells with the same traits on the same number of plots have one pattern, and so one
+block to invert. Lines with the same patterns are of one kind, and have the same t × t precision
+D = Z'N⁻¹Z.
 """
 
 from dataclasses import dataclass
@@ -17,19 +18,28 @@ from bayesgp.linalg.matrices import indicator
 
 @dataclass(frozen=True, eq=False)
 class Stacked:
-    """Every record's trait, line, cell and plot, as numbers from 0, sorted by cell, plot and trait.
-    `data` is [X y]."""
+    """Every record's trait, line, cell, plot and trial, as numbers from 0, sorted by cell, plot and
+    trait. Trials that are alike count as one. `sizes` is trials × traits of the multipliers of the
+    cells' effects, and of the residuals.
+
+    `data` is [X W y], where W has any effects with a normal prior. `known` is what that prior, and
+    records that θ does not bear on, add to its cross-products.
+    """
 
     trait: np.ndarray
     line: np.ndarray
     cell: np.ndarray
     plot: np.ndarray
+    trial: np.ndarray
+    sizes: np.ndarray
     data: sparse.csr_array
+    known: np.ndarray | float
 
 
 class Patterns:
     """`first`, `second` and `entry` list the pairs of records in a cell, with each pair's place in
-    the patterns' inverses laid end to end. All sums over records are linear in those inverses."""
+    the patterns' inverses laid end to end. All sums over records are linear in those inverses.
+    A line `mixes` records if it has two of one trait."""
 
     def __init__(self, records: Stacked, cell_term: bool) -> None:
         self.records, self.cell_term = records, cell_term
@@ -46,11 +56,15 @@ class Patterns:
         for size in np.unique(sizes):
             members = starts[sizes == size, None] + np.arange(size)
             plots = records.plot[members] - records.plot[members[:, :1]]
-            codes = plots * self.traits + records.trait[members]
+            codes = np.c_[
+                plots * self.traits + records.trait[members], records.trial[members[:, 0]]
+            ]
             codes, which = np.unique(codes, axis=0, return_inverse=True)
             pattern[sizes == size] = which + sum(len(group[0]) for group in self._groups)
-            plots, traits = np.divmod(codes, self.traits)
-            self._groups.append((traits, plots[:, :, None] == plots[:, None], np.bincount(which)))
+            plots, traits = np.divmod(codes[:, :-1], self.traits)
+            of_cell, of_plot = _outer(records.sizes[:, codes[:, -1:], traits])
+            of_plot *= plots[:, :, None] == plots[:, None]
+            self._groups.append((traits, of_cell, of_plot, np.bincount(which)))
             entry = entries + which[:, None, None] * size**2 + np.arange(size**2).reshape(size, -1)
             grid = np.broadcast_arrays(members[:, :, None], members[:, None], entry)
             pairs.append(np.reshape(grid, (3, -1)))
@@ -68,7 +82,12 @@ class Patterns:
         self._seen = self.observed[np.unique(self.kind, return_index=True)[1]]
         self._line_kinds = np.bincount(self.kind)
         self._totals, self._products = self._linear_maps()
-        self._reference(records.line[starts], sizes, starts)
+        self.mixes = np.bincount(records.line) > self.observed.sum(axis=1)
+        self.alike = not records.trial.any()
+        if self.alike:
+            self._reference(records.line[starts], sizes, starts)
+        else:
+            self._complete_reference()
 
     def _linear_maps(self) -> tuple[sparse.csc_array, sparse.csc_array]:
         """From the inverses' entries to Z'N⁻¹[X y] and to [X y]'N⁻¹[X y]."""
@@ -87,21 +106,41 @@ class Patterns:
 
     def _reference(self, line: np.ndarray, sizes: np.ndarray, starts: np.ndarray) -> None:
         """The commonest number r of plots in a cell, and for each line a `weight` w and a `rank`
-        such that w(C + R/r)⁻¹ - D is positive semi-definite, of at most that rank. A line `mixes`
-        records if it has two of one trait."""
+        such that w(C + R/r)⁻¹ - D is positive semi-definite, of at most that rank."""
         plots = self.records.plot[starts + sizes - 1] - self.records.plot[starts] + 1
         self.replicates = int(np.bincount(plots).argmax())
         self.weight = np.bincount(line, np.maximum(plots / self.replicates, 1))
         short = np.where(plots == self.replicates, plots * self.traits - sizes, self.traits)
         self.rank = np.minimum(np.bincount(line, short), self.traits).astype(int)
-        self.mixes = np.bincount(self.records.line) > self.observed.sum(axis=1)
+
+    def _complete_reference(self) -> None:
+        """The same where trials differ, with the D of a line that lacks nothing in any trial."""
+        records = self.records
+        plots = np.bincount(records.cell[np.unique(records.plot, return_index=True)[1]])
+        most = np.zeros(records.sizes.shape[1:])
+        np.maximum.at(most, (records.trial, records.trait), plots[records.cell])
+        self._most = most.max(axis=1, keepdims=True) * (most > 0)  # records of that line
+        self.weight = np.ones(self.lines)
+        self.rank = np.minimum(self._most.sum() - np.bincount(records.line), self.traits).astype(
+            int
+        )
+
+    def _typical(self, cell: np.ndarray, residual: np.ndarray) -> np.ndarray:
+        """The covariance of a mean that has the reference's precision."""
+        if self.alike:
+            return cell + residual / self.replicates
+        of_cell, of_plot = _outer(self.records.sizes * (self._most > 0))
+        of_plot /= self._most.max(axis=1)[:, None, None]
+        padding = (self._most == 0)[..., None] * np.eye(self.traits)
+        blocks = cell[..., None, :, :] * of_cell + residual[..., None, :, :] * of_plot + padding
+        return np.linalg.inv((np.linalg.inv(blocks) - padding).sum(axis=-3))
 
     def solve(self, cell: np.ndarray, residual: np.ndarray) -> "Noise":
         """At the covariances C and R, or at a stack of each."""
         stack, inverses, precisions, determinant = cell.shape[:-2], [], [], np.zeros(())
-        for traits, same_plot, count in self._groups:
+        for traits, of_cell, of_plot, count in self._groups:
             places = ..., traits[:, :, None], traits[:, None]
-            blocks = cell[places] + residual[places] * same_plot
+            blocks = cell[places] * of_cell + residual[places] * of_plot
             determinant = determinant + log_determinants(blocks) @ count
             inverses.append(np.linalg.inv(blocks))
             marks = np.eye(self.traits)[traits]
@@ -115,7 +154,7 @@ class Patterns:
         means, width = by_line(variance, totals), totals.shape[-1]
         within = (self._products @ entries.T).T.reshape(*stack, width, width) - inner(totals, means)
         line_determinant = log_determinants(precision + padding) @ self._line_kinds
-        typical = cell + residual / self.replicates
+        typical = self._typical(cell, residual)
         return Noise(
             entries, determinant, precision, line_determinant, variance, means, within, typical
         )
@@ -133,7 +172,11 @@ class Noise:
     variance: np.ndarray  # D⁻¹, for each line
     means: np.ndarray  # D⁻¹Z'N⁻¹[X y]
     within: np.ndarray  # the cross-products of [X y] within lines
-    typical: np.ndarray  # C + R/r
+    typical: np.ndarray  # C + R/r, where trials are alike
+
+
+def _outer(rows: np.ndarray) -> np.ndarray:
+    return rows[..., None] * rows[..., None, :]
 
 
 def over_lines(matrix: np.ndarray, right: np.ndarray) -> np.ndarray:

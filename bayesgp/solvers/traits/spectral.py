@@ -45,8 +45,8 @@ class Spectral:
         self.code = self.kind[self.of] * patterns.traits + self.order
         if len(self.short):
             self._prepare_corrections(len(self.kinds) * patterns.traits)
-        # The means of most lines are the same at every θ, and are rotated once.
-        self.moving = self.short[patterns.mixes[self.short]]
+        # Where trials are alike, the means of most lines do not change with θ.
+        self.moving = np.flatnonzero(patterns.mixes & ((patterns.rank > 0) | (not patterns.alike)))
         identity = np.eye(patterns.traits)
         means = patterns.solve(identity * patterns.cell_term, identity).means
         means[self.moving] = 0
@@ -93,7 +93,7 @@ class SpectralFactor:
         self.determinant = np.log(variances).sum(axis=(-2, -1))
         means, moving = spectral.still, spectral.moving
         if len(moving):
-            means = means + over_lines(spectral.rotation[moving].T, noise.means[moving])
+            means = means + over_lines(spectral.rotation[moving].T, noise.means[..., moving, :, :])
         means = over_traits(self._turn.mT, means)
         scaled = means * self._inverse[..., None]
         self.products = inner(means, scaled)
