@@ -13,9 +13,10 @@ import numpy as np
 
 from bayesgp import cores
 from bayesgp.inference.line_values import LineTerms, prior_diagonals, uncalled_variance
-from bayesgp.solvers.dense import Solution
-from bayesgp.solvers.mixed import MixedModel, Working
+from bayesgp.solvers.mixed import MixedModel, Solved
 from bayesgp.solvers.spectral import SpectralSolution
+from bayesgp.solvers.trials.likelihood import HeldTrials
+from bayesgp.solvers.units import PackedFactor, ThinFactor
 
 _LINES_AT_ONCE = 256
 
@@ -24,9 +25,9 @@ class Blups:
     """`theta` and `at` are in standard units, and the results in the trait's. `means` and `errors`
     are `terms` × lines."""
 
-    def __init__(self, model: MixedModel, likelihood: Working, theta: np.ndarray) -> None:
+    def __init__(self, model: MixedModel, at: Solved | HeldTrials, theta: np.ndarray) -> None:
         self._model, self._theta, self.terms = model, theta, LineTerms(model, performance=True)
-        self.at, size = likelihood.solve(theta), np.sqrt(model.variance_unit)
+        self.at, size = at, np.sqrt(model.variance_unit)
         self.fixed = (model.offsets + self.at.beta * size) / model.design.scales
         self.fixed_sd = np.linalg.norm(self.at.beta_root, axis=0) * size / model.design.scales
         self._random = [
@@ -37,19 +38,18 @@ class Blups:
     @cached_property
     def means(self) -> np.ndarray:
         """The BLUPs."""
-        dual = (
-            np.append(-self.at.beta, 1) @ self.at.solved_means * np.sqrt(self._model.variance_unit)
-        )
+        dual = self.at.dual * np.sqrt(self._model.variance_unit)
         return self._targets(dual[None], self.fixed[None])[:, 0]
 
     @cached_property
     def errors(self) -> np.ndarray:
         """The error variance of each of `means`."""
         model, terms, at = self._model, self.terms, self.at
-        through = self._targets(
-            -at.beta_root @ at.solved_means[:-1], at.beta_root / model.design.scales
+        through = self._targets(-at.gain, at.beta_root / model.design.scales)
+        factor = at if isinstance(at, SpectralSolution) else at.factor
+        explained = (
+            self._whitened(factor) if isinstance(factor, PackedFactor) else self._one(factor)
         )
-        explained = self._rotated(at) if isinstance(at, SpectralSolution) else self._whitened(at)
         variances, uncalled = self._theta * model.variance_unit, model.genome.fixed_columns()[1]
         (prior,) = uncalled_variance(terms, variances[None], self.fixed[None], {}, uncalled)
         prior = prior.astype(float)
@@ -66,15 +66,15 @@ class Blups:
         targets = np.tensordot(self.terms.sums, parts, 1)
         return targets - (targets @ layout.centre)[..., None]
 
-    def _rotated(self, at: SpectralSolution) -> np.ndarray:
-        """k'V⁻¹k for a single kernel, from its spectrum."""
+    def _one(self, at: SpectralSolution | ThinFactor) -> np.ndarray:
+        """k'V⁻¹k for a single kernel, from its spectrum or among its markers."""
         layout, ((theta, kernel),) = self._model.layout, self._random
         mean = kernel.times(layout.centre)[layout.unit_line]
         shared = kernel.times(layout.by_line(at.solve(mean[None])))[0]
         forms = at.explained(kernel, layout.unit_line) - 2 * shared + shared @ layout.centre
         return np.outer(self.terms.sums[:, 0], theta**2 * forms)
 
-    def _whitened(self, at: Solution) -> np.ndarray:
+    def _whitened(self, at: PackedFactor) -> np.ndarray:
         """k'V⁻¹k for any kernels, at a triangular solve for each line and term."""
         layout, terms = self._model.layout, self.terms
         means = [kernel.times(layout.centre)[layout.unit_line] for _, kernel in self._random]

@@ -29,7 +29,7 @@ from bayesgp.model.base import BaseModel
 from bayesgp.model.layout import PERFORMANCE
 from bayesgp.model.parameters import Parameters, flattened
 from bayesgp.model.priors import SplitPrior
-from bayesgp.solvers.dense import DenseLikelihood
+from bayesgp.solvers.dense import DenseLikelihood, ThinLikelihood
 from bayesgp.solvers.mixed import MixedModel, Working
 
 _ROUGH_FROM = 300  # lines
@@ -65,6 +65,8 @@ def estimate(model: MixedModel, near: np.ndarray | None = None) -> "Reml":
     (start, *others), free = _starts(model, near)
     floor, iterations = _floor(model), 0
     with cores.blas_for(len(model.layout.unit_line)):
+        if (thin := model.thin) and (rough := _thin_optimum(model, thin, near)):
+            return _result(model, rough, 0, thin)
         likelihood = model.likelihood
         dense = isinstance(likelihood, DenseLikelihood) and likelihood.rows.units >= _ROUGH_FROM
         if dense and (rough := _rough_optimum(model, model.dense.single, 2e-3, near)):
@@ -77,6 +79,7 @@ def rough_estimate(model: MixedModel, tolerance: float, near: np.ndarray | None 
     """REML in single precision alone, at a third of the cost; a `tolerance` of 0.01 is about 0.02
     standard errors. Small models, thin kernels and those with no residual are solved in full."""
     thin = isinstance(model.terms[0].kernel, LowRankKernel) and len(model.terms) == 2
+    thin |= model.layout.thin
     if (
         len(model.layout.unit_line) >= _ROUGH_FROM
         and model.marginal
@@ -127,7 +130,9 @@ def _held_at(
     return model.at(parameters.values(point)), errors
 
 
-def _result(model: MixedModel, best: Optimum, earlier: int, likelihood: Working) -> "Reml":
+def _result(
+    model: MixedModel, best: Optimum, earlier: int, likelihood: Working | ThinLikelihood
+) -> "Reml":
     return Reml(
         model,
         np.where(best.theta > _floor(model), best.theta, 0) * model.variance_unit,
@@ -139,7 +144,10 @@ def _result(model: MixedModel, best: Optimum, earlier: int, likelihood: Working)
 
 
 def _rough_optimum(
-    model: MixedModel, single: DenseLikelihood, tolerance: float, near: np.ndarray | None
+    model: MixedModel,
+    single: DenseLikelihood | ThinLikelihood,
+    tolerance: float,
+    near: np.ndarray | None,
 ) -> Optimum | None:
     """Single precision covers most of the way at half the cost, unless a residual is tiny."""
     (start, *others), free = _starts(model, near)
@@ -150,6 +158,17 @@ def _rough_optimum(
         if (best.theta >= 2 * least).all():
             return best
     return None
+
+
+def _thin_optimum(
+    model: MixedModel, thin: ThinLikelihood, near: np.ndarray | None
+) -> Optimum | None:
+    """A part of the markers covers most of the way."""
+    coarse = ThinLikelihood(thin.rows, thin.kernel.coarse())
+    alone = near is None and not may_have_several_modes(model)
+    if alone and (rough := _rough_optimum(model, coarse, 1, None)):
+        near = rough.theta * model.variance_unit
+    return _rough_optimum(model, thin, 2e-3, near)
 
 
 def _starts(model: MixedModel, near: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
@@ -216,7 +235,7 @@ class Reml(Estimates[MixedModel]):
     `likelihood` is the form that the BLUPs come from, if not the model's usual one. Any parameters
     of the kernels are held at their estimates in `model`, and have `parameter_errors`."""
 
-    likelihood: Working | None = None
+    likelihood: Working | ThinLikelihood | None = None
     parameter_errors: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     @property
@@ -261,9 +280,12 @@ class Reml(Estimates[MixedModel]):
     @cached_property
     def solved(self) -> Blups:
         """The model solved at the estimates."""
-        with cores.blas_for(len(self.model.layout.unit_line)):
-            likelihood = self.dense if self.model.trials else self.likelihood
-            return Blups(self.model, likelihood or self.model.likelihood, self.theta)
+        model = self.model
+        if model.trials:
+            return Blups(model, trial_mode(model).held, self.theta)
+        with cores.blas_for(len(model.layout.unit_line)):
+            likelihood = self.likelihood or model.thin or model.likelihood
+            return Blups(model, likelihood.solve(self.theta), self.theta)
 
     @property
     def dense(self) -> DenseLikelihood:

@@ -8,15 +8,9 @@ import numpy as np
 from bayesgp.errors import ConvergenceError
 from bayesgp.families.choice import GAUSSIAN
 from bayesgp.inference.chains import Chains, Settings
-from bayesgp.inference.factors.environments import EnvironmentPosterior
-from bayesgp.inference.family_posterior import FamilyPosterior
-from bayesgp.inference.latent.companion import MOST_UNITS, propagated
-from bayesgp.inference.loci.line_side import LociLines
-from bayesgp.inference.loci.posterior import LociPosterior
+from bayesgp.inference.estimate import Reml, estimate
 from bayesgp.inference.posterior import Posterior
 from bayesgp.inference.traits.estimate import estimate_any
-from bayesgp.inference.traits.factors import TraitPosterior
-from bayesgp.inference.trials.posterior import TrialPosterior
 from bayesgp.progress import Update
 from bayesgp.solvers.mixed import MixedModel
 from bayesgp.solvers.traits.joint import AnyModel, JointModel
@@ -39,27 +33,57 @@ class Sampler(Protocol):
 
 
 def posterior_of(model: AnyModel, rng: np.random.Generator) -> Sampler:
-    """The sampler that suits a `model`."""
+    """The sampler that suits a `model`. Only that one is imported."""
     if isinstance(model, MixedModel) and model.spec.family != GAUSSIAN:
+        from bayesgp.inference.family_posterior import FamilyPosterior
+
         return FamilyPosterior(model, rng, _line_side(model))
     if isinstance(model, MixedModel) and model.trials:
+        from bayesgp.inference.trials.posterior import TrialPosterior
+
         return TrialPosterior(model, rng, _line_side(model))
     if isinstance(model, MixedModel) and model.loci:
+        from bayesgp.inference.loci.posterior import LociPosterior
+
         return LociPosterior(model, rng)
     if isinstance(model, MixedModel) and model.factor_model:
+        from bayesgp.inference.factors.environments import EnvironmentPosterior
+
         return EnvironmentPosterior(model, rng)
     if isinstance(model, JointModel) and model.factor_model:
+        from bayesgp.inference.traits.factors import TraitPosterior
+
         return TraitPosterior(model, rng)
     return Posterior(model, rng)
 
 
-def _line_side(model: MixedModel) -> LociLines | None:
+def among_markers(
+    model: AnyModel, settings: Settings, rng: np.random.Generator
+) -> tuple[Any, Reml] | None:
+    """For a marginal `model` with a thin kernel: a sampler that needs no matrix of lines × lines,
+    and the estimates that it starts from. It has no `leave_one_out`."""
+    if not isinstance(model, MixedModel) or settings.sampler == "nuts":
+        return None
+    if not (model.marginal and model.samples_thin and model.thin):
+        return None
+    from bayesgp.inference.latent.posterior import LatentPosterior
+    from bayesgp.inference.thin.plain import PlainSide
+
+    reml = estimate(model)
+    return LatentPosterior(model, rng, PlainSide(reml)), reml
+
+
+def _line_side(model: MixedModel) -> Any:
+    from bayesgp.inference.loci.line_side import LociLines
+
     return LociLines(model) if model.loci else None
 
 
 def companion(model: AnyModel) -> Any:
     """REML's estimates, or what stands for them; None if a `model` has no such check."""
     if isinstance(model, MixedModel) and model.spec.family != GAUSSIAN:
+        from bayesgp.inference.latent.companion import MOST_UNITS, propagated
+
         plain = not (model.loci or model.parameters) and len(model.layout.unit_line) <= MOST_UNITS
         with suppress(ConvergenceError):  # `cv` and `compare` go on without it
             return propagated(model) if plain else None

@@ -23,6 +23,7 @@ from bayesgp.terms.kind import Kind
 from bayesgp.terms.term import Term
 
 OWN_PART, PERFORMANCE = "own_part", "performance"
+THIN_FROM = 2500  # units
 _RESERVED = ("additive", "total", "structure", "fixed_markers", OWN_PART, PERFORMANCE)
 
 
@@ -32,6 +33,9 @@ class Layout:
     `terms` are in the order of θ: the `kernel_terms`, any independent term for each cell, and the
     residuals. A unit is a set of records that no kernel term tells apart: as a rule a phenotyped
     line, or a cell if some term differs between environments. Solvers work on units × units.
+
+    Where one additive term is alone, on many units and fewer markers, the layout is `thin`, and
+    REML and `fit` work on markers × markers.
 
     `added` are the terms beyond the preset's, and `values` those of their parameters.
     """
@@ -72,7 +76,13 @@ class Layout:
         self.unit_line = self.line[first]
         self._unit_levels = {within: level[first] for within, level in levels_within.items()}
 
-        self._require_memory(len(kernel_terms))
+        self.thin = (
+            genome.low_rank
+            and kernel_terms == list(genome.terms)
+            and len(first) > max(THIN_FROM, len(genome.coding.columns))
+        )
+        if not self.thin:
+            self._require_memory(len(kernel_terms))
         self.kernel_terms = [self._with_kernel(term) for term in kernel_terms]
         self.terms = [*self.kernel_terms, *as_noise, *self._residuals(spec.new_family().residual)]
         for name, uses in Counter([*_RESERVED, *(term.name for term in self.terms)]).items():
@@ -115,6 +125,8 @@ class Layout:
     def stack(self, dtype: type = np.float64, known: np.ndarray | None = None) -> np.ndarray:
         """The packed kernels among the units. Those with no parameters are copied from a stack
         that is `known`."""
+        if self.thin:
+            self._require_memory(1)
         packed = Packed(len(self.unit_line))
         shape = len(self.kernel_terms), packed.size
         stack: np.ndarray = np.empty(shape, dtype) if known is None else known.copy()

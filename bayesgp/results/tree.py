@@ -17,7 +17,7 @@ from bayesgp.inference.estimate import Estimates, Reml
 from bayesgp.inference.latent_draws import scales_by_draw
 from bayesgp.inference.line_values import LineTerms
 from bayesgp.inference.missing_calls import correct_draws, corrected_priors
-from bayesgp.inference.samplers import companion, posterior_of
+from bayesgp.inference.samplers import among_markers, companion, posterior_of
 from bayesgp.inference.shares import Labelled, derived
 from bayesgp.inference.traits.estimate import estimate_joint
 from bayesgp.inference.trials.mode import trial_mode
@@ -43,6 +43,8 @@ _READ_BY_FITS = ("variance", "share", "fixed_effect", "line_value", "marker_effe
 def sample_tree(model: AnyModel, settings: Settings, seed: int, update: Update) -> xr.DataTree:
     """The posterior of everything in a `model`, with REML beside it."""
     rng = generator(seed)
+    if thin := among_markers(model, settings, rng):
+        return _tree_of(model, *thin, settings, seed, rng, update)
     with cores.blas_for(len(model.layout.unit_line)):
         _ = model.prior  # this and the next are built before threads share them
         if isinstance(model, MixedModel) and model.trials:
@@ -61,6 +63,18 @@ def sample_tree(model: AnyModel, settings: Settings, seed: int, update: Update) 
     else:
         jobs: list[Callable] = [partial(posterior_of, model, rng), partial(converged, companion)]
         posterior, reml = cores.spread(lambda job: job(), jobs)
+    return _tree_of(model, posterior, reml, settings, seed, rng, update)
+
+
+def _tree_of(
+    model: AnyModel,
+    posterior: Any,
+    reml: Estimates | None,
+    settings: Settings,
+    seed: int,
+    rng: np.random.Generator,
+    update: Update,
+) -> xr.DataTree:
     chains = posterior.everything(settings, update, markers=True)
     points = chains.draws.get("point")
     free = {} if points is None else free_variables(model.full_prior, points)

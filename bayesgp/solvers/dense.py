@@ -11,6 +11,7 @@ D = Z'R⁻¹Z, and B = D⁻¹Z'R⁻¹[X y] hold the units' means. With V = Σ θ
 
 from contextlib import suppress
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
@@ -18,8 +19,26 @@ from bayesgp.linalg.packed import Packed
 from bayesgp.solvers.bordered import Bordered
 from bayesgp.solvers.likelihood import BySolution, Derivatives
 from bayesgp.solvers.reduced import ReducedRecords
+from bayesgp.solvers.units import Factor, PackedFactor, ThinFactor, ThinKernel
 
 _LOG_2PI = np.log(2 * np.pi)
+
+
+class ThinLikelihood(BySolution):
+    """The same for one thin `kernel`, with a factor of markers × markers in single precision."""
+
+    fixed_units, kernels = False, 1
+
+    def __init__(self, rows: ReducedRecords, kernel: ThinKernel) -> None:
+        self.rows, self.kernel = rows, kernel
+        self.df = round(rows.count.sum()) - (rows.data.shape[1] - 1)
+
+    def solve(self, theta: np.ndarray) -> "Solution":
+        return Solution(self, np.asarray(theta, dtype=float))
+
+    def factorise(self, theta: np.ndarray, errors: np.ndarray) -> ThinFactor:
+        """V, at the kernel's variance and D⁻¹."""
+        return ThinFactor(self.kernel, theta, errors)
 
 
 class DenseLikelihood(BySolution):
@@ -30,7 +49,7 @@ class DenseLikelihood(BySolution):
 
     def __init__(self, rows: ReducedRecords, stack: np.ndarray, fixed_units: bool = False) -> None:
         self.rows, self.stack, self.fixed_units = rows, stack, fixed_units
-        self.packed = Packed(rows.units)
+        self.packed, self.kernels = Packed(rows.units), len(stack)
         self.df = round(rows.count.sum()) - (rows.data.shape[1] - 1) - fixed_units * rows.units
 
     @cached_property
@@ -40,6 +59,10 @@ class DenseLikelihood(BySolution):
 
     def solve(self, theta: np.ndarray) -> "Solution":
         return Solution(self, np.asarray(theta, dtype=float))
+
+    def factorise(self, theta: np.ndarray, errors: np.ndarray) -> PackedFactor:
+        """V, at the kernels' variances and D⁻¹."""
+        return PackedFactor(self.stack, self.packed, theta, errors)
 
     def prepare(self, rows: np.ndarray) -> np.ndarray:
         """Vectors over units in the form that every `Solution.whiten` takes quickest."""
@@ -82,20 +105,19 @@ def within_units(rows: ReducedRecords, kernels: int) -> DenseLikelihood | None:
 class Solution:
     """The mixed model solved at one θ. Vectors over units are the rows of arrays."""
 
-    def __init__(self, likelihood: DenseLikelihood, theta: np.ndarray) -> None:
-        self._likelihood, self._packed = likelihood, likelihood.packed
-        rows, stack = likelihood.rows, likelihood.stack
-        variance = rows.loadings @ theta[len(stack) :]
+    factor: Factor
+
+    def __init__(self, likelihood: DenseLikelihood | ThinLikelihood, theta: np.ndarray) -> None:
+        self._likelihood, rows, kernels = likelihood, likelihood.rows, likelihood.kernels
+        variance = rows.loadings @ theta[kernels:]
         if not (np.isfinite(theta).all() and variance.min() > 0):
             raise np.linalg.LinAlgError("a noise variance is not positive")
         self.precision = 1 / variance  # of each kind of row
         self.unit_precision, self.means, products = rows.collapse(self.precision)
         determinant = rows.log_determinant(self.precision) + np.log(self.unit_precision).sum()
         if not likelihood.fixed_units:
-            self._factor = theta[: len(stack)].astype(stack.dtype) @ stack
-            self._factor[self._packed.diagonal] += 1 / self.unit_precision
-            self.unit_determinant = self._packed.factorise(self._factor)  # log|V|
-            determinant += self.unit_determinant
+            self.factor = likelihood.factorise(theta[:kernels], 1 / self.unit_precision)
+            determinant += self.factor.determinant
             self.white_means = self.whiten(self.means)
             products += self.white_means @ self.white_means.T
         root = np.linalg.cholesky(products)
@@ -110,14 +132,14 @@ class Solution:
             raise np.linalg.LinAlgError("the covariance overflows")
 
     def whiten(self, right: np.ndarray, back: bool = False) -> np.ndarray:
-        """L⁻¹b for each row b, or L⁻ᵀb going `back`, where V = LL'."""
-        return self._packed.whiten(self._factor, right, back)
+        """Rows whose inner products are a'V⁻¹b; going `back`, V⁻¹b from those."""
+        return self.factor.finish(right) if back else self.factor.whiten(right)
 
     def solve(self, right: np.ndarray) -> np.ndarray:
         """V⁻¹b for each row b."""
         if self._likelihood.fixed_units:
             return np.zeros_like(right)
-        return self._packed.solve(self._factor, right)
+        return self.factor.finish(self.whiten(right))
 
     def condition(
         self, simulated: np.ndarray, rng: np.random.Generator
@@ -143,26 +165,28 @@ class Solution:
         """V⁻¹ times the units' means of [X y]."""
         if self._likelihood.fixed_units:
             return np.zeros_like(self.means)
-        return self._packed.whiten(self._factor, self.white_means, back=True)
+        return self.factor.finish(self.white_means)
 
     def whitener(self) -> np.ndarray:
         """L⁻ᵀ, as a full matrix."""
-        return self._packed.inverse_root(self._factor)
+        factor = cast(PackedFactor, self.factor)
+        return factor.packed.inverse_root(factor.root)
 
     def inverse(self) -> np.ndarray:
         """V⁻¹, packed."""
-        return self._packed.inverse(self._factor)
+        return cast(PackedFactor, self.factor).inverse()
 
     def inverse_at(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """Entries of V⁻¹, with no more of it than they need."""
         wanted, place = np.unique(first, return_inverse=True)
-        if 8 * len(wanted) < self._packed.n:
-            return self.solve(wanted[:, None] == np.arange(self._packed.n))[place, second]
+        packed = cast(PackedFactor, self.factor).packed
+        if 8 * len(wanted) < packed.n:
+            return self.solve(wanted[:, None] == np.arange(packed.n))[place, second]
         if np.array_equal(first, second):
             root = self.whitener()
             return np.vecdot(root, root)[first]
         lower = np.maximum(first, second), np.minimum(first, second)
-        return self.inverse()[self._packed.place(*lower)]
+        return self.inverse()[packed.place(*lower)]
 
     def _leverages(self) -> np.ndarray:
         """The diagonal of RΣ⁻¹X Cov(β) X'Σ⁻¹R, in slabs, so that no array is rows × effects."""
@@ -177,7 +201,7 @@ class Solution:
 
     def derivatives(self) -> Derivatives:
         """Everything follows from Σ⁻¹f = R⁻¹(f - Z f̄) + R⁻¹Z D⁻¹V⁻¹f̄, with f̄ the unit means."""
-        rows, stack, packed = self._likelihood.rows, self._likelihood.stack, self._packed
+        rows, kernels = self._likelihood.rows, self._likelihood.kernels
         spread, design = rows.spread, rows.design
         precision, loadings = self.precision[rows.kind], rows.loadings[rows.kind]
 
@@ -188,16 +212,11 @@ class Solution:
             return precision[:, None] * (columns - spread @ means.T + between)
 
         projected = apply_inverse((rows.response - design @ self.beta)[:, None], self.dual[None])
-        kernel_traces, inverse_diagonal = np.zeros(len(stack)), np.zeros(rows.units)
-        kernel_moves = np.zeros((rows.units, len(stack)))
+        kernel_traces, inverse_diagonal = np.zeros(kernels), np.zeros(rows.units)
+        kernel_moves = np.zeros((kernels, rows.units))
         if not self._likelihood.fixed_units:
-            inverse = self.inverse()
-            inverse_diagonal = inverse[packed.diagonal].astype(float)
-            packed.subtract_outer(inverse, self.gain)
-            kernel_traces = packed.traces(stack, inverse)
-            for place, kernel in enumerate(stack):
-                kernel_moves[:, place] = packed.times(kernel, self.dual)
-        moves = np.hstack([spread @ kernel_moves, loadings * projected])  # Σ_l P y
+            inverse_diagonal, kernel_traces, kernel_moves = self.factor.slopes(self.dual, self.gain)
+        moves = np.hstack([spread @ kernel_moves.T, loadings * projected])  # Σ_l P y
         solved = apply_inverse(moves)
         explained = self.beta_root @ (design.T @ solved)
         average = moves.T @ solved - explained.T @ explained

@@ -42,7 +42,7 @@ class IterativeLikelihood:
     ) -> None:
         self._dense, self._kernels, self._centre = dense, kernels, theta[: len(kernels)]
         self._theta, at = theta, dense.solve(theta)
-        self._noise, self._determinant = 1 / at.unit_precision, at.unit_determinant
+        self._noise, self._determinant = 1 / at.unit_precision, at.factor.determinant
         self._whitener = at.whitener()
         inverse = dense.packed.unpack(at.inverse())
         self._traces, self._products, self._diagonals = _moments(inverse, kernels)

@@ -13,12 +13,13 @@ from bayesgp.families.choice import GAUSSIAN
 from bayesgp.io.records import Records
 from bayesgp.model.definition import Definition
 from bayesgp.model.loci import COUNT, LociDraws
-from bayesgp.solvers.dense import DenseLikelihood, Solution, within_units
+from bayesgp.solvers.dense import DenseLikelihood, Solution, ThinLikelihood, within_units
 from bayesgp.solvers.likelihood import Likelihood
 from bayesgp.solvers.parametric import ParametricLikelihood
 from bayesgp.solvers.reduced import ReducedRecords, reduce_records
 from bayesgp.solvers.spectral import SpectralLikelihood, SpectralSolution, Spectrum, unit_weights
 from bayesgp.solvers.trials.marginal import MarginalTrials
+from bayesgp.solvers.units import ThinKernel
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -117,6 +118,21 @@ class MixedModel(Definition):
             lines, weight = self.layout.unit_line, unit_weights(self.reduced)
             self._spectra.append(Spectrum.of_kernel(first.kernel, lines, weight))
         return SpectralLikelihood(self.reduced, self._spectra[0])
+
+    @property
+    def thin(self) -> ThinLikelihood | None:
+        """The likelihood among the markers, if the layout is thin and has no thin spectrum."""
+        kernel, layout = self.terms[0].kernel, self.layout
+        if not layout.thin:
+            return None
+        if len(self.terms) == 2 and not (kernel.nugget and np.ptp(unit_weights(self.reduced))):
+            return None
+        return ThinLikelihood(self.reduced, ThinKernel(kernel, layout.unit_line))
+
+    @property
+    def samples_thin(self) -> bool:
+        """Whether `inference.thin` serves the model. Its point must be the variances' logs."""
+        return self.layout.thin and not self.loci and self.prior.logs == len(self.terms)
 
     @cached_property
     def within(self) -> DenseLikelihood | None:

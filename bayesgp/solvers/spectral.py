@@ -198,6 +198,16 @@ class SpectralSolution:
         """V⁻¹ times the units' means of [X y]."""
         return self._solve(self._likelihood.prepared_means[:, : len(self._inside)], self.means)
 
+    @property
+    def dual(self) -> np.ndarray:
+        """Z'Py."""
+        return np.append(-self.beta, 1) @ self.solved_means
+
+    @property
+    def gain(self) -> np.ndarray:
+        """H such that Z'PZ = V⁻¹ - H'H."""
+        return self.beta_root @ self.solved_means[:-1]
+
     def inverse_at(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """The entries of V⁻¹ in the rows `first` and the columns `second`."""
         spectrum, weight = self._spectrum, self._likelihood.weight

@@ -302,7 +302,7 @@ def test_the_evidence_is_that_of_importance_sampling():
 @pytest.mark.parametrize("plots", [None, 45])
 def test_the_chains_give_the_posterior_of_importance_sampling(plots, monkeypatch):
     """With the proposals that poor mixing would bring. Few `plots` leave the noise pinned."""
-    monkeypatch.setattr("bayesgp.inference.latent.posterior._POOR", 1.0)
+    monkeypatch.setattr("bayesgp.inference.latent.warm_up._POOR", 1.0)
     model = model_of("plain", plots=simulated("plain")[1].query("environment < 'E3'")[:plots])
     rng, prior = np.random.default_rng(0), WholePrior(model)
     chains = TrialPosterior(model, rng).variances(Settings(ess=600))

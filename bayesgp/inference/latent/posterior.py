@@ -8,8 +8,7 @@ they all share does not, and has a test of its own.
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -17,9 +16,9 @@ from bayesgp import cores
 from bayesgp.errors import ConvergenceError
 from bayesgp.inference.chains import CHAINS, Chains, Draws, Settings, end_to_end, mixing, more_draws
 from bayesgp.inference.latent import warm_up
-from bayesgp.inference.latent.kernel_lines import KernelLines
-from bayesgp.inference.latent.sides import LineSide, RecordSide
+from bayesgp.inference.latent.sides import LineSide, RecordSide, ThinSide
 from bayesgp.inference.latent.team import Step, Team
+from bayesgp.inference.thin.team import ThinWarmUp
 from bayesgp.progress import Update
 from bayesgp.solvers.mixed import MixedModel
 
@@ -31,7 +30,6 @@ _SLOW, _MOST_RESTARTS = 5, 3  # a run this many times the shortest starts again 
 _FORGOTTEN = 2  # autocorrelation times, of which the first sweeps are dropped
 _DRIFT = 3.5  # standard errors, by which the chains' second halves may differ from their first
 _PATIENCE = 4  # draws for each of `ess`, after which a run stops at what is `enough`
-_POOR = 0.55  # an acceptance of θ, under which its proposals are also learned from the draws
 
 type Keep = Callable[[Team], Draws]
 
@@ -43,19 +41,21 @@ class LatentPosterior:
         self,
         model: MixedModel,
         rng: np.random.Generator,
-        records: RecordSide[Any],
+        records: RecordSide[Any] | ThinSide[Any],
         lines: LineSide[Any] | None = None,
     ) -> None:
         self._model, self._records = model, records
-        with _computing():
-            plain = KernelLines(model)
-            self._warm_up = warm_up.WarmUp(model, records, plain, rng)
-        self._lines: LineSide[Any] = lines or plain
-        self._watched = {**records.watched, **self._lines.watched}
+        self._warm_up: Any
+        if isinstance(records, ThinSide) and model.samples_thin:
+            self._warm_up = ThinWarmUp(model, records, rng)
+        else:
+            with _computing():
+                self._warm_up = warm_up.WarmUp(model, cast(RecordSide[Any], records), lines, rng)
+        self._watched = {**records.watched, **self._warm_up.watched}
 
     def variances(self, settings: Settings) -> Chains:
         """Chains of θ, and of the sides' own variables."""
-        wanted = {*self._records.named, *self._lines.named, *self._watched, "scales", "variances"}
+        wanted = {*self._records.named, *self._warm_up.named, *self._watched, "scales", "variances"}
         return self._sample(
             lambda team: {k: v for k, v in team.draws().items() if k in wanted}, settings
         )
@@ -65,7 +65,7 @@ class LatentPosterior:
     ) -> Chains:
         """Chains of all that the sides keep. Markers' effects are drawn later, from the values,
         so all that `markers` does is to leave out `means`."""
-        return self._sample(partial(Team.draws, means=not markers), settings, update)
+        return self._sample(lambda team: team.draws(means=not markers), settings, update)
 
     def _sample(
         self, keep: Keep, settings: Settings, update: Update = lambda done, total: None
@@ -73,7 +73,7 @@ class LatentPosterior:
         limit = (settings.most_draws or _MOST_DRAWS * max(settings.ess, 300)) // warm_up.CHAINS
         first = wanted = max(_LEAST_SWEEPS, round(1.3 * settings.ess / warm_up.CHAINS))
         with _computing():
-            run, restarts, aim = _Run(self._warm_up.teams(self._lines), keep), 0, settings
+            run, restarts, aim = _Run(self._warm_up.teams(), keep), 0, settings
             while wanted:
                 if (wanted := min(wanted, (limit - run.sweeps) // run.thin)) < 2:
                     raise _unconverged(limit)
@@ -87,23 +87,15 @@ class LatentPosterior:
                 needed = run.sweeps / max(reached, 1e-9)
                 slow = needed > _SLOW * first and needed > 2 * run.sweeps
                 if slow and restarts < _MOST_RESTARTS and self._warm_up.strayed(run.teams):
-                    run = _Run(self._warm_up.teams(self._lines, run.teams), keep)
+                    run = _Run(self._warm_up.teams(run.teams), keep)
                     wanted, restarts = first, restarts + 1
                 elif run.sweeps > limit / 20 and needed > 2 * limit:
                     raise _unconverged(limit)
                 elif needed > 1.5 * run.sweeps and run.rounds <= _MOST_IMPROVED:
-                    self._improve(run)
+                    self._warm_up.adapt(run.teams, run.steps, run.kept)
         chains = self._chains(run, aim)
         chains.info["settled"] = aim is not settings
         return chains
-
-    def _improve(self, run: "_Run") -> None:
-        self._warm_up.improve(run.teams, run.steps)
-        for stride in (own for team in run.teams for own in team.strides):
-            stride.adapt()
-        if run.gathered("accepted").mean() < _POOR:
-            held = run.teams[0].target.noise_logs or slice(0)
-            self._lines.learn(np.vstack([own["point"] for own in run.kept]), held)
 
     def _more(self, run: "_Run", settings: Settings) -> tuple[int, float]:
         """How many further draws each chain should need, and the least share of its ESS that any
@@ -121,7 +113,7 @@ class LatentPosterior:
         return each if wanted else 0, reached
 
     def _chains(self, run: "_Run", settings: Settings) -> Chains:
-        model, sides = self._model, (self._records, self._lines)
+        model, sides = self._model, (self._records, self._warm_up)
         draws = {name: run.gathered(name, release=True) for name in list(run.kept[0])}
         draws.setdefault("variances", (draws["theta"] * model.theta_units)[..., : len(model.terms)])
         stats = {name: draws.pop(name) for name in ("accepted", "values_accepted")}
@@ -215,8 +207,7 @@ class _Run:
         for _ in range(job[1]):
             for _ in range(self.thin):
                 steps, moved = team.sweep()
-            points = np.array([state.point for state in team.states])
-            own = {"point": points, "theta": team.thetas, "values_accepted": moved}
+            own = {"point": team.points, "theta": team.thetas, "values_accepted": moved}
             kept.append((self._keep(team) | own | {"accepted": steps[0].accepted}, steps[0]))
         return kept
 

@@ -119,6 +119,33 @@ class NormalSide[S](RecordSide[S], Protocol):
 
 
 @runtime_checkable
+class ThinSide[S](Side, Protocol):
+    """A normal record side for the sampler in `inference.thin`. The methods that it shares with
+    `NormalSide` are as there."""
+
+    @property
+    def variance(self) -> float:
+        """A first estimate of the one kernel term's, above zero."""
+
+    def in_parts(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Minus the Hessian of `log_density`: its diagonal in the values; its block between those
+        and the effects, and then any that are integrated out; and the block among those."""
+
+    def value(self, state: S, latent: Latent) -> np.ndarray:
+        """The `log_density` without its gradients."""
+
+    def start(self, chains: int, rng: np.random.Generator) -> tuple[S, Latent]: ...
+
+    def log_density(self, state: S, latent: Latent) -> Slope: ...
+
+    def step_with_noise(
+        self, state: S, latent: Latent, prior: NoisePrior, rng: np.random.Generator
+    ) -> tuple[S, np.ndarray]: ...
+
+    def draws(self, state: S, latent: Latent, rng: np.random.Generator) -> Draws: ...
+
+
+@runtime_checkable
 class ScaledSide[S](RecordSide[S], Protocol):
     """A record side whose classes may stay the same when its whole predictor is multiplied."""
 

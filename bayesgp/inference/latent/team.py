@@ -9,10 +9,8 @@ The chains target p(h | t) N(z) N(e) N(ζ) w, where the weight w is the records'
 the working one. That gives (h, x) their exact posterior. A sweep has five steps.
 
 1. h moves with z, e and ζ held, so x moves along with it and w changes little.
-2. z and e move by Hamiltonian dynamics. The normal part is a rotation, which is exact, and the
-   gradient of log w gives kicks (Beskos et al. 2011). A kick of 2 sin(angle / 2) makes the step
-   exact when log w is linear. For a gradient g in x and c = V⁻¹sNg, it adds R'c to z's velocity,
-   and Cg = sN(g - c) to x's. It leaves a's alone, so it costs one solve.
+2. z and e take a Hamiltonian step, as in `stride`. For a gradient g in x and c = V⁻¹sNg, a kick
+   adds R'c to z's velocity, and Cg = sN(g - c) to x's. It leaves a's alone, so it costs one solve.
 3. ζ, which gives the effects, moves in the same way. That needs no solve.
 4. The record side moves its own state. If s is constant, it may move the noise variances too.
 5. Where the records show only classes, a large variance makes x large with it, and the working
@@ -23,7 +21,7 @@ the working one. That gives (h, x) their exact posterior. A sweep has five steps
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -39,13 +37,11 @@ from bayesgp.inference.latent.sides import (
     RecordSide,
     ScaledSide,
 )
+from bayesgp.inference.latent.stride import Stride, sane
 from bayesgp.inference.latent.tilt import Tilted
 
 _MOST_KICKS = 8
-_QUARTER_TURN = np.pi / 2  # gives an independent draw when the weight is flat
-_CAREFUL = 0.1  # the share of steps that are made short
 _SCALINGS, _NOISE_STEP = 3, 0.5  # in step 5: tries, which share one solve; a step in a log SD
-_AIM = 0.75  # the share that should be accepted
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,28 +103,6 @@ class Step:
     accepted: np.ndarray
 
 
-class Stride:
-    """The angle between the kicks of a Hamiltonian step, which adapts to how many are accepted."""
-
-    def __init__(self, most_kicks: int) -> None:
-        self._most, self.angle = most_kicks, _QUARTER_TURN
-        self.accepted: list[np.ndarray] = []
-
-    def turns(self, chains: int, rng: np.random.Generator) -> tuple[int, np.ndarray, np.ndarray]:
-        """The number of kicks, and each chain's cosine and sine of half its angle. A few chains
-        get a much smaller one, which frees any that is in a stiff place."""
-        kicks = min(self._most, int(np.ceil(_QUARTER_TURN / self.angle - 0.1)))
-        size, chance = rng.random((2, chains, 1))
-        angle = self.angle * np.where(chance < _CAREFUL, 0.05**size, 0.9 + 0.4 * size)
-        return kicks, np.cos(angle / 2), np.sin(angle / 2)
-
-    def adapt(self) -> None:
-        """To the steps since the last call."""
-        if self.accepted:
-            angle = self.angle * np.exp(1.2 * (np.mean(self.accepted) - _AIM))
-            self.angle, self.accepted = float(np.clip(angle, 0.05, _QUARTER_TURN)), []
-
-
 class Team:
     """Chains that start from the working posterior at some `states`, and a record side's `own`."""
 
@@ -146,6 +120,11 @@ class Team:
     def states(self) -> Sequence[LineState]:
         """Each chain's state on the line side."""
         return self._at.states
+
+    @property
+    def points(self) -> np.ndarray:
+        """Each chain's place in the prior's unconstrained space."""
+        return np.array([state.point for state in self.states])
 
     @property
     def thetas(self) -> np.ndarray:
@@ -214,9 +193,9 @@ class Team:
         log_weight = self._weigh(new, noise, self._standard)[0]
         change = log_weight - self._log_weight
         accepted = self._accept(log_weight, log_ratios)
-        self._noise = _Noise(*_kept(accepted, noise, self._noise))
+        self._noise = _Noise(*kept_rows(accepted, noise, self._noise))
         states = [pair[int(own)] for *pair, own in zip(old.states, states, accepted, strict=True)]
-        self._at = _Frame(states, *_kept(accepted, new[1:], old[1:]))
+        self._at = _Frame(states, *kept_rows(accepted, new[1:], old[1:]))
         return Step(old.thetas, new.thetas, change, accepted)
 
     def _move_noise(self) -> np.ndarray:
@@ -224,7 +203,7 @@ class Team:
         place, velocity, energy = self._noise, self._fresh_noise(), np.zeros(len(cos))
         for _ in range(kicks):
             place, velocity = place.mixed(cos, velocity, sin), velocity.mixed(cos, place, -sin)
-            kick = _sane(2 * sin * self._weigh(self._at, place, self._standard)[1])
+            kick = sane(2 * sin * self._weigh(self._at, place, self._standard)[1])
             solved, push = self._pushed(kick)
             energy += np.vecdot(kick, velocity.departure + push / 2)
             velocity = _Noise(
@@ -235,27 +214,20 @@ class Team:
             )
             place, velocity = place.mixed(cos, velocity, sin), velocity.mixed(cos, place, -sin)
         accepted = self._accept(self._weigh(self._at, place, self._standard)[0], -energy)
-        self._noise = _Noise(*_kept(accepted, place, self._noise))
+        self._noise = _Noise(*kept_rows(accepted, place, self._noise))
         self.strides[0].accepted.append(accepted)
         return accepted
 
     def _move_effects(self) -> None:
-        kicks, cos, sin = self.strides[1].turns(len(self.states), self.rng)
-        place, velocity = self._standard, self.rng.standard_normal(self._standard.shape)
-        energy = np.zeros(len(cos))
-        for _ in range(kicks):
-            place, velocity = cos * place + sin * velocity, cos * velocity - sin * place
-            kick = _sane(2 * sin * self._weigh(self._at, self._noise, place)[2])
-            energy += np.vecdot(kick, velocity + kick / 2)
-            velocity = velocity + kick
-            place, velocity = cos * place + sin * velocity, cos * velocity - sin * place
-        accepted = self._accept(self._weigh(self._at, self._noise, place)[0], -energy)
+        weigh = partial(self._weigh, self._at, self._noise)
+        place, rest = self.strides[1].travel(self._standard, lambda own: weigh(own)[2], self.rng)
+        accepted = self._accept(weigh(place)[0], rest)
         self._standard = np.where(accepted[:, None], place, self._standard)
         self.strides[1].accepted.append(accepted)
 
     def _move_own_with_noise(self, logs: slice) -> None:
         records, prior = cast(NormalSide[Any], self.target.records), self.target.prior.prior
-        points = np.array([state.point for state in self.states])
+        points = self.points
         along, before = np.eye(points.shape[1])[logs], prior(points)[0]
         self.own, changes = records.step_with_noise(
             self.own, self.latent, lambda own: prior(points + own @ along)[0] - before, self.rng
@@ -268,7 +240,7 @@ class Team:
 
     def _move_scale(self, records: ScaledSide[Any]) -> None:
         target, states, latent, rng = self.target, self.states, self.latent, self.rng
-        lines, guide, points = target.lines, target.guide, np.array([own.point for own in states])
+        lines, guide, points = target.lines, target.guide, self.points
         white = self._noise.prior + lines.root_back(states, _duals(states) - self._noise.solved)
         held = latent.values - lines.root(states, white)
 
@@ -359,12 +331,9 @@ def _duals(states: Sequence[LineState]) -> np.ndarray:
     return np.array([state.dual for state in states])
 
 
-def _kept(accepted: np.ndarray, new: Iterable[Any], old: Iterable[Any]) -> list[np.ndarray]:
+def kept_rows(accepted: np.ndarray, new: Iterable[Any], old: Iterable[Any]) -> list[np.ndarray]:
     """Of each pair of arrays, the `new` rows where they are `accepted` and else the `old`."""
     pairs = zip(new, old, strict=True)
-    return [a if a is b else np.where(accepted[:, None], a, b) for a, b in pairs]
-
-
-def _sane(kicks: np.ndarray) -> np.ndarray:
-    """No kick where it would overflow. A kick may be any function of the place."""
-    return np.where(abs(kicks).max(axis=1, keepdims=True) < 1e6, kicks, 0)
+    return [
+        a if a is b else np.where(accepted.reshape(-1, *[1] * (a.ndim - 1)), a, b) for a, b in pairs
+    ]

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from bayesgp import cores
+from bayesgp.inference.chains import Draws
 from bayesgp.inference.latent.expansion import expand_in_noise, matched_tilt
 from bayesgp.inference.latent.guide import Curvature, Guide, joined
 from bayesgp.inference.latent.kernel_lines import KernelLines
@@ -29,21 +30,26 @@ _SETTLED = 0.7  # a move of the mode, in posterior SDs
 _FITS, _ROUNDS, _SWEEPS = 3, 4, 4  # at most: of working records; rounds on each; sweeps in a round
 _SMALL = 0.3  # a change of the tilt: its SD over the draws
 _STALE = 0.15  # the log of a curvature's error, beyond which Newton's steps would overshoot
+_POOR = 0.55  # an acceptance of θ, under which its proposals are also learned from the draws
 _STRAYED = (
     1.0  # a distance of the chains from where the working records were fitted, in their own SDs
 )
 
 
 class WarmUp:
-    """Approaches a `model`'s posterior when it is made. `plain` is its kernels' line side."""
+    """Approaches a `model`'s posterior when it is made. The side of the `lines` is by default that
+    of the plain kernels, and the warm-up is a `Side` in its stead."""
 
     def __init__(
         self,
         model: MixedModel,
         records: RecordSide[Any],
-        plain: KernelLines,
+        lines: LineSide[Any] | None,
         rng: np.random.Generator,
     ) -> None:
+        plain = KernelLines(model)
+        self._lines = lines = lines or plain
+        self.named, self.labels, self.watched = lines.named, lines.labels, lines.watched
         self._model, self._records, self._rng = model, records, rng
         self._plain, self._noise_logs = plain, None
         self._known = records.estimate if isinstance(records, NormalSide) else None
@@ -65,19 +71,19 @@ class WarmUp:
         self._prior = Tilted(prior, features, prior.start).anchored(latents[0].noise.mean(axis=0))
         self._approach(plain, joined(latents))
 
-    def teams(self, lines: LineSide[Any], earlier: Sequence[Team] = ()) -> Sequence[Team]:
+    def teams(self, earlier: Sequence[Team] = ()) -> Sequence[Team]:
         """Chains that are ready to be kept. With `earlier` ones, they go on from those under new
         working records."""
         for _ in range(_FITS):
             if earlier:
                 self._owns = [team.own for team in earlier]
                 self._refit(*_drawn(earlier))
-            target = Target(self._records, lines, self._guide, self._prior, self._noise_logs)
+            target = Target(self._records, self._lines, self._guide, self._prior, self._noise_logs)
             teams = self._formed(target, self._states(target, earlier))
             for team, before in zip(teams, earlier, strict=False):
                 team.strides = before.strides
             for _ in range(_ROUNDS):
-                if not self.improve(teams, [*chain(*cores.spread(self._run, teams))]):
+                if not self._improve(teams, [*chain(*cores.spread(self._run, teams))]):
                     break
             if not self.strayed(earlier := teams):
                 break
@@ -88,7 +94,16 @@ class WarmUp:
         places = self._places(*_drawn(teams))
         return bool((abs(places.mean(axis=0) - self._centre) > _STRAYED * places.std(axis=0)).any())
 
-    def improve(self, teams: Sequence[Team], steps: Sequence[Step]) -> bool:
+    def adapt(self, teams: Sequence[Team], steps: Sequence[Step], kept: Sequence[Draws]) -> None:
+        """Between rounds of slow chains: learn from their last `steps`, and the draws `kept`."""
+        self._improve(teams, steps)
+        for stride in (own for team in teams for own in team.strides):
+            stride.adapt()
+        if np.mean([own["accepted"] for own in kept]) < _POOR:
+            points = np.vstack([own["point"] for own in kept])
+            self._lines.learn(points, self._noise_logs or slice(0))
+
+    def _improve(self, teams: Sequence[Team], steps: Sequence[Step]) -> bool:
         """Fit the tilt to these `steps` of θ and the earlier ones; say if it changed much."""
         prior, learned = self._prior, self._prior.learned or (lambda features: 0.0)
         old = prior.features(np.vstack([step.old for step in steps]))

@@ -14,6 +14,7 @@ from bayesgp.inference.line_values import LineTerms
 from bayesgp.inference.trials.mode import trial_mode
 from bayesgp.model.definition import Definition
 from bayesgp.model.trial_variables import TrialVariables
+from bayesgp.solvers.units import ThinFactor
 from bayesgp.terms.kind import Kind
 
 
@@ -31,15 +32,21 @@ def reml_heritability(model: Definition) -> float:
     """At REML's estimates, with V as its expectation given the records: the BLUPs' variance plus
     their mean error variance."""
     mode, layout = trial_mode(model), model.layout
-    at, theta, lines = mode.given.solve(mode.theta), mode.theta, layout.phenotyped
-    pairs = zip(model.terms, theta, strict=True)
-    kernel = sum(own * term.kernel.block(lines) for term, own in pairs if term.genetic)
-    centred = kernel - np.mean(kernel, axis=0)
-    cross = centred[:, np.searchsorted(lines, layout.unit_line)]
-    gained = np.sum(at.whiten(cross) ** 2) - np.sum((cross @ at.gain.T) ** 2)
-    genetic = (np.sum((cross @ at.dual) ** 2) + centred.trace() - gained) / len(lines)
-    explained = theta * [term.scale for term in model.terms] * model.variance_unit
-    rest = _rest(model, explained, mode.own_logs) / model.variance_unit
+    at, theta, lines = mode.held, mode.theta, layout.phenotyped
+    pairs = [(own, t.kernel) for t, own in zip(model.terms, theta, strict=True) if t.genetic]
+    if isinstance(at.factor, ThinFactor):
+        ((own, kernel),) = pairs
+        mean = at.factor.whiten(kernel.times(layout.centre)[None, lines])
+        gained = own**2 * (at.factor.explained(kernel, lines)[lines].mean() - np.vdot(mean, mean))
+    else:
+        matrix = sum(own * kernel.block(lines) for own, kernel in pairs)
+        cross = (matrix - np.mean(matrix, axis=0))[:, np.searchsorted(lines, layout.unit_line)]
+        gained = np.sum(at.factor.whiten(cross) ** 2) / len(lines)
+    duals = layout.by_line(np.vstack([at.dual, at.gain]))
+    found = np.var(sum(own * kernel.times(duals)[:, lines] for own, kernel in pairs), axis=1).sum()
+    explained = theta * [term.scale for term in model.terms]
+    genetic = explained @ [term.genetic for term in model.terms] + found - gained
+    rest = _rest(model, explained * model.variance_unit, mode.own_logs) / model.variance_unit
     return float(genetic / (genetic + rest))
 
 

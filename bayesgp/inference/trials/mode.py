@@ -3,6 +3,7 @@
 The kernel terms have no prior. The rest have the weak ones of `model.trial_prior`, as in `blues`.
 """
 
+import copy
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,7 +17,7 @@ from bayesgp.inference.latent.sides import NoiseEstimate
 from bayesgp.model.definition import Definition
 from bayesgp.model.priors import SplitPrior
 from bayesgp.model.trial_prior import SCALE, UNGENOTYPED, Belief, belief
-from bayesgp.solvers.trials.likelihood import GivenTrials, SolvedTrials, TrialLikelihood
+from bayesgp.solvers.trials.likelihood import GivenTrials, HeldTrials, SolvedTrials, TrialLikelihood
 from bayesgp.solvers.trials.marginal import MarginalTrials
 
 _HELD = 1e-3  # the SD of the scales' mean log, which stands for a constraint
@@ -24,7 +25,8 @@ _OPEN = 5.0  # the SD that keeps a kernel's parameter from running away, on the 
 _REPEATED = 1.5  # cells for each unit
 _VAGUE = 0.08  # the SE of a noise variance's log, over which some trial's may near zero
 _HUGE = 4000  # units
-_TOLERANCE = 2e-4  # in log density, for each trial
+_TOLERANCE, _COARSELY = 2e-4, 0.05  # in log density, for each trial
+_ROUNDED = 20  # trials, whose tolerance is the least that single precision can reach
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,11 +75,11 @@ class TrialMode:
 
     @property
     def _noise_root(self) -> np.ndarray:
-        return self._root @ self.averages[len(self.likelihood.stack) :].T
+        return self._root @ self.averages[self.likelihood.count :].T
 
     @cached_property
     def _root(self) -> np.ndarray:
-        own = slice(len(self.likelihood.stack), None)
+        own = slice(self.likelihood.count, None)
         curvature = (self.found.information + self.found.precision)[own, own]
         return np.pad(
             np.linalg.inv(np.linalg.cholesky(curvature)), ((own.start, 0), (own.start, 0))
@@ -86,7 +88,7 @@ class TrialMode:
     @cached_property
     def averages(self) -> np.ndarray:
         """The rows that take ψ to the kernel terms' variances, and to the logs of the noise's."""
-        trials, kernels = self.likelihood.trials, len(self.likelihood.stack)
+        trials, kernels = self.likelihood.trials, self.likelihood.count
         rows = np.eye(kernels + trials.noise, self.likelihood.size)
         rows[kernels:] = 0
         for row, column in zip(rows[kernels:], reversed(range(trials.noise)), strict=True):
@@ -96,22 +98,27 @@ class TrialMode:
     @property
     def theta(self) -> np.ndarray:
         """The estimates of the model's θ."""
-        theta, kernels = self.averages @ self.found.at.theta, len(self.likelihood.stack)
+        theta, kernels = self.averages @ self.found.at.theta, self.likelihood.count
         return np.append(theta[:kernels], np.exp(theta[kernels:]))
 
     @property
     def covariance(self) -> np.ndarray:
         """That of `theta`, which allows for the trials' own parameters."""
-        slopes, kernels = self.averages.copy(), len(self.likelihood.stack)
+        slopes, kernels = self.averages.copy(), self.likelihood.count
         slopes[kernels:] *= self.theta[kernels:, None]
         return slopes @ self.found.covariance @ slopes.T
 
     @property
     def freedom(self) -> float:
         """The effective number of the trials' parameters, beyond the geometric means in θ."""
-        own = slice(len(self.likelihood.stack), self.likelihood.others + 1)
+        own = slice(self.likelihood.count, self.likelihood.others + 1)
         decided = np.vecdot(self.found.covariance, self.found.information)[own]
         return float(decided.sum() - self.likelihood.trials.noise)
+
+    @cached_property
+    def held(self) -> HeldTrials:
+        """What BLUPs need of the model solved at the estimates."""
+        return self.found.at.held(self.offsets)
 
     @cached_property
     def given(self) -> GivenTrials:
@@ -155,7 +162,7 @@ def _search(model: Definition) -> TrialMode:
     pools, start = _pools(likelihood, typical), np.zeros(likelihood.size)
     for pool in pools:
         start[pool.places] = pool.centre
-    guess, kernels = SplitPrior(model.terms, 1, 1), len(likelihood.stack)
+    guess, kernels = SplitPrior(model.terms, 1, 1), likelihood.count
     start[:kernels] = typical * guess(guess.start[None])[1][0, :kernels]
     if len(trials.names) > 1:  # half of a trial's own spread is taken for its scale
         freedom = np.bincount(trials.trial) - 1
@@ -168,7 +175,12 @@ def _search(model: Definition) -> TrialMode:
     with cores.blas_for(
         0 if trials.with_trend.any() and likelihood.units < _HUGE else likelihood.units
     ):
-        found = pooled_mode(likelihood.solve, pools, start, len(trials.names), _TOLERANCE)
+        count = max(len(trials.names), _ROUNDED * bool(likelihood.thin))
+        if likelihood.thin:
+            coarse = copy.copy(likelihood)
+            coarse.thin = likelihood.thin.coarse()
+            start = pooled_mode(coarse.solve, pools, start, count, _COARSELY).at.theta
+        found = pooled_mode(likelihood.solve, pools, start, count, _TOLERANCE)
     offsets = model.offsets - np.pad(trials.means, (0, len(likelihood.fixed)))
     return TrialMode(found, offsets / size)
 

@@ -17,6 +17,7 @@ from bayesgp.model.trial_variables import TrialVariables
 from bayesgp.solvers.trials.errors import Errors
 
 _KEPT = np.array([0.0, 0.0, 0.5, 0.85, 1.0, 1.0])  # of its place, that a proposal may keep
+_AGAIN = 2  # more steps of the centres, where those of the noise are among them
 
 type OfLogs = Callable[[np.ndarray], np.ndarray]
 
@@ -61,7 +62,7 @@ class ShapeMoves:
             paired = [_Move(along, lambda rng: pairs(trials.typical, rng))]
         self._turns = [[move] for move in (*moves, *paired)] or [[]]
         if not trials.with_trend.any():  # these are cheap
-            self._turns = [[*moves[1:], *paired]]
+            self._turns = [[*moves[1:], *paired, *moves[-1:] * _AGAIN * int(alike[0])]]
 
     def step(
         self, now: Moving, prior: OfLogs | None, turn: int, rng: np.random.Generator
@@ -88,12 +89,11 @@ class ShapeMoves:
             own = along.any(axis=(0, 2))
             precision, offset = of.doubts[own] ** -2, (pooled.centres - of.medians)[:, own]
             slope, bend = slope - (precision * offset)[:, None], bend + np.diag(precision)
-        change, ratio = _autoregressive(slope, bend, rng)
+        change, ratio = autoregressive(slope, bend, rng)
 
         common = np.matvec(along, signs.T @ change)
         new = at.of.at(logs + of.has * (common + of.powers * common[..., -1:]), [at])
-        errors = new.left(predictor)
-        proposed = new.squares(errors, new.solve(errors))
+        proposed = new.squares(new.left(predictor))
         gain = (at.determinant + squares - new.determinant - proposed) / 2
         if move.with_centres:
             ratio -= (change * (offset[:, None] + change / 2)) @ centre_precision(of)[own]
@@ -113,7 +113,7 @@ class ShapeMoves:
         return Moving(at, predictor, np.where(moved, proposed, squares), pooled)
 
 
-def _autoregressive(
+def autoregressive(
     slope: np.ndarray, bend: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """A change that is reversible for the normal law with this `slope` and `bend` here, and the log

@@ -88,6 +88,11 @@ class TrialSide:
         log_density = constant - at.squares(errors, solved).sum(axis=1) / 2
         return Slope(log_density, slopes[:, : self._units], slopes[:, self._units :])
 
+    def value(self, state: State, latent: Latent) -> np.ndarray:
+        """See `ThinSide`."""
+        at, constant = self._at(state, latent)
+        return constant - at.squares(at.left(self._predictor(state, latent))).sum(axis=1) / 2
+
     def step(self, state: State, latent: Latent, rng: np.random.Generator) -> State:
         """See `RecordSide`."""
         return self.step_with_noise(state, latent, None, rng)[0]
@@ -127,6 +132,15 @@ class TrialSide:
     def tune(self, states: Sequence[State], latents: Sequence[Latent]) -> np.ndarray:
         """The precision at REML's estimates."""
         return self._precision
+
+    @property
+    def variance(self) -> float:
+        """See `ThinSide`."""
+        return max(self._mode.theta[0], self._mode.covariance[0, 0] ** 0.5)
+
+    def in_parts(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """See `ThinSide`."""
+        return self._mode.found.at.in_parts()
 
     def draws(self, state: State, latent: Latent, rng: np.random.Generator) -> Draws:
         """See `RecordSide`."""

@@ -44,11 +44,12 @@ class BlockedTrials:
         turns = np.append(0 * self.trial, turn[blocks.coords[1]])
         entries = np.ones(len(plots)), (plots, self.trial[plots] * self.width + turns)
         self.design = sparse.csr_array(entries, (len(self.rows), count * self.width))
-        self.sums = self.design.T.tocsr()
+        self.sums = (self.design * self.weight).T.tocsr()
         local = sparse.csr_array((entries[0], (plots, turns)), (len(self.rows), self.width))
         self.whole = _outer_sums(local, self.trial) @ self.weight
         _, first, self.cell = np.unique(trials.cell[self.rows], True, True)
         self.cells = indicator(self.cell, self.weight[:, 0], (len(first), len(self.rows)))
+        self.by_trial = indicator(self.trial, self.weight[:, 0], (count, len(self.rows)))
         # Cells of one trial and one weight are of a kind, and share their Γ.
         pairs = np.c_[self.trial[first], self.cells.sum(axis=1)]
         kinds, self.kind, self.counts = np.unique(pairs, False, True, True, axis=0)
@@ -56,6 +57,11 @@ class BlockedTrials:
         if self.cell_term:
             by_cell = _outer_sums(self.cells @ local, self.trial[first])
             self.by_kind = by_cell @ members_of(self.kind).T
+            self.of_cells, self.cell_trials = (
+                self.cells @ self.design,
+                members_of(self.trial[first]),
+            )
+            self.design = sparse.hstack([self.design, members_of(self.cell).T], "csr")
 
     def factorise(self, ratios: np.ndarray, earlier: Sequence["BlockedFactor"]) -> "BlockedFactor":
         """At `ratios` to the residual: chains × these trials × terms. An `earlier` one may
@@ -95,25 +101,31 @@ class BlockedFactor:
 
     def solve(self, right: np.ndarray) -> np.ndarray:
         """P times each chain's column."""
-        effects = self._effects(right).mT.reshape(-1, right.shape[1])
-        return self._within(right - self._group.design @ effects)
+        group, (sums, cells) = self._group, self._sums(right)
+        effects = np.matvec(self._inverse, sums).mT.reshape(-1, right.shape[1])
+        if group.cell_term:
+            effects = np.vstack([effects, self._damping * (cells - group.of_cells @ effects)])
+        left = group.design @ effects
+        return np.multiply(np.subtract(right, left, out=left), group.weight, out=left)
+
+    def squares(self, right: np.ndarray) -> np.ndarray:
+        """Trials × chains of r'Pr, at half the cost of a solve."""
+        group, (sums, cells) = self._group, self._sums(right)
+        total = group.by_trial @ right**2 - np.vecdot(sums, np.matvec(self._inverse, sums))
+        return total - group.cell_trials @ (self._damping * cells**2) if group.cell_term else total
 
     def means(self, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The estimates of the trials' means, and their error variances."""
-        return self._effects(right)[..., 0], self._inverse[..., 0, 0]
+        return np.vecdot(self._inverse[..., 0, :], self._sums(right)[0]), self._inverse[..., 0, 0]
 
-    def _within(self, right: np.ndarray) -> np.ndarray:
-        """R₀⁻¹ times each column."""
-        group = self._group
+    def _sums(self, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """B'R₀⁻¹r, as trials × chains × columns; and the cells' weighted sums."""
+        group, cells = self._group, right[:0]
+        sums = group.sums @ right
         if group.cell_term:
-            right = right - (self._damping * (group.cells @ right)).take(group.cell, axis=0)
-        return group.weight * right
-
-    def _effects(self, right: np.ndarray) -> np.ndarray:
-        sums = (self._group.sums @ self._within(right)).reshape(
-            len(self._inverse), -1, right.shape[1]
-        )
-        return np.matvec(self._inverse, sums.mT)
+            cells = group.cells @ right
+            sums -= group.of_cells.T @ (self._damping * cells)
+        return sums.reshape(len(self._inverse), -1, right.shape[1]).mT, cells
 
 
 def _outer_sums(rows: sparse.csr_array, trial: np.ndarray) -> sparse.csr_array:

@@ -16,7 +16,7 @@ import numpy as np
 
 from bayesgp.model.trial_effects import LayoutEffects
 from bayesgp.model.trials import LEAST_VARIANCE, Trials
-from bayesgp.solvers.trials.blocked import BlockedTrials
+from bayesgp.solvers.trials.blocked import BlockedFactor, BlockedTrials
 from bayesgp.solvers.trials.gridded import gridded_groups
 from bayesgp.solvers.trials.trended import SINGLE_UNDER, TrendedTrial
 
@@ -94,7 +94,8 @@ class Errors:
 
     def left(self, predictor: np.ndarray) -> np.ndarray:
         """The errors, given each plot's x + Xβ + v."""
-        return self.of.values - self.scales * predictor
+        left = self.scales * predictor
+        return np.subtract(self.of.values, left, out=left)
 
     def solve(self, right: np.ndarray) -> np.ndarray:
         """The precision times each chain's column."""
@@ -107,10 +108,17 @@ class Errors:
         """Each trial's inner product of two arrays over the plots."""
         return (self.of.sums @ (left * solved)).T
 
-    def squares(self, errors: np.ndarray, solved: np.ndarray) -> np.ndarray:
-        """The quadratic form of some `errors`, with the floor that equal values need."""
-        floor = LEAST_VARIANCE * self.of.plots * np.exp(-self.logs[..., 0])
-        return self.forms(errors, solved) + floor
+    def squares(self, errors: np.ndarray, solved: np.ndarray | None = None) -> np.ndarray:
+        """The quadratic form of some `errors`, with the floor that equal values need. They may have
+        been `solved` already."""
+        precision = np.exp(-self.logs[..., 0])
+        floor = LEAST_VARIANCE * self.of.plots * precision
+        if solved is not None or not all(isinstance(own, BlockedFactor) for own in self.factors):
+            return self.forms(errors, self.solve(errors) if solved is None else solved) + floor
+        total = np.empty_like(precision)
+        for group, factor in zip(self.of.groups, self.factors, strict=True):
+            total[:, group.numbers] = factor.squares(errors.take(group.rows, axis=0)).T
+        return np.maximum(total, 0) * precision + floor
 
     def means(self, errors: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
         """A draw of the trials' means given the `errors`; without `rng`, their expectation."""

@@ -8,10 +8,12 @@ V = K + Q⁻¹,
     [M y]'Σ⁻¹[M y] = [M y]'R⁻¹[M y] - B'QB + B'V⁻¹B,      S = M'Σ⁻¹M + Λ,
     -2 log L = log|R| + log|Q| + log|V| + log|S| - log|Λ| + y'Py + 2 Σ (n_t - 1) log s_t + constant.
 
-Q is diagonal unless some trial has a trend.
+Q is diagonal unless some trial has a trend. A thin kernel is used as such only if it is.
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from typing import cast
 
 import numpy as np
@@ -26,6 +28,7 @@ from bayesgp.model.trials import LEAST_VARIANCE, Trials
 from bayesgp.solvers.dense import DenseLikelihood, Solution
 from bayesgp.solvers.reduced import ReducedRecords
 from bayesgp.solvers.trials.noise import TrialNoise
+from bayesgp.solvers.units import Factor, PackedFactor, ThinFactor, ThinKernel
 
 _STEP = 1e-4
 _AT_ONCE = 2**22  # numbers
@@ -44,8 +47,10 @@ class TrialLikelihood:
         self.trials = trials = cast(Trials, model.trials)
         self.layout, self.parameters = model.layout, model.parameters
         self.units = len(model.layout.unit_line)
-        self.stack, self.packed = model.layout.stack(), Packed(self.units)
-        kernels, count, others = len(self.stack), len(trials.names), len(trials.ungenotyped)
+        self.count, self.thin = len(self.layout.kernel_terms), None
+        if self.layout.thin and not trials.with_trend.any():
+            self.thin = ThinKernel(self.layout.terms[0].kernel, self.layout.unit_line)
+        kernels, count, others = self.count, len(trials.names), len(trials.ungenotyped)
         self.places = kernels - 1 + trials.has.cumsum().reshape(trials.has.shape)
         self.scales = self.places.max() + 1 + np.arange(count)
         self.others = self.scales[-1] + bool(others)
@@ -66,11 +71,29 @@ class TrialLikelihood:
         self.constant = self.df * np.log(2 * np.pi)
         self.constant -= np.linalg.slogdet((fixed.T @ fixed).toarray())[1]
         fields = np.bincount(trials.trial)[trials.with_trend]
+        effects = len(self.variance_of)
+        wide = 2 * (effects - self.units + self.size) if self.thin else effects
         require_memory(
-            8 * ((4 + 4 * bool(fields.size)) * len(self.variance_of) ** 2 + int(fields @ fields)),
-            f"a model of trials with {len(self.variance_of):,} effects",
+            8 * ((4 + 4 * bool(fields.size)) * effects * wide + int(fields @ fields)),
+            f"a model of trials with {effects:,} effects",
             "Fit the result of `blues`, or give --no-residual-by-environment.",
         )
+
+    @cached_property
+    def stack(self) -> np.ndarray:
+        """The packed kernels."""
+        return self.layout.stack()
+
+    @cached_property
+    def packed(self) -> Packed:
+        """Their form."""
+        return Packed(self.units)
+
+    def factorise(self, psi: np.ndarray, errors: np.ndarray) -> Factor:
+        """V, given Q⁻¹ or its diagonal."""
+        if self.thin:
+            return ThinFactor(self.thin, psi[:1], errors)
+        return PackedFactor(self.kernels(psi[self.point]), self.packed, psi[: self.count], errors)
 
     def solve(self, psi: np.ndarray) -> "SolvedTrials":
         """The model solved at `psi`. Raises `LinAlgError` where that cannot be done."""
@@ -98,30 +121,29 @@ class SolvedTrials:
 
     def __init__(self, likelihood: TrialLikelihood, psi: np.ndarray) -> None:
         self.likelihood, self.theta, trials = likelihood, psi, likelihood.trials
-        design, packed, n = likelihood.design, likelihood.packed, likelihood.units
+        design, n = likelihood.design, likelihood.units
         logs, log_scales = psi[likelihood.places], psi[likelihood.scales]
         self.noise, self._plots = TrialNoise(trials, logs), np.bincount(trials.trial)
         self.values = likelihood.deviations * np.exp(-log_scales)[trials.trial]
         data = likelihood.bordered.copy()
         data.data[data.indptr[1:] - 1] = self.values
-        self._gram = gram = self.noise.products(data, data)
+        self._among, self._across, self._rest = self.noise.in_blocks(data, n)
         random = likelihood.variance_of >= 0
         self._prior = random * np.exp(-psi[likelihood.variance_of])  # Λ
         self._floor = LEAST_VARIANCE * self._plots * np.exp(-logs[:, 0] - 2 * log_scales)
 
-        self._stack = likelihood.kernels(psi[likelihood.point])
-        self._factor = psi[: len(self._stack)] @ self._stack
-        if trials.with_trend.any():
-            self._errors, determinant = invert(gram[:n, :n])  # Q⁻¹
-            self._factor += packed.pack(self._errors)
+        if isinstance(self._among, np.ndarray):
+            self._errors, determinant = invert(self._among)  # Q⁻¹
+            self.factor = likelihood.factorise(psi, self._errors)
         else:
-            precision = gram.diagonal()[:n]
+            precision = self._among.diagonal()
             self._errors, determinant = sparse.diags_array(1 / precision), np.log(precision).sum()
-            self._factor[packed.diagonal] += 1 / precision
-        determinant += packed.factorise(self._factor) + self.noise.determinant
-        self._means = self._errors @ gram[:n, n:]  # B
-        self._solved = packed.solve(self._factor, self._means.T).T
-        products = gram[n:, n:] + self._means.T @ (self._solved - gram[:n, n:])
+            self.factor = likelihood.factorise(psi, 1 / precision)
+        determinant += self.factor.determinant + self.noise.determinant
+        self._means = self._errors @ self._across  # B
+        white = self.factor.whiten(self._means.T)
+        self._solved = self.factor.finish(white).T
+        products = self._rest + white @ white.T - self._means.T @ self._across
         root = np.linalg.cholesky(products[:-1, :-1] + np.diag(self._prior[n:]))
         self._root = np.linalg.inv(root).T  # S⁻¹ is this times its transpose
         mixing = np.append(-self._root @ (products[:-1, -1] @ self._root), 1)
@@ -130,7 +152,9 @@ class SolvedTrials:
         self.residuals = self.values - design @ self.effects
         self.projected = self.noise.solve(self.residuals[:, None])[:, 0]
         determinant += 2 * np.log(root.diagonal()).sum() - np.log(self._prior[random]).sum()
-        quadratic = self.residuals @ self.projected + self._dual @ self.effects[:n]
+        between = mixing @ white  # not x'Z'Py, which would pass on a thin factor's rounding
+        quadratic = self.residuals @ self.projected + between @ between
+        quadratic -= self._dual @ (self._errors @ self._dual)
         quadratic += self._prior @ self.effects**2 + self._floor.sum()
         jacobian = 2 * (self._plots - 1) @ log_scales
         self.loglik = -0.5 * (determinant + quadratic + jacobian + likelihood.constant)
@@ -144,18 +168,16 @@ class SolvedTrials:
         of the effects given the records, C = (own among the units) + HH', and P = R⁻¹ - R⁻¹·C·R⁻¹.
         """
         model, trials, psi = self.likelihood, self.likelihood.trials, self.theta
-        packed, n, kernels, trial = model.packed, model.units, len(model.stack), trials.trial
-        inverse, errors = packed.inverse(self._factor), self._errors
+        n, kernels, trial, errors = model.units, model.count, trials.trial, self._errors
+        inverse, of_kernels, moved = self.factor.slopes(self._dual, self._gain, self._by_point())
         own, shared = self._effect_covariance(inverse)
         self.error_variances = np.vecdot(shared, shared)
         self.error_variances[:n] += own.diagonal() if own.ndim > 1 else own
         traces, moves = self.noise.scores(self.projected, model.design, shared, own)
 
         gradient, a = np.zeros(model.size), np.zeros((len(self.effects), model.size))
-        packed.subtract_outer(inverse, (self._solved[:, :-1] @ self._root).T)
-        for place, kernel in self._kernel_derivatives():
-            a[:n, place] = packed.times(kernel, self._dual)
-            gradient[place] = self._dual @ a[:n, place] - packed.traces(kernel[None], inverse)[0]
+        places = np.r_[:kernels, model.point]
+        a[:n, places], gradient[places] = moved.T, moved @ self._dual - of_kernels
         by_trial = trials.sums
         gradient[model.places[trials.has]] = (by_trial @ (moves.T * self.projected).T - traces)[
             trials.has
@@ -166,8 +188,7 @@ class SolvedTrials:
         a[random, model.variance_of[random]] = self.effects[random]
         gradient[model.scales] = 2 * (by_trial @ (self.values * self.projected) - self._plots + 1)
         sums = (by_trial * self.projected @ model.design).toarray().T
-        kernel = packed.unpack(psi[:kernels] @ self._stack)
-        a[:n, model.scales] = kernel @ sums[:n]
+        a[:n, model.scales] = self.factor.signal(psi[:kernels], sums[:n].T).T
         a[np.ix_(random, model.scales)] = sums[random] / self._prior[random, None]
 
         entries = np.c_[moves, self.values + self.residuals]
@@ -178,9 +199,10 @@ class SolvedTrials:
             self.noise.products(sparse.hstack([model.design, w], "csr"), w), [len(a)]
         )
         among += a.T @ b
-        b += self._gram[:-1, :-1] @ a
+        b[:n] += self._among @ a[:n] + self._across[:, :-1] @ a[n:]
+        b[n:] += self._across[:, :-1].T @ a[:n] + self._rest[:-1, :-1] @ a[n:]
         means = errors @ b[:n]
-        white, mixed = packed.whiten(self._factor, means.T), b.T @ shared
+        white, mixed = self.factor.whiten(means.T), b.T @ shared
         information = among + b.T @ a - b[:n].T @ means + white @ white.T - mixed @ mixed.T
 
         floor = np.zeros((len(self._floor), model.size))
@@ -197,7 +219,7 @@ class SolvedTrials:
         rest = self.effects[n:] + self._root @ rng.standard_normal(len(self._root))
         root = np.linalg.cholesky(errors) if isinstance(errors, np.ndarray) else errors.sqrt()
         noisy = self._means @ np.append(-rest, 1) - root @ rng.standard_normal(n)
-        dual = self.likelihood.packed.solve(self._factor, (noisy - simulated)[None])[0]
+        dual = self.factor.finish(self.factor.whiten((noisy - simulated)[None]))[0]
         return np.append(noisy - errors @ dual, rest), dual
 
     def precision(self) -> np.ndarray:
@@ -206,6 +228,22 @@ class SolvedTrials:
         return self._absorbed(
             np.r_[: model.units, model.fixed], np.r_[model.means[0] : len(self.effects)]
         )
+
+    def in_parts(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """That precision as the units' diagonal, their products with the fixed columns and then
+        with what is integrated out, and the precision among those."""
+        model, n = self.likelihood, self.likelihood.units
+        rest = np.r_[model.fixed, model.means[0] : len(self.effects)] - n
+        inner = self._rest[np.ix_(rest, rest)] + np.diag(self._prior[n + rest])
+        return self._among.diagonal(), self._across[:, rest], inner
+
+    def held(self, offsets: np.ndarray) -> "HeldTrials":
+        """With the fixed effects of `given_trials`."""
+        model = self.likelihood
+        columns = np.r_[model.means, model.fixed]
+        sizes = np.append(np.exp(self.theta[model.scales]), np.ones(len(model.fixed)))
+        beta, root = sizes * self.effects[columns] - offsets, self._root[columns - model.units]
+        return HeldTrials(beta, sizes * root.T, self._dual, self._gain, self.factor)
 
     def given_trials(self, offsets: np.ndarray) -> "GivenTrials":
         """The likelihood with the trials' parameters held here. Its X has the trials' means, on
@@ -225,13 +263,18 @@ class SolvedTrials:
         rows = ReducedRecords(
             data, np.arange(n), np.zeros(len(count), int), np.ones((1, 1)), count, 0
         )
-        return GivenTrials(rows, np.vstack([self._stack, model.packed.pack(errors - np.eye(n))]))
+        return GivenTrials(
+            rows,
+            np.vstack(
+                [model.kernels(self.theta[model.point]), model.packed.pack(errors - np.eye(n))]
+            ),
+        )
 
     def among(self, sets: list[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
         """Py and, for each array of `sets` × plots, their blocks of P; on the trials' own
         scales."""
         model, n = self.likelihood, self.likelihood.units
-        own, shared = self._effect_covariance(model.packed.inverse(self._factor), whole=True)
+        own, shared = self._effect_covariance(None)
         precision, shrink = (
             self.noise.inverse(),
             np.exp(-self.theta[model.scales])[model.trials.trial],
@@ -250,35 +293,53 @@ class SolvedTrials:
             blocks.append(np.concatenate(found))
         return self.projected * shrink, blocks
 
-    def _effect_covariance(
-        self, inverse: np.ndarray, whole: bool = False
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """C as its own part among the units, and H, given V⁻¹. Where Q is diagonal, the first is
-        only its diagonal, unless the `whole` is asked for."""
-        packed, errors = self.likelihood.packed, self._errors
-        if isinstance(errors, np.ndarray):
-            white = packed.whiten(self._factor, errors)
+    @cached_property
+    def _gain(self) -> np.ndarray:
+        return (self._solved[:, :-1] @ self._root).T
+
+    def _effect_covariance(self, inverse: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """C as its own part among the units, and H. Given the diagonal of V⁻¹, where Q is
+        diagonal too, the first is only its diagonal."""
+        errors = self._errors
+        if isinstance(errors, np.ndarray) or (inverse is None and self.likelihood.thin):
+            white = self.factor.whiten(
+                errors if isinstance(errors, np.ndarray) else errors.toarray()
+            )
             own = errors - white @ white.T
-        elif whole:
-            own = errors - packed.unpack(inverse) * np.outer(errors.diagonal(), errors.diagonal())
+        elif inverse is None:
+            whole = self.likelihood.packed.unpack(cast(PackedFactor, self.factor).inverse())
+            own = errors - whole * np.outer(errors.diagonal(), errors.diagonal())
         else:
-            own = errors.diagonal() - errors.diagonal() ** 2 * inverse[packed.diagonal]
+            own = errors.diagonal() - errors.diagonal() ** 2 * inverse
         through = (errors @ self._solved - self._means)[:, :-1]
         return own, np.vstack([through @ self._root, self._root])
 
-    def _kernel_derivatives(self) -> Iterator[tuple[int, np.ndarray]]:
-        """∂K/∂ψ, packed, with each place in ψ. For a kernel's parameter it is a difference."""
-        yield from enumerate(self._stack)
-        model, variances = self.likelihood, self.theta[: len(self._stack)]
-        for place, step in zip(model.point, _STEP * np.eye(len(model.point)), strict=True):
+    def _by_point(self) -> Iterator[np.ndarray]:
+        """∂K/∂ψ for each of the kernels' parameters, packed. It is a difference."""
+        model, variances = self.likelihood, self.theta[: self.likelihood.count]
+        for step in _STEP * np.eye(len(model.point)):
             up, down = (model.kernels(self.theta[model.point] + way) for way in (step, -step))
-            yield place, variances @ (up - down) / (2 * _STEP)
+            yield variances @ (up - down) / (2 * _STEP)
 
     def _absorbed(self, kept: np.ndarray, absorbed: np.ndarray) -> np.ndarray:
         """The cross-products of some columns of [Z M y], with some effects integrated out."""
-        gram, across = self._gram, self._gram[np.ix_(absorbed, kept)]
+        among = self._among if isinstance(self._among, np.ndarray) else self._among.toarray()
+        gram = np.block([[among, self._across], [self._across.T, self._rest]])
+        across = gram[np.ix_(absorbed, kept)]
         own = gram[np.ix_(absorbed, absorbed)] + np.diag(self._prior[absorbed])
         return gram[np.ix_(kept, kept)] - across.T @ np.linalg.solve(own, across)
+
+
+@dataclass(frozen=True, eq=False)
+class HeldTrials:
+    """The parts of a `dense.Solution` that BLUPs need. The roots have a row for every effect but
+    the units, and so allow for the blocks and the ungenotyped lines."""
+
+    beta: np.ndarray
+    beta_root: np.ndarray
+    dual: np.ndarray
+    gain: np.ndarray
+    factor: Factor
 
 
 class GivenTrials(DenseLikelihood):

@@ -47,7 +47,7 @@ class MarginalTrials:
     def psi(self, variances: Any, logs: Any, others: Any, point: Any = (), xp: Any = np) -> Any:
         """From ... × θ's `variances` in the trait's units, the trials' `logs`, the log variance of
         the `others` (with an axis of one, or of none), and the kernels' `point`."""
-        kernels = variances[..., : len(self._likelihood.stack)] / self._size**2
+        kernels = variances[..., : self._likelihood.count] / self._size**2
         common = self._of.common(logs)
         parts = [kernels, common[..., *np.nonzero(self._of.trials.has)], common[..., -1], others]
         return xp.concatenate([*parts, *point], axis=-1)
@@ -84,14 +84,14 @@ class MarginalTrials:
         import pytensor.tensor as pt
 
         theta, count = self.model.theta_variable(), len(self.terms)
-        values, others = self._of.add(theta[len(self._likelihood.stack) : count])
+        values, others = self._of.add(theta[self._likelihood.count : count])
         others = pt.zeros(0) if others is None else pt.log(others / self._size**2)[None]
         return self.psi(theta, pt.log(values) - self._of.log_units, others, [theta[count:]], pt)
 
     def replicate(self, psis: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """For rows of ψ, simulated rows like `observed`."""
         model, likelihood, trials = self.model, self._likelihood, self._of.trials
-        kernels, logs = len(likelihood.stack), likelihood.by_trial(psis)
+        kernels, logs = likelihood.count, likelihood.by_trial(psis)
         variances = np.pad(psis[:, :kernels], ((0, 0), (0, trials.noise)))
         values = model.split(np.hstack([variances, psis[:, likelihood.point]]))[1]
         drawn = [

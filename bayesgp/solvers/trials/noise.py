@@ -93,6 +93,19 @@ class TrialNoise:
             np.add.at(total.ravel(), places.ravel(), part.ravel())
         return total
 
+    def in_blocks(
+        self, data: sparse.csr_array, units: int
+    ) -> tuple[np.ndarray | sparse.dia_array, np.ndarray, np.ndarray]:
+        """A'R⁻¹A among the first columns, which are the `units`; between those and the rest; and
+        among the rest. With no trend the first is diagonal, since a cell lies in one unit."""
+        if self._fields:
+            gram = self.products(data, data)
+            return gram[:units, :units], gram[:units, units:], gram[units:, units:]
+        members = data[:, :units]
+        precision = members.T @ self.solve(members.sum(axis=1)[:, None])[:, 0]
+        across, rest = np.vsplit(self.products(data, data[:, units:]), [units])
+        return sparse.diags_array(precision), across, rest
+
     def scores(
         self, projected: np.ndarray, design: sparse.csr_array, shared: np.ndarray, own: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
