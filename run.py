@@ -2,6 +2,7 @@
 
 python3 run.py demo          any bayesgp command
 python3 run.py test          the tests; further arguments go to pytest
+python3 run.py slow          the longer statistical tests, the manual's examples and the notebooks
 python3 run.py check         ruff and mypy
 python3 run.py docs          build the manual's site; `docs serve` serves it, with its search
 """
@@ -35,10 +36,12 @@ def set_up(extras: str) -> None:
 
 
 def main(task: str = "--help", *rest: str) -> None:
-    set_up({"test": "[dev]", "check": "[dev]", "docs": "[docs]"}.get(task, ""))
-    if task == "test":
+    set_up({"test": "[dev]", "slow": "[dev]", "check": "[dev]", "docs": "[docs]"}.get(task, ""))
+    if task in ("test", "slow"):
         alone = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
-        call(PYTHON, "-m", "pytest", "--numprocesses", "auto", *rest, cwd=ROOT, env=alone)
+        chosen = ["-m", "slow" if task == "slow" else "not slow"]
+        cores = ["--numprocesses", "auto", "--dist", "worksteal"]
+        call(PYTHON, "-m", "pytest", *chosen, *cores, *rest, cwd=ROOT, env=alone)
     elif task == "check":
         for tool in (["ruff", "check"], ["ruff", "format", "--check"], ["mypy"]):
             call(PYTHON, "-m", *tool, cwd=ROOT)

@@ -3,6 +3,7 @@
 from functools import cache
 
 import numpy as np
+import pytest
 
 import bayesgp as bgp
 from tests.dense import Dense
@@ -24,6 +25,11 @@ def population(design="means", lines=50, markers=210, **more):
     sim.phenotypes["stand"] = rng.normal(80, 5, len(sim.phenotypes))
     sim.phenotypes["plants"] = rng.uniform(0.5, 4, len(sim.phenotypes))
     return sim
+
+
+def slow_but(cases, *quick):
+    """Cases of one parameter, which are all marked `slow` but for the `quick` ones."""
+    return [case if case in quick else pytest.param(case, marks=pytest.mark.slow) for case in cases]
 
 
 def plain_model(*arguments, **options):

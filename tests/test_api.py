@@ -96,6 +96,7 @@ def test_bad_kernels_are_refused():
             bgp.Model(sim.dataset(), TRAIT, kernels={"P": bad})
 
 
+@pytest.mark.slow
 def test_replicates_do_not_invent_epistasis():
     """An additive trait on 400 W-GY lines, with the variances of Sarinelli et al.'s grain yield."""
     rng, file = np.random.default_rng(0), Path(__file__).parents[1] / "data/wgy/genotypes.csv.gz"

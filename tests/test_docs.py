@@ -35,6 +35,7 @@ def commands(code, prompt):
 
 
 @each_page
+@pytest.mark.slow
 def test_examples_run(page, tmp_path, monkeypatch):
     (tmp_path / "data").symlink_to(ROOT / "data", target_is_directory=True)
     monkeypatch.chdir(tmp_path)

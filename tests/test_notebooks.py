@@ -35,6 +35,7 @@ def test_is_saved_with_its_outputs(path):
 
 
 @each_notebook
+@pytest.mark.slow
 def test_runs_with_only_the_repository(path, tmp_path):
     (tmp_path / "data").symlink_to(ROOT / "data", target_is_directory=True)
     (tmp_path / "notebooks").mkdir()

@@ -21,7 +21,8 @@ def demo(*, out: Out = Path("bayesgp-demo"), seed: int = 1, no_report: NoReport 
 
     check_destination(out, "fit")
     population = bgp.simulate(400, 2100, epistasis=0.25, environments=3, unphenotyped=50, seed=seed)
-    model = show_model(bgp.Model(population.dataset(), "grain_yield", "ABDxABD"))
+    alike = bgp.Model(population.dataset(), "grain_yield", "ABDxABD", residual_by_environment=False)
+    model = show_model(alike)  # its trials are simulated with one residual variance
     result, truth = model.sample(seed), population.truth
     variances, lines = result.variances(), result.lines("total")
     variances.insert(1, "truth", [truth.variance(t.name) / t.scale for t in model.terms])

@@ -8,7 +8,7 @@ from bayesgp.assess.truths import simulate_truth
 from bayesgp.inference.chains import Settings
 from bayesgp.inference.posterior import Posterior
 from bayesgp.report.pages import page_of
-from tests.cases import MODELS, TRAIT, pair, population
+from tests.cases import MODELS, TRAIT, pair, population, slow_but
 
 
 def small(name, **options):
@@ -26,7 +26,7 @@ def misfit(result):
     return np.transpose(found)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", slow_but(MODELS, "G"))
 def test_intervals_cover_within_monte_carlo_error(name):
     result = bgp.calibrate(small(name, pcs=int(name == "G")), simulations=60, ess=100)
     table = result.coverage
@@ -113,7 +113,7 @@ def test_priors_and_reml_are_compared_on_the_same_data(truth):
     np.testing.assert_allclose(sorted(table["reml"]["residual"]), refitted)
 
 
-@pytest.mark.parametrize("stages", [1, 2])
+@pytest.mark.parametrize("stages", [pytest.param(1, marks=pytest.mark.slow), 2])
 def test_models_that_hold_a_line_s_own_part_are_calibrated(stages):
     sim = bgp.simulate(30, 126, environments=2 * stages - 1, replicates=2)
     records = sim.phenotypes if stages == 1 else bgp.blues(sim.phenotypes, TRAIT)

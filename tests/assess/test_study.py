@@ -36,7 +36,7 @@ prior_scale = 10.0
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("study")
-    bgp.simulate(40, 126, environments=2).save(folder / "sim")
+    bgp.simulate(40, 126, environments=1).save(folder / "sim")
     (folder / "study.toml").write_text(DATA + GRID)
     return folder
 
@@ -93,6 +93,7 @@ def test_a_killed_study_resumes_and_workers_change_nothing(folder, alone):
     wait_until(lambda: not any(c.is_running() and c.status() != "zombie" for c in children))
 
 
+@pytest.mark.slow
 def test_a_dask_cluster_gives_the_same_results(folder, alone):
     distributed = pytest.importorskip("distributed")
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}

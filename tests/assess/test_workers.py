@@ -7,7 +7,7 @@ import pytest
 
 import bayesgp as bgp
 from bayesgp.assess import workers
-from tests.cases import TRAIT, population
+from tests.cases import TRAIT, population, slow_but
 
 ANALYSES = {
     "cv": lambda data: bgp.cv(bgp.Model(data, TRAIT), repeats=1, ess=50).records,
@@ -24,7 +24,7 @@ def data(monkeypatch):
     return population().dataset()
 
 
-@pytest.mark.parametrize("name", ANALYSES)
+@pytest.mark.parametrize("name", slow_but(ANALYSES, "cv"))
 def test_processes_give_what_threads_do(name, data, monkeypatch):
     monkeypatch.setattr(workers, "_WORTH_PROCESSES", float("inf"))
     in_threads = ANALYSES[name](data)

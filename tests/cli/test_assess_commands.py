@@ -6,6 +6,8 @@ import pytest
 import bayesgp as bgp
 from bayesgp.cli.app import run
 
+ALIKE = "--no-residual-by-environment"  # which is quicker, where a command makes many fits
+
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
@@ -19,9 +21,9 @@ def data(tmp_path_factory):
     [
         ("cv --model G --repeats 1", "accuracy", "model repeat accuracy coverage"),
         ("cv --method reml --repeats 2 --models G,GxG", "differences", "difference se"),
-        ("compare --ess 100", "comparison", "model elpd elpd_se log_evidence aic"),
+        (f"compare --ess 100 {ALIKE}", "comparison", "model elpd elpd_se log_evidence aic"),
         ("structure --most-pcs 2 --method reml", "variances", "k term reml"),
-        ("calibrate --model G --simulations 20 --qtl 20", "coverage", "posterior reml"),
+        (f"calibrate --model G --simulations 20 --qtl 20 {ALIKE}", "coverage", "posterior reml"),
     ],
 )
 def test_commands_write_their_tables(data, tmp_path, monkeypatch, capsys, command, file, columns):

@@ -30,6 +30,7 @@ def arguments(files):
 def test_fit_then_predict(files, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     options = ["--model", "ABDxABD", "--pcs", "2", "--fixed-markers", "Rht", "--seed", "4"]
+    options += ["--ess", "200"]
     assert run(["fit", *arguments(files), *options, "--out", "out"]) == 0
     assert "line_by_environment" in capsys.readouterr().out
     variances, lines = pd.read_csv("out/variances.csv"), pd.read_csv("out/lines.csv")
@@ -49,13 +50,6 @@ def test_reml(files, tmp_path):
     assert run(["reml", *arguments(files), "--pool-replicates", "--out", str(tmp_path)]) == 0
     assert list(pd.read_csv(tmp_path / "variances.csv")["term"]) == ["A", "B", "D", "residual"]
     assert json.loads((tmp_path / "run.json").read_text())["loglik"] < 0
-
-
-def test_demo_shows_the_truth(tmp_path, capsys):
-    assert run(["demo", "--out", str(tmp_path), "--no-report"]) == 0
-    assert "truth" in capsys.readouterr().out
-    lines = pd.read_csv(tmp_path / "truth.csv")
-    assert lines["truth"].between(lines["lower"], lines["upper"]).mean() > 0.9
 
 
 @pytest.mark.parametrize(

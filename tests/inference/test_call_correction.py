@@ -50,7 +50,9 @@ def mean_squared_z(calls, seen, environments):
     return sums["error"] / sums["pev"]
 
 
-@pytest.mark.parametrize(("markers", "environments"), [(MANY, 1), (FEW, 1), (FEW, 3)])
+@pytest.mark.parametrize(
+    ("markers", "environments"), [(MANY, 1), (FEW, 1), pytest.param(FEW, 3, marks=pytest.mark.slow)]
+)
 def test_intervals_are_as_honest_as_with_complete_calls(markers, environments):
     calls, seen = panel(markers)
     ratio = mean_squared_z(calls, seen, environments) / mean_squared_z(calls, calls, environments)

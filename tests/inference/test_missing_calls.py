@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import bayesgp as bgp
+from tests.cases import slow_but
 
 LINES, TESTED, HIDDEN = 200, 150, 0.35
 
@@ -49,7 +50,7 @@ def mean_squared_z(how, count=150):
     return pd.Series(np.mean(found, axis=0)).groupby(model.layout.centre == 0).mean()
 
 
-@pytest.mark.parametrize("how", ["at random", "by family", "untested only"])
+@pytest.mark.parametrize("how", slow_but(["at random", "by family", "untested only"], "at random"))
 def test_intervals_have_the_right_width(how):
     """Relative to complete calls, since REML's intervals omit the variances' own error."""
     assert (mean_squared_z(how) / mean_squared_z(None)).between(0.8, 1.25).all()

@@ -30,7 +30,9 @@ def two_residuals(seed):
     return models(trial(seed, 50, 15, 0.95, 2), "G", residual_by_environment=True)
 
 
-@pytest.mark.parametrize(("seed", "sampler"), [(0, "tuned"), (1, "nuts")])
+@pytest.mark.parametrize(
+    ("seed", "sampler"), [(0, "tuned"), pytest.param(1, "nuts", marks=pytest.mark.slow)]
+)
 def test_either_residual_may_be_the_small_one(seed, sampler):
     model, dense = two_residuals(seed)
     fit = model.sample(sampler=sampler, ess=300)
@@ -56,7 +58,9 @@ def test_a_prior_with_two_peaks():
     assert_right(fit, dense, prior)
 
 
-@pytest.mark.parametrize(("heritability", "name"), [(0.8, "G"), (0.5, "ABD")])
+@pytest.mark.parametrize(
+    ("heritability", "name"), [pytest.param(0.8, "G", marks=pytest.mark.slow), (0.5, "ABD")]
+)
 def test_mass_piled_at_zero(heritability, name):
     prior = gamma(0.1)
     model, dense = models(trial(1, 60, 200, heritability), name, prior.given)
@@ -65,7 +69,7 @@ def test_mass_piled_at_zero(heritability, name):
     assert_right(fit, dense, prior)
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_two_peaks_for_each_of_four_variances(seed):
     """No climb reaches the main mode, where two variances are at their lower peaks."""
     prior = two_sizes(0.002, 0.4, 0.4)
@@ -101,7 +105,7 @@ def test_failures_in_single_precision_restart_in_double(monkeypatch):
     assert fit.sampling["failed_factorisations"] == 0
 
 
-@pytest.mark.parametrize("sampler", ["auto", "nuts"])
+@pytest.mark.parametrize("sampler", ["auto", pytest.param("nuts", marks=pytest.mark.slow)])
 def test_failures_in_double_precision_are_refused(sampler, monkeypatch):
     fail_in(np.float64, monkeypatch)
     with pytest.raises(bgp.ConvergenceError, match="could not be factorised"):

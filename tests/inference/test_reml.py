@@ -14,6 +14,7 @@ def real_data(folder):
     return bgp.Dataset(*(folder / f for f in ("genotypes.csv.gz", "phenotypes.csv", "markers.csv")))
 
 
+@pytest.mark.slow
 def test_reference_values(shared):
     reference = pd.read_csv(shared / "reference/reml.csv", keep_default_na=False)
     case = ["data", "trait", "environment", "model", "pcs", "pool_replicates"]

@@ -211,6 +211,7 @@ def test_seed_row_order_unit_and_cores_change_nothing(name, monkeypatch):
     pd.testing.assert_series_equal(scaled_lines / 1000, lines, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_reference_posterior(shared):
     reference = pd.read_csv(shared / "reference/posterior.csv", keep_default_na=False)
     for (data, trait, name, environment), rows in reference.groupby(

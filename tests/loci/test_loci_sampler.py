@@ -69,7 +69,7 @@ def test_each_move_leaves_the_enumerated_posterior_in_place(move):
     assert chisquare(counts.ravel(), even, ddof=len(counts) - 1).pvalue > 0.001
 
 
-@pytest.mark.parametrize("latent", [False, True])
+@pytest.mark.parametrize("latent", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_both_samplers_agree_with_the_enumerated_posterior(latent):
     (data, w), rng = enumerated.tiny(), np.random.default_rng(1)
     model = bgp.Model(data, "y", "none", terms=[LargeEffects(2)])

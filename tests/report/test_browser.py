@@ -10,6 +10,7 @@ import pytest
 from bayesgp.report.line_table import line_table
 from bayesgp.report.page import Page, Table
 from bayesgp.report.render import report
+from tests.cases import slow_but
 from tests.report.browser import DESK, PAPER, PHONE, PROGRAM, Browser
 from tests.report.names import KINDS, TRAIT
 
@@ -114,7 +115,7 @@ def test_without_its_script_a_page_shows_every_line(browser, saved, results):
     assert sorted(visible(browser)["line"]) == sorted(results("fit").line_names)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", slow_but(KINDS, "fit", "select", "cv"))
 def test_no_text_is_lost_on_a_desk_a_phone_or_paper(browser, saved, kind):
     browser.open(saved(kind) / "report.html")
     for width in (DESK, PHONE, PAPER):

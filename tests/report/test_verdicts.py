@@ -78,10 +78,13 @@ def test_decisions_name_their_model_and_purpose(results):
     assert "--value additive" in page_of(results("select")).findings["Varieties or parents"]
 
 
-def test_the_demo_says_that_it_is_simulated_and_shows_the_truth(tmp_path):
+def test_the_demo_says_that_it_is_simulated_and_shows_the_truth(tmp_path, capsys):
     assert run(["demo", "--out", str(tmp_path / "demo")]) == 0
     page = (tmp_path / "demo/report.html").read_text("utf-8")
-    truth = pd.read_csv(tmp_path / "demo/truth.csv").query("phenotyped")
+    lines = pd.read_csv(tmp_path / "demo/truth.csv")
+    truth = lines.query("phenotyped")
+    assert "truth" in capsys.readouterr().out
+    assert lines["truth"].between(lines["lower"], lines["upper"]).mean() > 0.9
     assert re.search("<dt>(.*?)</dt>", page)[1] == "Simulated data"
     assert f"true values at {truth['mean'].corr(truth['truth']):.2f}" in page
     assert page.count("truth</") >= 3

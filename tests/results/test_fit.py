@@ -10,7 +10,7 @@ import pytest
 import bayesgp as bgp
 from bayesgp.inference.markers import draw_marker_effects
 from bayesgp.model import genome
-from tests.cases import MODELS, TRAIT, pair, plain_model, population
+from tests.cases import MODELS, TRAIT, pair, plain_model, population, slow_but
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +67,10 @@ def test_a_damaged_fit_is_refused(fit, tmp_path, name, damage):
         bgp.load(tmp_path)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    "name",
+    slow_but(MODELS, "ABDxABD"),
+)
 def test_a_later_line_is_predicted_as_if_it_had_been_in_the_fit(name):
     sim = population("trials", missing=0.1)
     fit = bgp.Model(sim.dataset(), TRAIT, name, pcs=1, fixed_markers="Rht").sample(ess=2000)

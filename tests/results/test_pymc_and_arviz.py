@@ -109,6 +109,7 @@ def test_replicated_records_are_on_the_traits_scale():
     assert (drawn.std(axis=0) / sd).mean() == pytest.approx(1, abs=0.03)
 
 
+@pytest.mark.slow
 def test_the_latent_model_edited_comes_back_as_a_fit(tmp_path):
     """Student's t with many degrees of freedom is the model itself."""
     sim = population("replicates", lines=25, environments=1, plots=40)

@@ -123,6 +123,7 @@ def test_the_pymc_model_has_the_dense_density_and_gradient():
     np.testing.assert_allclose(evaluate(built, built.dlogp(), at), slopes, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_two_parameters_beside_other_terms_agree_with_nuts():
     def function(rates):
         return pm.math.exp(-sum(rates[k] * cdist(*[PLACES[:, [k]]] * 2) for k in range(2)))
