@@ -3,10 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import xarray as xr
 
 from bayesgp.data.dataset import Dataset, checksums
 from bayesgp.errors import InputError, Note, unknown
@@ -24,17 +23,18 @@ from bayesgp.io.tables import Source
 from bayesgp.model.definition import on_link_scale
 from bayesgp.model.inputs import Extras, Inputs, PriorChoice, checked_terms
 from bayesgp.model.spec import Spec
-from bayesgp.multitrait import MultiTraitModel
-from bayesgp.results.fit import Fit
-from bayesgp.results.joint_fit import MultiTraitFit
 from bayesgp.results.sampled import Sampling
-from bayesgp.results.storage import read_fit, read_notes
 from bayesgp.solvers.mixed import MixedModel
 from bayesgp.terms.matrix import Matrix
 from bayesgp.terms.term import Term
 
+if TYPE_CHECKING:  # REML and `cv` do without these, which are slow to import
+    import xarray as xr
 
-class Model(MixedModel, Sampling[Fit]):
+    from bayesgp.results.fit import Fit
+
+
+class Model(MixedModel, Sampling["Fit"]):
     """A genomic model of one trait: fixed effects, a list of terms, and a prior.
 
     Parameters
@@ -73,7 +73,8 @@ class Model(MixedModel, Sampling[Fit]):
         interactions, marker_by_environment, covariates, factors, weights, line_by_environment,
         line_effect, pool_replicates, residual_by_environment, spatial, prior_scale, keep_zeros,
         keep_outliers, keep_constant, classes, out_of, exposure, lower_limit and upper_limit, as
-        `bayesgp fit --help` describes them.
+        `bayesgp fit --help` describes them. Under a family, `trial_scales=False` gives all trials
+        one scale and one residual, and keeps their layout.
 
     Examples
     --------
@@ -149,7 +150,7 @@ class Model(MixedModel, Sampling[Fit]):
                 "Leave out prior_scale, or use --family gaussian."
             )
         if family is None and spec.family == GAUSSIAN and extras.error_covariance is None:
-            advice = better_family(self.records, self.residuals)
+            advice = better_family(self.records, self.residuals, spec.factor_analytic)
             self.extras = replace(self.extras, notes=(*advice, *self.extras.notes))
 
     def _build(self, inputs: Inputs) -> None:
@@ -214,7 +215,9 @@ class Model(MixedModel, Sampling[Fit]):
             return loglik_near_mode(self, np.asarray(variances, float), values)
         return super().log_likelihood(variances, **values)
 
-    def _fit(self, idata: xr.DataTree) -> Fit:
+    def _fit(self, idata: "xr.DataTree") -> "Fit":
+        from bayesgp.results.fit import Fit
+
         fit = Fit(idata, self.inputs, self.notes, self)
         fit.notes += fit.family_draws.notes() if fit.family_draws else ()
         if caution := fit.sampling.get("caution"):
@@ -227,6 +230,11 @@ def load(folder: str | Path, terms: Sequence[Term] = ()) -> Any:
 
     A saved fit keeps no code. To predict from `terms` that were made of yours, give them again.
     """
+    from bayesgp.multitrait import MultiTraitModel
+    from bayesgp.results.fit import Fit
+    from bayesgp.results.joint_fit import MultiTraitFit
+    from bayesgp.results.storage import read_fit, read_notes
+
     run = read_run(folder)
     if run["kind"] not in ("fit", "correlations"):
         raise InputError(

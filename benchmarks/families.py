@@ -4,6 +4,7 @@
     python benchmarks/families.py calibration [FAMILY ...]
     python benchmarks/families.py high [FAMILY ...]
     python benchmarks/families.py more [FAMILY ...]
+    python benchmarks/families.py trials [FAMILY ...]
     python benchmarks/families.py scores FOLDER
 
 FOLDER holds the data set nc_srw_dh. The tables are those of docs/validation.md.
@@ -71,13 +72,21 @@ def against_nuts(family):
     )
 
 
+def unequal_model(family):
+    """Four trials of two replicates, each with its own scale and any residual."""
+    design = {"environments": 4, "replicates": 2, "coverage": 0.7, "scale_spread": 0.4}
+    sim = bgp.simulate(30, 126, qtl=60, family=family, **OPTIONS.get(family, {}), **design)
+    return bgp.Model(sim.dataset(), "grain_yield", "G", family=family)
+
+
 def calibration(family, kind=bgp.Model, simulations=200, seed=1):
-    model = small_model(family, "G", kind, replicates=1)
+    model = small_model(family, "G", kind, replicates=1) if kind else unequal_model(family)
     result = bgp.calibrate(model, simulations=simulations, seed=seed, ess=100, progress=False)
+    name = kind.__name__ if kind else "unequal trials"
     tests, wide = result.uniformity, result.coverage.query("level == 0.95")
-    covered = wide.set_index("quantity")["posterior"]
+    covered = wide.groupby(wide["quantity"].str.partition("[")[0], sort=False)["posterior"].mean()
     print(
-        f"{family}, {kind.__name__}: passed {result.passed}, with {result.failures} failures; "
+        f"{family}, {name}: passed {result.passed}, with {result.failures} failures; "
         f"least p {tests['p'].min():.3f} of {len(tests)}; 95% intervals cover "
         + ", ".join(f"{quantity} {share:.1%}" for quantity, share in covered.items()),
         flush=True,
@@ -113,5 +122,6 @@ if __name__ == "__main__":
         high = partial(calibration, kind=HighHeritability)
         more = partial(calibration, simulations=400, seed=2)
         tasks = {"nuts": against_nuts, "calibration": calibration, "high": high, "more": more}
+        tasks["trials"] = partial(calibration, kind=None, simulations=40)
         for family in arguments or FAMILIES:
             tasks[task](family)

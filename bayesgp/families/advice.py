@@ -12,8 +12,10 @@ _RECORDS_A_CLASS = 4
 _HEAVY, _STANDARD_ERRORS = 1.0, 5  # of excess kurtosis
 
 
-def better_family(records: Records, residuals: np.ndarray) -> tuple[Note, ...]:
-    """A note that names it, if there is one. The fixed effects leave these `residuals`."""
+def better_family(records: Records, residuals: np.ndarray, factors: bool) -> tuple[Note, ...]:
+    """A note that names it, if there is one. The fixed effects leave these `residuals`. A model
+    with `factors` among environments takes no other family."""
+    way = ", but only with --marker-by-environment all in place of factors" * factors
     values, trait = records.table["value"], records.trait
     whole = values[values % 1 == 0]
     classes = whole.nunique()
@@ -25,8 +27,8 @@ def better_family(records: Records, residuals: np.ndarray) -> tuple[Note, ...]:
         )
         if whole.min() == 0:
             message += "; if counts, negative_binomial or binomial"
-        return (Note(BETTER, message),)
-    kurtosis, count = _excess_kurtosis(records, pd.Series(residuals))
+        return (Note(BETTER, message + way),)
+    kurtosis, count = _excess_kurtosis(records, residuals)
     if not kurtosis > max(_HEAVY, _STANDARD_ERRORS * np.sqrt(24 / max(count, 1))):
         return ()
     message = (
@@ -35,7 +37,7 @@ def better_family(records: Records, residuals: np.ndarray) -> tuple[Note, ...]:
     )
     if len(whole) == len(values) and values.min() == 0:
         message += "; counts suit negative_binomial"
-    return (Note(BETTER, message),)
+    return (Note(BETTER, message + way),)
 
 
 def in_joint_model(records: Records) -> tuple[Note, ...]:
@@ -47,16 +49,18 @@ def in_joint_model(records: Records) -> tuple[Note, ...]:
     return (Note(BETTER, message),) * (records.table["value"].nunique() == 2)
 
 
-def _excess_kurtosis(records: Records, residuals: pd.Series) -> tuple[float, int]:
+def _excess_kurtosis(records: Records, residuals: np.ndarray) -> tuple[float, int]:
     """That of the residuals, within lines if most have several records, and how many there are.
     Each trial is standardised, since unequal trials alone would look like heavy tails."""
-    line, trial = records.table["line"], records.table["environment"]
+    line, trial = (pd.factorize(records.table[name])[0] for name in ("line", "environment"))
 
-    def standardised(values: pd.Series) -> pd.Series:
-        return values / np.sqrt((values**2).groupby(trial).transform("mean"))
+    def standardised(values: np.ndarray, trial: np.ndarray) -> np.ndarray:
+        squares = np.bincount(trial, values**2)[trial] / np.bincount(trial)[trial]
+        return values / np.sqrt(np.where(squares > 0, squares, np.nan))
 
-    scores, counts = standardised(residuals), residuals.groupby(line).transform("size")
-    if (counts > 2).mean() > 0.5:
-        within = (scores - scores.groupby(line).transform("mean")) / np.sqrt(1 - 1 / counts)
-        scores = standardised(within.where(counts > 2))
-    return float((scores**4).mean() - 3), int(scores.count())
+    scores, counts = standardised(residuals, trial), np.bincount(line)[line]
+    if (several := counts > 2).mean() > 0.5:
+        within = scores - np.bincount(line, np.nan_to_num(scores))[line] / counts
+        scores = standardised(within[several] / np.sqrt(1 - 1 / counts[several]), trial[several])
+    scores = scores[np.isfinite(scores)]
+    return float((scores**4).sum() / max(len(scores), 1) - 3), len(scores)

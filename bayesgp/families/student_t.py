@@ -27,7 +27,7 @@ class StudentT(Family):
 
     @property
     def parameters(self) -> tuple[Parameter, ...]:
-        return (Parameter("extra_df", np.log(8), 1.25),)
+        return (Parameter("extra_df", np.log(8), 1.25, power=1),)
 
     def reported(self, level: np.ndarray, **values: np.ndarray) -> dict[str, np.ndarray]:
         return {"degrees_of_freedom": 2 + values["extra_df"], "level": level}

@@ -14,6 +14,7 @@ from bayesgp.inference.line_values import Effects, LineValues
 from bayesgp.model.blocks import LAYOUT_EFFECT
 from bayesgp.model.loci import POLYGENIC, VARIABLES, LociDraws
 from bayesgp.model.parameters import distinct_draws
+from bayesgp.model.trial_variables import OF_EACH
 from bayesgp.progress import Update
 from bayesgp.solvers.mixed import MixedModel
 
@@ -74,12 +75,13 @@ def _chains(
     posterior = {own.name: _joined(runs, "posterior", own.name) for own in pymc.unobserved_RVs}
     draws = latent_draws(model, posterior, rng) | {"theta": posterior["theta"]}
     names = [own.name for own in pymc.free_RVs if not own.name.endswith("_standard")]
-    names += [LAYOUT_EFFECT] * (LAYOUT_EFFECT in posterior)
+    names += [name for name in (LAYOUT_EFFECT, *OF_EACH) if name in posterior]
     draws |= {name: posterior[name] for name in names}
     diverging = _joined(runs, "sample_stats", "diverging")
     info = {"sampler": "nuts", "ess": settings.ess, "divergences": int(diverging.sum())}
     named = {name: (first[name].dims, posterior[name]) for name in names}
-    return Chains(draws, info, {"diverging": diverging}, named=named)
+    labels = model.trial_variables.labels if model.plain_trials else {}
+    return Chains(draws, info, {"diverging": diverging}, named=named, labels=labels)
 
 
 def latent_draws(
@@ -105,7 +107,7 @@ def latent_draws(
     elif layout.own_place is not None:
         effects = with_cells(model, effects, rng)
     draws = LineValues(model)(effects, rng) | {"variances": variances}
-    wanted = ["predictor", *getattr(model.blocks, "variables", ())]
+    wanted = ["predictor", *OF_EACH, *getattr(model.blocks, "variables", ())]
     draws |= {name: take(posterior, name) for name in wanted if name in posterior}
     if model.parameters:
         draws["scales"] = scales_by_draw(model, {n: take(posterior, n) for n in layout.values})

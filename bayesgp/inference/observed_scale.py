@@ -1,9 +1,9 @@
 """From a line's value on the link scale to what its plots would show.
 
-A new plot of a line with the value u, in the trial e, has the predictor level(e) + u + w. Here w is
-normal, and holds all that is new to the plot but its residual: interactions, blocks. Each quantity
-is integrated over w, and averaged over the trials. Given a draw that is a smooth function of u
-alone, so it is evaluated on a grid and interpolated.
+A new plot of a line with the value u, in the trial e, has the predictor level_e + s_e(u + w). Here
+s is the trial's scale. w is normal, and holds all that is new to the plot but its residual:
+interactions, blocks. Each quantity is integrated over w, and averaged over the trials. Given a draw
+that is a smooth function of u alone, so it is evaluated on a grid and interpolated.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -29,21 +29,23 @@ type _Quantity = Callable[..., Any]  # of (predictor, sigma, **values), like a f
 
 
 def trial_draws(model: Definition, draws: Draws) -> Draws:
-    """From rows of a sampler's `draws`: each trial's `level` and `sigma`, the variance of w as
-    `new`, and the variance that the `genetic` terms explain."""
+    """From rows of a sampler's `draws`: each trial's `level`, `scale` and `sigma`, the variance of
+    w as `new`, and the variance that the `genetic` terms explain."""
     layout, terms = model.layout, LineTerms(model)
     performance = performance_draws(draws["values"], terms.sums)
     if "uncalled" in draws:  # that noise is in no record
         performance = performance - draws["uncalled"].sum(axis=1)
     members = members_of(layout.environment)
-    level = (draws["predictor"] - performance[:, layout.line]) @ members.T / members.sum(axis=1)
+    scale = draws.get("trial_scale", np.ones((len(performance), members.shape[0])))
+    level = draws["predictor"] @ members.T - scale * (performance[:, layout.line] @ members.T)
     residual = np.array([term.residual for term in model.terms])
     new = ~residual & ~np.isin(np.arange(len(residual)), terms.places)
     explained = draws["variances"] * draws.get("scales", [term.scale for term in model.terms])
     group = layout.group[np.unique(layout.environment, return_index=True)[1]]
     return {
-        "level": level,
-        "sigma": np.sqrt(draws["variances"][:, residual][:, group]),
+        "level": level / members.sum(axis=1),
+        "scale": scale,
+        "sigma": np.sqrt(draws.get("trial_residual", draws["variances"][:, residual][:, group])),
         "new": explained @ new + (model.blocks.added(draws) if model.blocks else 0),
         "genetic": explained @ [term.genetic for term in model.terms],
         "not_genetic": explained @ (~residual & ~np.array([term.genetic for term in model.terms])),
@@ -71,8 +73,9 @@ class ObservedScale:
         """Draws × lines of the mean record: a score, a share or a rate. With no link it is the
         measurement itself, whatever its limits."""
         if self.family.link == "identity":
-            levels = np.average(self.trials["level"], axis=1, weights=self.weights)
-            return (values + levels[:, None])[self._kept]
+            both = [self.trials["level"], self.trials["scale"]]
+            level, scale = np.average(both, axis=2, weights=self.weights, keepdims=True)
+            return (level + scale * values)[self._kept]
         return self.recorded(values)
 
     def recorded(self, values: np.ndarray) -> np.ndarray:
@@ -142,12 +145,12 @@ class ObservedScale:
         self, grid: np.ndarray, quantity: _Quantity, noise: str
     ) -> Iterator[tuple[float, np.ndarray]]:
         """Each trial's weight, and the `quantity` at draws × values with some `noise` averaged."""
-        level, sigma, variance = (self.trials[n][self._kept] for n in ("level", "sigma", noise))
+        names = "level", "scale", "sigma", noise
+        level, scale, sigma, variance = (self.trials[name][self._kept, ..., None] for name in names)
         values = self.family.values(self.points[self._kept, None])
         weights = np.ones(level.shape[1]) if self.weights is None else self.weights
         for trial in np.flatnonzero(weights):
-            predictor, sd = (grid + level[:, [trial]])[..., None], sigma[:, trial, None, None]
-            found = self.family.averaged_over(
-                quantity, predictor, variance[:, None, None], sd, **values
-            )
+            at = level[:, trial] + scale[:, trial] * grid, scale[:, trial] ** 2 * variance
+            given = (own[..., None] for own in (*at, sigma[:, trial]))
+            found = self.family.averaged_over(quantity, *given, **values)
             yield weights[trial] / weights.sum(), found[..., 0]

@@ -30,6 +30,7 @@ from bayesgp.model.layout import Layout
 from bayesgp.model.loci import Loci
 from bayesgp.model.priors import Prior
 from bayesgp.model.spec import Spec
+from bayesgp.model.trial_scales import PlainTrials
 from bayesgp.model.trial_variables import TrialVariables
 from bayesgp.model.trials import Trials, with_layout
 from bayesgp.terms.additive import Additive
@@ -69,7 +70,8 @@ class Definition(BaseModel):
     variance_unit: float = 1.0
     family: Family
     trials: Trials | None = None
-    blocks: Blocks | None = None  # in place of `trials`, under a family
+    blocks: Blocks | None = None  # this and the next stand for `trials` under a family
+    plain_trials: PlainTrials | None = None
 
     def _bind(self, source: Records) -> None:
         self._forget("cautions")
@@ -85,11 +87,14 @@ class Definition(BaseModel):
         added = [*self.genome.beyond_preset(self.extras.terms), *self._known_error(self.line)]
         central = self.parameters.central if self.parameters else {}
         kind = FactorLayout if spec.factor_analytic else Layout
-        weights, self.trials, self.blocks = self._weights(joined(self.records)), None, None
+        weights = self._weights(joined(self.records))
+        self.trials = self.blocks = self.plain_trials = None
         own = weights[: len(self.records)]
         self.layout = kind(self.genome, self.records, own, spec, added, central)
         if places is not None and spec.family != GAUSSIAN:
             self.blocks = Blocks(places, self.layout.environment)
+            if spec.own_trials and self.layout.environment.any():
+                self.plain_trials = PlainTrials(self.layout, self.family)
         elif places is not None:
             self.trials = Trials(self.records, places, self.layout, self.design, spec, weights)
         large = any(isinstance(term, LargeEffects) for term in self.terms)
@@ -121,13 +126,14 @@ class Definition(BaseModel):
     @property
     def _usual_scale(self) -> float:
         """The variance that least squares leaves; with trials, in a typical one."""
-        return self.variance_unit * (
-            self.trials.typical_variance(self.residuals) if self.trials else 1
-        )
+        trials: Any = self.trials or (not self.family.residual and self.plain_trials)
+        return self.variance_unit * (trials.typical_variance(self.residuals) if trials else 1)
 
     @property
     def trial_variables(self) -> TrialVariables:
-        """The prior of the `trials`' own parameters."""
+        """The prior of the trials' own parameters."""
+        if self.plain_trials:
+            return self.plain_trials.variables(self.variance_unit)
         return TrialVariables(cast(Trials, self.trials), self.prior_scale, self.variance_unit)
 
     def with_response(self, values: np.ndarray) -> Self:
@@ -151,7 +157,7 @@ class Definition(BaseModel):
     @property
     def notes(self) -> tuple[Note, ...]:
         sources: list[Any] = [self.extras, self.genome, self.records, self.design]
-        sources += filter(None, [self.factor_model, self.trials, self.blocks])
+        sources += filter(None, [self.factor_model, self.trials, self.plain_trials, self.blocks])
         stale = ASSUMED if self.spec.family == GAUSSIAN else BETTER
         notes = (note for source in sources for note in source.notes if note.topic != stale)
         return (*notes, *self.cautions)
@@ -219,6 +225,7 @@ class Definition(BaseModel):
             *[f"Family: {self.family}"] * (not gaussian),
             *(self.factor_model.describe() if self.factor_model else ()),
             *(self.trials.describe() if self.trials else ()),
+            *(self.plain_trials.describe() if self.plain_trials else ()),
             *(self.blocks.describe() if self.blocks else ()),
             "Terms:",
         ]
@@ -245,7 +252,7 @@ class Definition(BaseModel):
             )
 
     def _other_priors(self) -> list[str]:
-        of_trials = self.trial_variables.describe() if self.trials else []
+        of_trials = self.trial_variables.describe() if self.trials or self.plain_trials else []
         of_trials += self.blocks.describe_priors(self.prior_scale) if self.blocks else []
         return super()._other_priors() + self.family.describe_priors() + of_trials
 

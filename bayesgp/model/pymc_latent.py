@@ -66,7 +66,9 @@ def latent_model(model: Definition, observed: bool = True) -> pm.Model:
 def parameters_model(model: Definition) -> pm.Model:
     """The priors of the variances and of all other parameters, without the effects."""
     with pm.Model(coords={"term": [term.name for term in model.terms]}, model=None) as built:
-        add_priors(model)
+        variance = add_priors(model)[0]
+        if model.plain_trials:
+            model.trial_variables.add(variance[-1:])
         _add_parameters(model.family)
         if model.blocks:
             model.blocks.add_variances(model.prior_scale)
@@ -83,7 +85,13 @@ def _add_records(model: Definition, of_units: Any, beta: Any, variance: Any) -> 
         term = model.terms[noise]
         z = pm.Normal(latent_name(term, "standard"), shape=(layout.cell.max() + 1,))
         predictor += pm.Deterministic(latent_name(term), pt.sqrt(variance[noise]) * z)[layout.cell]
-    return predictor, variance[noise + layout.cell_term + layout.group] / layout.weight
+    residual = variance[noise + layout.cell_term + layout.group]
+    if model.plain_trials:
+        values = model.trial_variables.add(variance[-1:])[0][layout.environment]
+        means = beta[layout.environment]
+        predictor = means + values[:, -1] * (predictor - means)
+        residual = values[:, 0] if model.plain_trials.noise else residual
+    return predictor, residual / layout.weight
 
 
 def observe(family: Family, predictor: Any, sigma: Any) -> None:

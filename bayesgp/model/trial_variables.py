@@ -21,16 +21,20 @@ from bayesgp.model.trials import Trials
 
 VALUES, OTHERS, OTHERS_VARIANCE = "trial_parameter", "ungenotyped_value", "ungenotyped_variance"
 UNITS = "unit_standard"  # x in standard units, which a fit needs to say anything of single plots
+OF_EACH = "trial_scale", "trial_residual"
 INTERNAL = {VALUES, OTHERS, UNITS, "trial_centre", "trial_dispersion", "trial_deviation"}
 """The variables that a calibration does not list."""
 
 
 class TrialVariables:
     """The `terms` are those of the `trials`, and then the scale. `scale` is the variance that the
-    prior expects within a typical trial, in the trait's units."""
+    prior expects within a typical trial, in the trait's units. Unless they are `listed`, there is
+    no `trial_parameter`."""
 
-    def __init__(self, trials: Trials, scale: float, variance_unit: float) -> None:
-        self.trials, self.variance_unit = trials, variance_unit
+    def __init__(
+        self, trials: Trials, scale: float, variance_unit: float, listed: bool = True
+    ) -> None:
+        self.trials, self.variance_unit, self._listed = trials, variance_unit, listed
         self.terms, self.powers = [*trials.terms, SCALE], np.append(trials.powers, 0)
         self.has = np.c_[trials.has, np.ones(len(trials.has), bool)]
         self.pooled = self.has.sum(axis=0) > 1
@@ -49,7 +53,7 @@ class TrialVariables:
     @property
     def axes(self) -> dict[str, tuple[str, ...]]:
         """Each variable's dimensions."""
-        axes: dict[str, tuple[str, ...]] = {VALUES: ("trial_term",)}
+        axes: dict[str, tuple[str, ...]] = {VALUES: ("trial_term",)} if self._listed else {}
         if not self.pinned.all():
             axes["trial_centre"] = ("layout_term",)
         if self.pooled.any():
@@ -57,7 +61,7 @@ class TrialVariables:
                 "trial_dispersion": ("pooled_term",),
                 "trial_deviation": ("pooled_trial_term",),
             }
-            axes |= {"trial_scale": ("environment",), "trial_residual": ("environment",)}
+            axes |= dict.fromkeys(OF_EACH[: 1 + bool(self.trials.noise)], ("environment",))
         if len(self.trials.ungenotyped):
             axes |= {OTHERS_VARIANCE: (), OTHERS: ("ungenotyped",)}
         return axes
@@ -114,7 +118,8 @@ class TrialVariables:
         pm.modelcontext(None).add_coords(self.labels)
         axes, free, pooled = self.axes, ~self.pinned, self.pooled
         centres, deviations = pt.zeros(len(self.terms)), pt.zeros(self.has.shape)
-        centres = centres[: self.trials.noise].set(pt.log(noise[::-1]))
+        if self.trials.noise:
+            centres = centres[: self.trials.noise].set(pt.log(noise[::-1]))
         if free.any():
             prior = (self.medians + self.log_units)[free], self.doubts[free]
             own = pm.LogNormal("trial_centre", *prior, dims=axes["trial_centre"])
@@ -128,10 +133,11 @@ class TrialVariables:
             deviations = deviations[trial, term].set(own)
         common = centres + deviations - self.pinned * (self.typical @ deviations)
         values = pt.exp(common + self.powers * common[:, -1:])
-        pm.Deterministic(VALUES, values[np.nonzero(self.has)], dims=axes[VALUES])
-        if pooled.any():
-            pm.Deterministic("trial_scale", values[:, -1], dims="environment")
-            pm.Deterministic("trial_residual", values[:, 0], dims="environment")
+        for name, places in zip(
+            (VALUES, *OF_EACH), (self.has.nonzero(), (..., -1), (..., 0)), strict=True
+        ):
+            if name in axes:
+                pm.Deterministic(name, values[places], dims=axes[name])
         if OTHERS not in axes:
             return values, None
         median, doubt = self.others

@@ -20,6 +20,7 @@ from bayesgp.data.field_layout import LAYOUT, layout_terms, read_layout
 from bayesgp.data.trial_checks import check_trials, flag_notes, typical_trials
 from bayesgp.data.ungenotyped import joined, usable_ungenotyped
 from bayesgp.errors import Note
+from bayesgp.families.choice import GAUSSIAN
 from bayesgp.io.records import Records
 from bayesgp.linalg.matrices import members_of
 from bayesgp.model.design import Design, build_design
@@ -63,9 +64,7 @@ def with_layout(
                 del places[name]
     if not trial.any() and sum(map(len, layout_terms(places)[:2])) == 1:
         return plain
-    if not spec.own_trials:
-        message = f"With the family {spec.family}, all trials share one scale and one residual"
-        notes = [*notes, *[Note("trials", message)] * bool(trial.any())]
+    if spec.family != GAUSSIAN:
         kept, places = plain[0], places[: len(records)]
     kept = kept.using("rep", *headers)
     return replace(kept, notes=(*kept.notes, *notes)), places

@@ -18,6 +18,7 @@ from bayesgp.linalg.matrices import members_of
 from bayesgp.model.blocks import LAYOUT_EFFECT
 from bayesgp.model.definition import Definition
 from bayesgp.model.spec import Spec
+from bayesgp.model.trial_variables import INTERNAL, OF_EACH
 
 OBSERVED = "heritability_observed"
 _DRAWS = "chain", "draw"
@@ -42,8 +43,9 @@ def add_family(
     reported = family.reported(groups["latent"]["level"][1].mean(axis=2), **free)
     for name in reported.keys() - free.keys():
         posterior[name] = (*_DRAWS, *family.axes.get(name, ())), reported[name]
-    unlisted = *free, "predictor", "sigma", LAYOUT_EFFECT
-    return [*reported, *(name for name in listed if name not in unlisted)]
+    unlisted = *free, "predictor", "sigma", LAYOUT_EFFECT, *INTERNAL, *OF_EACH
+    of_trials = [name for name in OF_EACH if name in posterior]
+    return [*reported, *(name for name in listed if name not in unlisted), *of_trials]
 
 
 class FamilyDraws:
@@ -59,6 +61,8 @@ class FamilyDraws:
         self.points = self.family.points(named, len(self.predictor))
         names = "level", "sigma", "new", "genetic", "not_genetic"
         trials = {name: self._rows("latent", name) for name in names}
+        scaled = "scale" in idata["latent"]
+        trials["scale"] = self._rows("latent", "scale") if scaled else np.ones_like(trials["level"])
         self.scale = ObservedScale(self.family, self.points, trials)
 
     def given(self, draws: Any) -> dict[str, np.ndarray]:
@@ -75,7 +79,8 @@ class FamilyDraws:
     ) -> np.ndarray:
         """Records at some `draws`, given rows of their `fixed` parts and of new `random` terms.
         Each trial keeps its mean predictor, which the terms and the fixed effects share."""
-        members, predictor = members_of(self.trial), random + fixed
+        members = members_of(self.trial)
+        predictor = (random + fixed) * self.scale.trials["scale"][draws][:, self.trial]
         shifts = (self.predictor[draws] - predictor) @ members.T / members.sum(axis=1)
         return self.family.draw(predictor + shifts[:, self.trial], rng=rng, **self.given(draws))
 

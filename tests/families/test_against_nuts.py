@@ -51,6 +51,7 @@ def test_auto_moves_to_nuts_on_the_latent_model(monkeypatch):
     assert fit.sampling["moved_to_nuts"]
     pd.testing.assert_series_equal(fit.parameters()["name"], fit_of("ordinal").parameters()["name"])
     np.testing.assert_allclose(fit.draws("genetic_share"), fit.draws("heritability"))
-    parts = fit.draws("fixed_effect") @ model.X.T.values + fit.line_draws()[:, model.line]
-    parts += fit.draws("offset", "latent")
+    parts = fit.line_draws()[:, model.line] + fit.draws("offset", "latent")
+    parts *= fit.draws("trial_scale")[:, model.layout.environment]
+    parts += fit.draws("fixed_effect") @ model.X.T.values
     np.testing.assert_allclose(fit.draws("predictor", "latent"), parts, atol=1e-3)

@@ -165,6 +165,8 @@ def test_simulated_scores_are_recovered_from_the_command_line(tmp_path):
     options = "--trait grain_yield --family ordinal --ess 50 --no-report"
     assert not run(["fit", *files, *options.split(), f"--out={out}"])
     truth, found = pd.read_csv(made / "truth_parameters.csv"), pd.read_csv(out / "parameters.csv")
+    scales = pd.DataFrame({"name": [f"trial_scale[E{k}]" for k in range(1, 7)], "value": 1})
+    truth = pd.concat([truth, scales], ignore_index=True)
     assert found["name"].tolist() == truth["name"].tolist()
     assert (abs(found["mean"] - truth["value"]) < 3 * found["sd"]).all()
     assert not run(["predict", str(out), files[0], "--no-report", f"--out={tmp_path / 'new'}"])

@@ -3,7 +3,8 @@ expectation propagation. It shares no computation with the sampler, so it is a c
 
 The fixed effects are integrated out under their prior. The family's own parameters keep theirs, for
 without it the degrees of freedom or an unused class's threshold may have no maximum. So do the
-variances of the layout, which count as part of φ here.
+variances of the layout, which count as part of φ here, and the trials' scales and residuals, whose
+spread τ is held at its prior guess. The standard errors take the trials' as known.
 """
 
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from bayesgp import cores
 from bayesgp.errors import ConvergenceError
 from bayesgp.inference.estimate import Estimates
 from bayesgp.inference.latent.propagation import Propagation
+from bayesgp.model.trial_prior import TAILS
 from bayesgp.solvers.mixed import MixedModel
 
 MOST_UNITS = 2500  # each of some hundred sweeps inverts a matrix of them
@@ -66,6 +68,8 @@ class _Loss:
             np.r_[model.family.start, means],
             np.r_[model.family.spread, sds],
         )
+        self._trials = model.trial_variables if model.plain_trials else None
+        self.deviations = np.zeros(self._trials.has.shape if self._trials else 0)
         centre, wide = self._centre, 8 * self._spread
         self.start = self._place(self._variances[self.free], np.r_[model.family.guess(), means])
         self.lower, self.upper = (
@@ -81,14 +85,31 @@ class _Loss:
         return variances, point, self.size * np.append(self._knee * np.exp(logs), 0 * point + 1)
 
     def __call__(self, place: np.ndarray) -> tuple[float, np.ndarray]:
-        variances, point, slopes = self.values(place)
+        """A `place` may go on to the trials' `deviations`, which otherwise stay as they were."""
+        main, rest = np.split(place, [len(self.start)])
+        (variances, point, slopes), logs, of = self.values(main), None, self._trials
+        if rest.size:
+            self.deviations = self.size * rest.reshape(self.deviations.shape)
+        if of:
+            logs = self.deviations - of.typical @ self.deviations
+            logs += of.powers * logs[:, -1:]
         self.loglik, gradient = self.likelihood(
-            variances, *np.split(point, [len(self._family.start)])
+            variances, *np.split(point, [len(self._family.start)]), logs
         )
-        of_variances, of_point = np.split(gradient, [len(variances)])
+        of_variances, of_point, of_logs = np.split(
+            gradient, np.cumsum([len(variances), len(point)])
+        )
         standard = (point - self._centre) / self._spread
-        gradient = np.append(of_variances[self.free], of_point - standard / self._spread)
-        return standard @ standard / 2 - self.loglik, -gradient * slopes
+        loss = standard @ standard / 2 - self.loglik
+        gradient = slopes * np.append(of_variances[self.free], of_point - standard / self._spread)
+        if of and rest.size:
+            of_logs, widths = of_logs.reshape(of.has.shape), TAILS * of.spreads**2
+            of_logs[:, -1] += of_logs @ of.powers
+            of_logs -= np.outer(of.typical, of_logs.sum(axis=0))
+            of_logs -= (TAILS + 1) * self.deviations / (widths + self.deviations**2)
+            loss += (TAILS + 1) * np.log1p(self.deviations**2 / widths).sum() / 2
+            gradient = np.append(gradient, self.size * of_logs)
+        return loss, -gradient
 
     def _place(self, variances: np.ndarray, point: np.ndarray) -> np.ndarray:
         return np.append(np.log1p(variances / self._knee), point) / self.size
@@ -99,9 +120,11 @@ def _maximise(model: MixedModel) -> Propagated:
     from scipy.optimize import minimize
 
     loss = _Loss(model)
-    best, reach = loss.start, _REACH / loss.size
+    best, reach = np.append(loss.start, loss.deviations), _REACH / loss.size
+    limits = np.pad(np.c_[loss.lower, loss.upper], ((0, loss.deviations.size), (0, 0)))
+    limits[len(loss.start) :] = -np.inf, np.inf
     for _ in range(_MOST_STEPS):  # in a box, since the sites do not follow a long step
-        bounds = np.c_[best - reach, best + reach].clip(loss.lower[:, None], loss.upper[:, None])
+        bounds = np.c_[best - reach, best + reach].clip(limits[:, :1], limits[:, 1:])
         earlier, options = (
             best,
             {"gtol": 0.02, "ftol": 1e-7, "maxfun": 60, "maxls": 6, "maxcor": 30},
@@ -109,7 +132,7 @@ def _maximise(model: MixedModel) -> Propagated:
         best = minimize(loss, best, jac=True, bounds=bounds, options=options).x
         if abs(best - earlier).max() < 0.99 * reach:
             break
-    slope = loss(best)[1]
+    slope, best = loss(best)[1][: len(loss.start)], best[: len(loss.start)]
     bends = np.array([loss(best + step)[1] - slope for step in _STEP * np.eye(len(best))]) / _STEP
     sizes, axes = np.linalg.eigh((bends + bends.T) / 2)
     bends = axes * abs(sizes) @ axes.T  # at a bound, the likelihood need not be concave

@@ -10,18 +10,23 @@ v is (x, effects), and the curvature W, then
     c = k r γ(v) + √k ζ,    k = 1 / (1/σ²_cell + rW).
 
 Here r follows the residual variance. Any B, γ⁰ and W give the same posterior.
+
+Where the trials have scales, all this is on the common one.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import eigh
 
+from bayesgp.families.numerical import Gradient
+from bayesgp.families.parameter import by_entry
 from bayesgp.inference.chains import Draws
 from bayesgp.inference.latent.guide import joined
+from bayesgp.inference.latent.scale_moves import ScaleMoves, Scales
 from bayesgp.inference.latent.sides import Latent, Slope
 from bayesgp.linalg.matrices import members_of
 from bayesgp.model.definition import Definition
@@ -29,6 +34,7 @@ from bayesgp.model.definition import Definition
 _TRUSTED = 0.6  # of a unit's rough value, at the start
 _EXPLAINED = 0.6  # the share of φ's curvature that x may then take up
 _WATCHED = 0.4  # the share of `ess` that φ and the fixed effects must reach
+_WATCHED_TRIALS = 0.1  # the same for each trial's scale
 _SCALE_STEP = 3.0  # over the root of the number of records
 _FEW, _HERITABLE = 300, 1.5  # records, and variance of x; else three classes hold the scale well
 _WIDER = 2.0  # SDs
@@ -47,8 +53,15 @@ class _Cells:
     power: float
 
 
+class State(NamedTuple):
+    """The `cells`' ζ, with no columns if they have no effects; and any `scales` of the trials."""
+
+    cells: np.ndarray
+    scales: Scales | None
+
+
 class FamilyRecords:
-    """A `ScaledSide` whose state is the cells' ζ. It has no columns if they have no effects.
+    """A `ScaledSide`.
 
     Any `further` columns follow the design's, and their effects have a flat prior here.
     """
@@ -73,6 +86,7 @@ class FamilyRecords:
         cells = self._to_cells.shape[0] * model.layout.cell_term
         lift = sparse.csr_array((cells, self._rows.shape[1] + len(self._family.start)))
         self._cells = _Cells(np.zeros(cells), lift, np.zeros(cells), 1.0, 0.0)
+        self._powers = np.append(np.zeros(self._fixed), by_entry(self._family.parameters, "power"))
         self.scale_step = 0.0
         self._weight: np.ndarray | None = None
         example = self._family.named(self._family.start[None])
@@ -82,24 +96,40 @@ class FamilyRecords:
         }
         self.labels: Mapping[str, Any] = self._family.labels
         self.watched: Mapping[str, float] = dict.fromkeys([*self.named, "fixed"], _WATCHED)
+        self._trials = ScaleMoves(model) if model.plain_trials else None
+        if self._trials:
+            self.named = {**self.named, **self._trials.of.axes}
+            self.labels = {**self.labels, **self._trials.of.labels}
+            self.watched = {**self.watched, "trial_scale": _WATCHED_TRIALS}
 
-    def start(self, chains: int, rng: np.random.Generator) -> tuple[np.ndarray, Latent]:
+    def start(self, chains: int, rng: np.random.Generator) -> tuple[State, Latent]:
         model, to_units = self._model, self._to_units
-        values = _TRUSTED * (to_units @ model.residuals) / to_units.sum(axis=1)
+        scales = self._trials.start(chains) if self._trials else None
+        common = model.residuals / (scales.of_effects[0] if scales else 1)
+        means = (to_units @ common) / to_units.sum(axis=1)
         effects = np.append(np.zeros(self._fixed), self._family.guess())
         noise = model.prior(model.prior.start[None])[1][0, len(self._layout.kernel_terms) :]
-        rows = (np.tile(own, (chains, 1)) for own in (values, effects, noise))
-        return np.zeros((chains, len(self._cells.slope))), Latent(*rows)
+        if scales and self._family.link == "identity":  # the units are those of the wider trials
+            left, freedom = common - means[self._layout.unit], len(common) - len(means)
+            noise *= (left @ left + common.var()) / (freedom + 2) / noise.sum()
+        effects += self._powers * np.log(noise[-1])
+        rows = (np.tile(own, (chains, 1)) for own in (_TRUSTED * means, effects, noise))
+        return State(np.zeros((chains, len(self._cells.slope))), scales), Latent(*rows)
 
     @np.errstate(all="ignore")  # a draw that overflows is refused
-    def log_density(self, state: np.ndarray, latent: Latent) -> Slope:
+    def log_density(self, state: State, latent: Latent) -> Slope:
         cells, shrinkage, spread = self._cell_effects(state, latent)
         each, slopes, _, of_point = self._family.gradient(
-            self._predictor(latent, cells), self._sigma(latent), self._point(latent)
+            *self._records(state, latent, cells), self._point(latent)
         )
-        slopes, left = slopes * self._size, self._prior_mean - latent.effects
+        slopes, left = slopes * self._size, self._prior_mean - self._effects(latent)
         value = each.sum(axis=1) - left**2 @ self._prior_precision / 2
+        if state.scales:
+            slopes *= state.scales.of_effects
         gradient = np.hstack([slopes @ self._rows, of_point])
+        if state.scales:  # they do not multiply the trials' means
+            logs = state.scales.logs[..., -1]
+            gradient[:, latent.values.shape[1] :][:, : logs.shape[1]] /= np.exp(logs)
         if self._layout.cell_term:
             variance = latent.noise[:, :1]
             value -= np.sum(cells**2 / variance + np.log(variance / spread**2), axis=1) / 2
@@ -109,13 +139,23 @@ class FamilyRecords:
         of_values, of_effects = np.hsplit(gradient, [latent.values.shape[1]])
         return Slope(value, of_values, of_effects + left * self._prior_precision)
 
-    def step(self, state: np.ndarray, latent: Latent, rng: np.random.Generator) -> np.ndarray:
-        """Given all else the cells are independent, so each takes or refuses a fresh ζ alone."""
-        if not self._layout.cell_term:
-            return state
-        fresh = rng.standard_normal(state.shape)
-        old, new = (self._of_cells(own, latent) + own**2 / 2 for own in (state, fresh))
-        return np.where(new - old + rng.standard_exponential(state.shape) > 0, fresh, state)
+    def step(self, state: State, latent: Latent, rng: np.random.Generator) -> State:
+        """Given all else the cells are independent, so each takes or refuses a fresh ζ alone. Then
+        the trials' scales move."""
+        cells, scales = state
+        if self._layout.cell_term:
+            fresh = rng.standard_normal(cells.shape)
+            old, new = (self._of_cells(State(z, scales), latent) + z**2 / 2 for z in (cells, fresh))
+            cells = np.where(new - old + rng.standard_exponential(cells.shape) > 0, fresh, cells)
+        if self._trials and scales:
+            alike, means = State(cells, None), self._means(latent)
+            predictor, sigma = self._records(alike, latent, self._cell_effects(alike, latent)[0])
+
+            def gradient(effects: np.ndarray, wider: np.ndarray) -> Gradient:
+                return self._family.gradient(means + effects, sigma * wider, self._point(latent))
+
+            scales = self._trials.step(scales, predictor - means, gradient, rng)
+        return State(cells, scales)
 
     def scaled(self, effects: np.ndarray, logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The fixed effects are multiplied, and so are the thresholds, whose logs φ holds."""
@@ -124,15 +164,18 @@ class FamilyRecords:
         effects[:, self._fixed :] += logs
         return effects, len(offsets) * logs[:, 0]
 
-    def tune(self, states: Sequence[np.ndarray], latents: Sequence[Latent]) -> np.ndarray:
+    def tune(self, states: Sequence[State], latents: Sequence[Latent]) -> np.ndarray:
         """The records' mean curvature, with the cells' effects integrated out."""
         latent, family, size = joined(latents), self._family, self._size
-        cells = self._cell_effects(np.vstack(states), latent)[0]
+        each = [own.scales for own in states if own.scales]
+        scales = Scales(*map(np.concatenate, zip(*each, strict=True))) if each else None
+        state = State(np.vstack([own.cells for own in states]), scales)
+        cells = self._cell_effects(state, latent)[0]
         if family.residual and (
             len(family.outcomes) == 2 or len(family.y) < _FEW or latent.values.var() > _HERITABLE
         ):
             self.scale_step = _SCALE_STEP / np.sqrt(len(family.y))
-        at, sigma, point = self._predictor(latent, cells), self._sigma(latent), self._point(latent)
+        (at, sigma), point = self._records(state, latent, cells), self._point(latent)
         _, slopes, bends = family.derivatives(at, sigma, **family.values(point))
         weight, count = self._steadied(bends, at, sigma, point) * size**2, point.shape[1]
         _, here, _, of_point = family.gradient(at, sigma, point)
@@ -141,13 +184,22 @@ class FamilyRecords:
             _, moved, _, of_moved = family.gradient(at, sigma, point + step)
             across[:, place] = (here - moved).mean(axis=0) * size / _STEP
             among[place] = (of_point - of_moved).mean(axis=0) / _STEP
-        pull = of_point + (self._prior_mean - latent.effects)[:, self._fixed :] / family.spread**2
+        pull = (
+            of_point
+            + (self._prior_mean - self._effects(latent))[:, self._fixed :] / family.spread**2
+        )
         damping = abs(pull.mean(axis=0))  # keeps each step of φ under 1
         among = _positive(among) + np.diag(family.spread**-2.0)
         explained = eigh(across.T / weight @ across, among)[0][-1] if count else 0
         if explained > 1:  # the density is not log-concave, and yet the whole must be positive
             across *= np.sqrt(_EXPLAINED / explained)
         rows = sparse.hstack([self._rows, across / weight[:, None]], format="csr")
+        trust = 1 / np.maximum(weight / size**2 * at.var(axis=0), 1)
+        if scales:
+            scale, own = scales.of_effects.mean(axis=0), np.zeros(rows.shape[1])
+            own[latent.values.shape[1] :][: scales.logs.shape[1]] = own[len(own) - count :] = 1
+            rows = sparse.csr_array(rows * (1 - own) + rows * own / scale[:, None])
+            weight, slopes = weight * scale**2, slopes * scale
         matrix, fixed = (
             (rows.T @ sparse.diags_array(weight) @ rows).toarray(),
             latent.values.shape[1] + np.arange(self._fixed),
@@ -156,24 +208,28 @@ class FamilyRecords:
         matrix[len(matrix) - count :, len(matrix) - count :] = among + np.diag(damping)
         if self._layout.cell_term:
             # A curvature does not hold over draws that spread further than it allows.
-            trusted = weight / np.maximum(weight / size**2 * at.var(axis=0), 1)
+            trusted = weight * trust
             lift = self._to_cells @ sparse.diags_array(trusted) @ rows
             curvature = self._to_cells @ trusted
             slope = self._to_cells @ slopes.mean(axis=0) * size + curvature * cells.mean(axis=0)
             slope += lift @ np.append(latent.values.mean(axis=0), latent.effects.mean(axis=0))
-            wider = family.derivatives(at, 1.05 * sigma, **family.values(point))[2]
+            along = point - self._powers[self._fixed :] * np.log(1.05**2)
+            wider = family.derivatives(at, 1.05 * sigma, **family.values(along))[2]
             power = np.log(abs(bends).sum() / abs(wider).sum()) / np.log(1.05**2)
             self._cells = _Cells(slope, lift, curvature, latent.noise[:, 1:].mean(), power)
             shrinkage = 1 / (1 / latent.noise[:, 0].mean() + curvature)
             matrix -= (lift.T @ (sparse.diags_array(shrinkage) @ lift)).toarray()
         return matrix
 
-    def draws(self, state: np.ndarray, latent: Latent, rng: np.random.Generator) -> Draws:
+    def draws(self, state: State, latent: Latent, rng: np.random.Generator) -> Draws:
         model, cells = self._model, self._cell_effects(state, latent)[0]
         fixed = (
             model.offsets + self._size * latent.effects[:, : len(model.offsets)]
         ) / model.design.scales
-        draws = {"fixed": fixed, "predictor": self._predictor(latent, cells).astype(np.float32)}
+        predictor = self._records(state, latent, cells)[0]
+        draws = {"fixed": fixed, "predictor": predictor.astype(np.float32)}
+        if self._trials and state.scales:
+            draws |= self._trials.draws(state.scales, latent.noise[:, -1:])
         if self._layout.own_place is not None:
             draws["cells"] = cells * self._size
         return draws | self._family.named(self._point(latent))
@@ -192,31 +248,45 @@ class FamilyRecords:
         self._weight = weight if self._weight is None else (weight + self._weight) / 2
         return self._weight
 
-    def _of_cells(self, state: np.ndarray, latent: Latent) -> np.ndarray:
+    def _of_cells(self, state: State, latent: Latent) -> np.ndarray:
         """The log density of each cell's records and its ζ, less log 1/√2π."""
         cells, _, spread = self._cell_effects(state, latent)
-        records = self._each(latent, self._predictor(latent, cells)) @ self._to_cells.T
+        values = self._family.values(self._point(latent))
+        records = self._family.log_density(*self._records(state, latent, cells), **values)
+        records = records @ self._to_cells.T
         return (
             records - (cells**2 / latent.noise[:, :1] + np.log(latent.noise[:, :1] / spread**2)) / 2
         )
 
-    def _cell_effects(self, state: np.ndarray, latent: Latent) -> tuple[np.ndarray, Any, Any]:
+    def _cell_effects(self, state: State, latent: Latent) -> tuple[np.ndarray, Any, Any]:
         """c, kr and √k."""
         if not self._layout.cell_term:
-            return state, None, None
+            return state.cells, None, None
         own = self._cells
         ratio = (own.residual / latent.noise[:, 1:].mean(axis=1, keepdims=True)) ** own.power
         variance = 1 / (1 / latent.noise[:, :1] + ratio * own.curvature)
         slope = own.slope - np.hstack([latent.values, latent.effects]) @ own.lift.T
         shrinkage, spread = variance * ratio, np.sqrt(variance)
-        return shrinkage * slope + spread * state, shrinkage, spread
+        return shrinkage * slope + spread * state.cells, shrinkage, spread
 
-    def _predictor(self, latent: Latent, cells: np.ndarray) -> np.ndarray:
-        """Chains × records, in the link's own units."""
+    def _records(
+        self, state: State, latent: Latent, cells: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Chains × records of the predictor and of σ, in the link's own units."""
         total = np.hstack([latent.values, latent.effects[:, : self._fixed]]) @ self._rows.T
         if self._layout.cell_term:
             total = total + cells.take(self._layout.cell, axis=1)
-        return self._base + self._size * total
+        predictor, sigma = self._base + self._size * total, self._sigma(latent)
+        if not (scales := state.scales):
+            return predictor, sigma
+        means = self._means(latent)
+        return means + scales.of_effects * (predictor - means), sigma * scales.of_sigma
+
+    def _means(self, latent: Latent) -> np.ndarray:
+        """Those of the records' trials."""
+        trials = slice(len(self._layout.environments))
+        means = self._model.offsets[trials] + self._size * latent.effects[:, trials]
+        return means.take(self._layout.environment, axis=1)
 
     def _sigma(self, latent: Latent) -> np.ndarray:
         layout = self._layout
@@ -225,11 +295,12 @@ class FamilyRecords:
         return sizes if (layout.weight == 1).all() else sizes / np.sqrt(layout.weight)
 
     def _point(self, latent: Latent) -> np.ndarray:
-        return latent.effects[:, self._fixed :]
+        return self._effects(latent)[:, self._fixed :]
 
-    def _each(self, latent: Latent, predictor: np.ndarray) -> np.ndarray:
-        values = self._family.values(self._point(latent))
-        return self._family.log_density(predictor, self._sigma(latent), **values)
+    def _effects(self, latent: Latent) -> np.ndarray:
+        """Those that the sampler moves, without the powers of σ² in φ."""
+        residuals = latent.noise[:, int(self._layout.cell_term) :]
+        return latent.effects - self._powers * np.log(residuals).mean(axis=1, keepdims=True)
 
 
 def typical_curvature(bends: np.ndarray) -> np.ndarray:

@@ -20,19 +20,21 @@ import numpy as np
 
 from bayesgp.inference.chains import Draws
 from bayesgp.inference.latent.family import FamilyRecords
+from bayesgp.inference.latent.family import State as FamilyState
 from bayesgp.inference.latent.guide import joined
 from bayesgp.inference.latent.sides import Latent, Slope
 from bayesgp.model.blocks import LAYOUT_EFFECT
 from bayesgp.model.definition import Definition
 
 _WATCHED = 0.1  # the share of `ess` that each variance must reach
+_UNSEEN = 0.01  # λσ², under which h is only noise, as along a trial's mean
 _GRID = np.linspace(-4, 6, 201)  # prior SDs of a log variance
 
 
 class State(NamedTuple):
     """The `family`'s own, and each log variance less its tuned centre."""
 
-    family: np.ndarray
+    family: FamilyState
     logs: np.ndarray
 
 
@@ -137,6 +139,7 @@ class LaidOutRecords:
             sizes, axes = np.linalg.eigh(among[np.ix_(own, own)] + carry @ among[fixed, own])
             sizes = np.maximum(sizes, 0)
             slopes = (gradient[own] + carry @ gradient[fixed]) @ axes + sizes * (mean[own] @ axes)
+            slopes *= sizes * np.exp(self._means[place]) > _UNSEEN
             logs = self._means[place] + self._doubts[place] * _GRID
             spread = 1 / (sizes + np.exp(-logs[:, None]))
             density = spread @ slopes**2 + np.log(spread).sum(axis=1) - len(own) * logs - _GRID**2

@@ -1,9 +1,10 @@
 """Under a family: the density of each line's records given the other lines', from a fit's draws.
 
-At one draw, the variances, the fixed effects, the layout's effects and any large loci are held. The
-terms' sum r in a cell is integrated out. The cell's records stand as the normal t = r + g/D, with
-the variance 1/D, where g and D are their slope and curvature. That is exact for normal records. For
-others it is the leave-one-out approximation of expectation propagation (Vehtari et al. 2016).
+At one draw, the variances, the fixed effects, the layout's effects the trials' scales and any large
+loci are held. The terms' sum r in a cell is integrated out. The cell's records stand as the normal
+t = r + g/D, with the variance 1/D, where g and D are their slope and curvature. That is exact for
+normal records. For others it is the leave-one-out approximation of expectation propagation (Vehtari
+et al. 2016).
 
 A unit's t is the weighted mean of its cells', and has some noise N about its value x. With
 V = K + N, the other lines give a line's own t the covariance
@@ -70,8 +71,9 @@ class _LeftOut:
         self._first = np.unique(layout.cell, return_index=True)[1]
         self._cell_unit = layout.unit[self._first]
         line = np.unique(layout.unit_line, return_inverse=True)[1]
+        self._group = layout.environment if model.plain_trials else layout.group
         self._to_cells, self._to_units, self._to_lines, self._to_groups = map(
-            members_of, (layout.cell, self._cell_unit, line, layout.group)
+            members_of, (layout.cell, self._cell_unit, line, self._group)
         )
         counts, first = np.bincount(line), np.unique(line, return_index=True)[1]
         self._blocks = [first[counts == size, None] + np.arange(size) for size in np.unique(counts)]
@@ -81,15 +83,18 @@ class _LeftOut:
             2
         ]
         self._weight = typical_curvature(bends)
-        self._weight /= (self._to_groups @ abs(bends).mean(axis=0))[layout.group]
+        self._weight /= (self._to_groups @ abs(bends).mean(axis=0))[self._group]
 
     def __call__(self, job: tuple[np.ndarray, np.random.Generator]) -> Draws:
         (some, rng), layout, family = job, self._layout, self._family
         predictor, held, given = self._draws["predictor"][some], self._held(some), self._at(some)
         _, slopes, bends = family.derivatives(predictor.astype(float), **given)
-        weight = self._weight * (abs(bends) @ self._to_groups.T)[:, layout.group]
+        scale, means = self._scale(some)
+        held = means + scale * (held - means)
+        weight = self._weight * (abs(bends) @ self._to_groups.T)[:, self._group] * scale**2
         spread = 1 / (weight @ self._to_cells.T)
-        cells = (predictor - held)[:, self._first] + spread * (slopes @ self._to_cells.T)
+        cells = ((predictor - held) / scale)[:, self._first]
+        cells += spread * (scale * slopes @ self._to_cells.T)
         of_cells = self._variances[some, len(self._stack), None] * layout.cell_term
         noise = 1 / (1 / (spread + of_cells) @ self._to_units.T)
         units = noise * (cells / (spread + of_cells) @ self._to_units.T)
@@ -97,7 +102,9 @@ class _LeftOut:
         mean, variance, new = np.swapaxes(each, 0, 1)
 
         def of_records(sums: np.ndarray) -> np.ndarray:
-            return family.log_density(held + sums[:, layout.cell], **given) @ self._to_cells.T
+            return (
+                family.log_density(held + scale * sums[:, layout.cell], **given) @ self._to_cells.T
+            )
 
         def of_units(values: np.ndarray) -> np.ndarray:
             values = values[:, self._cell_unit]
@@ -107,12 +114,12 @@ class _LeftOut:
             return _integral(of_records, prior, site, _CELL_NODES) @ self._to_units.T
 
         if len(layout.unit) == len(layout.unit_line):
-            at = held + mean[:, layout.unit], variance[:, layout.unit]
+            at = held + scale * mean[:, layout.unit], scale**2 * variance[:, layout.unit]
             densities = family.integrated(*at, **given)[0] @ self._to_cells.T
         else:
             densities = _integral(of_units, (mean, variance), (units, noise), _UNIT_NODES)
         sums = rng.normal(new[:, self._cell_unit], np.sqrt(of_cells))
-        records = family.draw(held + sums[:, layout.cell], rng=rng, **given)
+        records = family.draw(held + scale * sums[:, layout.cell], rng=rng, **given)
         return {
             "pointwise": densities @ self._to_lines.T,
             "replicate": line_means(self._model, records),
@@ -122,13 +129,21 @@ class _LeftOut:
         """`sigma` and the family's parameters at `some` draws."""
         layout = self._layout
         residual = self._variances[some][:, len(self._stack) + layout.cell_term + layout.group]
+        if "trial_residual" in self._draws:
+            residual = self._draws["trial_residual"][some][:, layout.environment]
         return {
             "sigma": np.sqrt(residual / layout.weight),
             **self._family.values(self._points[some]),
         }
 
+    def _scale(self, some: np.ndarray) -> list[Any]:
+        """Each record's trial's scale, and the mean that this does not multiply."""
+        if not self._model.plain_trials:
+            return [1, 0]
+        return [self._draws[n][some][:, self._layout.environment] for n in ("trial_scale", "fixed")]
+
     def _held(self, some: np.ndarray) -> np.ndarray:
-        """The part of the predictors that is not integrated out."""
+        """The part of the predictors that is not integrated out, before any scales."""
         design = self._model.design
         held = self._draws["fixed"][some] * design.scales @ design.matrix.T
         if self._laid_out is not None:

@@ -8,6 +8,9 @@ sites and cavities held (Rasmussen and Williams 2006, section 5.5).
 Let v be the units' values and the other effects, with prior covariance S. With the cells' effects
 integrated out, the sites are exp(g'v - v'Qv/2). Then v has the covariance C = S(I + QS)⁻¹ and the
 mean Cg, and no kernel is ever inverted. All is in the link's own units.
+
+Where trials have scales, the sites are in η over its trial's scale. The wide prior of a trial's
+mean is then on that scale too.
 """
 
 from dataclasses import dataclass
@@ -19,6 +22,7 @@ from scipy import sparse
 from bayesgp.families import numerical
 from bayesgp.linalg.matrices import members_of
 from bayesgp.model.definition import Definition
+from bayesgp.model.trial_scales import multipliers
 
 _MOST_SWEEPS = 80
 _SETTLED = 5e-4  # the root mean square change of the predictors' moments, relative to their spread
@@ -60,10 +64,14 @@ class Propagation:
         self.sweeps = 0
 
     def __call__(
-        self, variances: np.ndarray, point: np.ndarray, of_layout: np.ndarray
+        self,
+        variances: np.ndarray,
+        point: np.ndarray,
+        of_layout: np.ndarray,
+        of_trials: np.ndarray | None = None,
     ) -> tuple[float, np.ndarray]:
-        """The log marginal likelihood at the terms' `variances`, the family's `point` φ and the log
-        variances `of_layout`; and its gradient in those."""
+        """The log marginal likelihood at the terms' `variances`, the family's `point` φ, the log
+        variances `of_layout` and any logs `of_trials`; and its gradient in those."""
         layout, count, family = self._layout, len(self._kernels), self._family
         kernel = sum(own * each for own, each in zip(variances, self._kernels, strict=False))
         prior, residuals = (
@@ -71,11 +79,14 @@ class Propagation:
             variances[count + layout.cell_term :],
         )
 
+        scaled, own = of_trials is not None, slice(1, 1 + len(point))
+        scale, wider = (1, 1) if of_trials is None else multipliers(of_trials[layout.environment])
+
         def integrated(step: np.ndarray) -> numerical.Derivatives:
-            sigma = np.sqrt(residuals[layout.group] * np.exp(step[0]) / layout.weight)
-            return family.integrated(
-                self._base + mean, spread, sigma, **family.values(point + step[1:])
-            )
+            sigma = wider * np.sqrt(residuals[layout.group] * np.exp(step[0]) / layout.weight)
+            s, values = scale * np.exp(step[own.stop :].sum()), family.values(point + step[own])
+            found = family.integrated(self._base + s * mean, s**2 * spread, sigma, **values)
+            return found[0], s * found[1], s**2 * found[2]
 
         for sweep in range(_MOST_SWEEPS):
             at = self._normal(prior, variances[count] * layout.cell_term)
@@ -95,18 +106,21 @@ class Propagation:
         else:
             raise np.linalg.LinAlgError("expectation propagation did not settle")
         of_sites = (at.mean**2 / at.variance - mean**2 / spread + np.log(at.variance / spread)) / 2
-        slopes = numerical.slopes(lambda step: integrated(step)[0], 1 + len(point))
+        slopes = numerical.slopes(lambda step: integrated(step)[0], own.stop + scaled)
         units = slice(self._units)
         dual, projected = at.dual[units], at.precision[units] @ at.inverse[units].T
         last = slice(len(prior) - len(self._kind), len(prior))
         of_effects = at.dual[last] ** 2 - at.precision[last].multiply(at.inverse[last]).sum(axis=1)
         gradient = [
-            [(dual @ own @ dual - np.vdot(own, projected)) / 2 for own in self._kernels],
+            [(dual @ each @ dual - np.vdot(each, projected)) / 2 for each in self._kernels],
             [at.of_cells] * layout.cell_term,
             np.bincount(layout.group, slopes[:, 0]) / residuals,
-            slopes[:, 1:].sum(axis=0),
+            slopes[:, own].sum(axis=0),
             np.bincount(self._kind, of_effects, len(of_layout)) * np.exp(of_layout) / 2,
         ]
+        if of_trials is not None:
+            by_trial = members_of(layout.environment) @ slopes[:, [0, -1]]
+            gradient.append(by_trial[:, -of_trials.shape[1] :].ravel())
         return at.log_integral + float(np.sum(value - of_sites)), np.concatenate(gradient)
 
     def _normal(self, prior: np.ndarray, of_cells: float) -> _Normal:

@@ -46,21 +46,26 @@ def move_sizes(
         half, freedom = squares * np.exp(-change) / 2, (at.of.plots - 1) / 2
         return np.stack([-half - freedom * change, half - freedom, (half + freedom) / 2])
 
-    def step(curve: _Curve, direction: np.ndarray) -> np.ndarray:
-        common = of.common(direction)
-        pull = (pooled.precision * pooled.deviations(logs)) @ common
-        bend = pooled.precision @ common**2
+    squares = squares_at(pooled_step(of_scale, np.eye(len(of.terms))[-1], logs, pooled, rng))
+    return logs, squares * np.exp(-pooled_step(of_variances, of.powers / 2, logs, pooled, rng))
 
-        def posterior(change: np.ndarray) -> np.ndarray:
-            slope = -pull - bend * change
-            return curve(change) + np.stack([(slope - pull) * change / 2, slope, bend])
 
-        change = _newton_step(posterior, pairs(of.trials.typical, rng), logs.shape[:2], rng)
-        logs[:] += change[..., None] * direction
-        return change
+def pooled_step(
+    curve: _Curve, direction: np.ndarray, logs: np.ndarray, pooled: Pooled, rng: np.random.Generator
+) -> np.ndarray:
+    """Move each trial's `logs` in place along a `direction`, whose likelihood is the `curve`. Gives
+    the changes."""
+    common = pooled.of.common(direction)
+    pull = (pooled.precision * pooled.deviations(logs)) @ common
+    bend = pooled.precision @ common**2
 
-    squares = squares_at(step(of_scale, np.eye(len(of.terms))[-1]))
-    return logs, squares * np.exp(-step(of_variances, of.powers / 2))
+    def posterior(change: np.ndarray) -> np.ndarray:
+        slope = -pull - bend * change
+        return curve(change) + np.stack([(slope - pull) * change / 2, slope, bend])
+
+    change = _newton_step(posterior, pairs(pooled.of.trials.typical, rng), logs.shape[:2], rng)
+    logs += change[..., None] * direction
+    return change
 
 
 def _newton_step(

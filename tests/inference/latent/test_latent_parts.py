@@ -65,17 +65,20 @@ def test_the_working_likelihood_has_its_gradient():
     assert dense.derivatives(weights).gradient == pytest.approx(-np.diff(ends)[:, 0] / 2e-5)
 
 
-def test_a_record_side_has_its_gradient():
+@pytest.mark.parametrize("family", ["ordinal", "student_t"])
+def test_a_record_side_has_its_gradient(family):
     sim, rng = (
         bgp.simulate(16, 126, environments=2, replicates=2, columns=8, seed=2),
         np.random.default_rng(0),
     )
     plots = sim.phenotypes.assign(score=lambda t: t["grain_yield"].rank() // 20)
     data = bgp.Dataset(sim.genotypes, plots, sim.markers)
-    side = LaidOutRecords(bgp.Model(data, "score", "G", family="ordinal"))
+    side = LaidOutRecords(bgp.Model(data, "score", "G", family=family))
     state, latent = side.start(3, rng)
     side.tune([state], [latent])
-    state = State(*(rng.normal(size=own.shape) for own in state))
+    own = side.step(state, latent, rng).family
+    own = own._replace(cells=rng.normal(size=own.cells.shape))
+    state = State(own, rng.normal(size=state.logs.shape))
     slope = side.log_density(state, latent)
     for name in ("values", "effects"):
         step = 1e-5 * rng.normal(size=getattr(latent, name).shape)
