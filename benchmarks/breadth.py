@@ -125,13 +125,13 @@ FEATURES = {
     "cv": Feature(
         f"cv {MODEL} --repeats 1",
         lambda data, _: bgp.cv(model(data), repeats=1),
-        {"gram": 1, "cholesky": 5 * 100 * 1.75 * 0.8**3 / 2},
-    ),
+        {"gram": 1, "cholesky": 5 * (4 * 3 + 16 * 1.75) * 0.8**3 / 2, "likelihoods": 5 * 0.05},
+    ),  # in each fold, four steps to the mode and 16 draws' moments
     "compare": Feature(
         f"compare {MODEL} --models G,GxG --ess 100",
         lambda data, _: bgp.compare(model(data), "G,GxG", ess=100),
-        {"gram": 3, "cholesky": 2 * 100 * 2 / 2},  # leaving one out needs the factor's inverse
-    ),
+        {"gram": 3, "cholesky": 2 * (6 * 3 + 24 * 2) / 2, "likelihoods": 2 * 0.05},
+    ),  # leaving one out needs the factor's inverse, at 24 draws
     "examine": Feature(
         "examine fit --no-sensitivity",
         lambda _, fit: bgp.examine(fit, priors={}),
@@ -260,11 +260,16 @@ def make_inputs(folder: str, size: str, seed: int) -> None:
         plots.to_csv("hybrids/phenotypes.csv", index=False)
 
 
-def time_size(size: str, names: list[str], seed: int) -> None:
-    lines, markers, _, plots = SIZES[size]
+def prepare(size: str, names: list[str], seed: int) -> None:
+    """Write all that the features of these `names` read, in the current folder."""
     for folder in {"data", *(FEATURES[name].data for name in names)}:
         make_inputs(folder, size, seed)
     Path("study.toml").write_text(STUDY)
+
+
+def time_size(size: str, names: list[str], seed: int) -> None:
+    lines, markers, _, plots = SIZES[size]
+    prepare(size, names, seed)
     seconds = primitives(lines, markers)
     print(f"\n{size}: {lines:,} lines × {markers:,} markers, {plots:,} plots")
     print("| Feature | Command, s | MiB | Python, s | MiB | Floor, s |\n|---|--:|--:|--:|--:|--:|")

@@ -19,7 +19,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-from breadth import FEATURES, SIZES, make_inputs
+from breadth import FEATURES, SIZES, prepare
 from peers import BAYESGP, time_command
 
 from bayesgp.folders import read_run
@@ -82,7 +82,7 @@ def main() -> None:
     rng, failed = np.random.default_rng(options.seed), False
     print("| Feature | Ctrl-C, s | Kill, s | Failures |\n|---|--:|--:|---|")
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
-        make_inputs(options.size, options.seed)
+        prepare(options.size, options.features, options.seed)
         for name in dict.fromkeys(["fit", *options.features]):
             command = [*BAYESGP, *FEATURES[name].words(options.size), "--out", name]
             whole, seconds, checks = time_command(command).seconds, [], {}

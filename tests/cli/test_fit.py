@@ -75,6 +75,12 @@ def test_help_lists_every_command_without_the_numerical_stack():
     assert not {"numpy", "pandas"} & words
 
 
+def test_reml_imports_neither_samplers_nor_their_results(files, tmp_path):
+    modules = imported("reml", *arguments(files), "--no-report", "--out", str(tmp_path))
+    assert (tmp_path / "lines.csv").exists()
+    assert not {"xarray", "matplotlib", "rich", "bayesgp.inference.samplers"} & modules
+
+
 def test_a_default_fit_compiles_nothing(files, tmp_path):
     modules = imported("fit", *arguments(files), "--ess", "100", "--out", str(tmp_path))
     assert (tmp_path / "report.html").exists()
