@@ -1,6 +1,6 @@
 """Statistical checks that are too slow for the tests.
 
-python benchmarks/validation.py [reference bglr replicates noise hard real]
+python benchmarks/validation.py [reference bglr replicates noise hard sparse real]
 """
 
 import sys
@@ -92,17 +92,43 @@ def noise() -> None:
 
 
 def hard() -> None:
-    """21 chromosome kernels on real lines: the default against NUTS, then a sparse prior."""
-    import pymc as pm
-
+    """21 chromosome kernels on real lines: the default against NUTS."""
     model = bgp.Model(real_data("nc_srw_dh"), "plant_height", partition="chromosome", **ALIKE)
     tuned, nuts = (model.sample(sampler=sampler) for sampler in ("auto", "nuts"))
     print(f"  {tuned.sampling}")
     gaps("against NUTS", tuned.variances(), *nuts.variances()[["mean", "sd"]].to_numpy().T)
-    sparse = {"additive_split": pm.Dirichlet.dist(np.full(len(model.genome.terms), 1 / 6))}
-    began = time.perf_counter()
-    fit = model.with_prior(sparse).sample()
-    print(f"  sparse prior, {time.perf_counter() - began:.0f} s: {fit.sampling}")
+
+
+def sparse(sweeps: int = 6000) -> None:
+    """21 chromosomes with Dirichlet(1/6) shares, on W-GY and on replicated trials. The last fit is
+    set against plain Metropolis steps of one log variance at a time."""
+    import pymc as pm
+
+    prior = {"additive_split": pm.Dirichlet.dist(np.full(21, 1 / 6))}
+    options = {"partition": "chromosome", "prior": prior}
+    trials = bgp.Model(real_data("nc_srw_dh"), "plant_height", **options)
+    for model in (model_of("wgy", "ABD", **options), trials, trials.with_options(**ALIKE)):
+        began = time.process_time()
+        table = (fit := model.sample(progress=False)).variances()
+        print(f"  {time.process_time() - began:.0f} s of processor time: {fit.sampling}")
+        print(f"  least ESS {table['ess'].min():.0f}, greatest R-hat {table['r_hat'].max():.3f}")
+
+    def log_posterior(point: np.ndarray) -> float:
+        (log_prior,), (theta,) = model.prior(point[None])
+        return log_prior + model.likelihood.value(theta)
+
+    rng, point, points = np.random.default_rng(1), model.prior.start, []
+    here = log_posterior(point)
+    for _ in range(sweeps):
+        for step in np.diag(rng.normal(size=len(point)) * 10 ** rng.uniform(-0.7, 1, len(point))):
+            if (there := log_posterior(point + step)) - here > -rng.exponential():
+                point, here = point + step, there
+        points.append(point)
+    draws = model.prior(np.array(points[sweeps // 10 :]))[1] * model.variance_unit
+    ess = ess_bulk(draws[None])
+    error = draws.std(axis=0) * np.sqrt(1 / ess + 1 / table["ess"])
+    gaps(f"against Metropolis (ESS {ess.min():.0f})", table, draws.mean(axis=0), draws.std(axis=0))
+    print(f"  means within {max(abs(table['mean'] - draws.mean(axis=0)) / error):.1f} errors")
 
 
 def real() -> None:
@@ -119,7 +145,9 @@ def real() -> None:
 
 
 if __name__ == "__main__":
-    cases = {case.__name__: case for case in (reference, bglr, replicates, noise, hard, real)}
+    cases = {
+        case.__name__: case for case in (reference, bglr, replicates, noise, hard, sparse, real)
+    }
     for chosen in sys.argv[1:] or cases:
         print(chosen, flush=True)
         cases[chosen]()

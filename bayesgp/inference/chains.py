@@ -1,4 +1,4 @@
-"""What both samplers take and give, and the rule by which they stop."""
+"""What the samplers take and give, and the rule by which they stop."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -99,6 +99,29 @@ def more_draws(thetas: np.ndarray, settings: Settings) -> int:
         return 0
     growth = 1.03 * settings.ess / ess - 1 if 0 < ess < settings.ess else 0.2
     return int(np.clip(growth, 0.06, 3) * thetas.shape[1]) + 2
+
+
+def not_converged(thetas: np.ndarray, settings: Settings) -> ConvergenceError:
+    """The error for chains of θ that have used up their draws."""
+    reached = " (ESS {:.0f}, R-hat {:.3f} so far)".format(*mixing(thetas)) if thetas.size else ""
+    return ConvergenceError(
+        f"The chains would not converge in {settings.limit:,} draws{reached}, so there is no "
+        "result. Allow more with most_draws, or try fewer terms."
+    )
+
+
+def at_points(
+    conditional: ConditionalDraws,
+    points: np.ndarray,
+    thetas: np.ndarray,
+    settings: Settings,
+    rng: np.random.Generator,
+    update: Update,
+) -> Draws:
+    """Finished chains of `points` and `thetas`, with what `conditional` draws at each."""
+    blocks = draw_conditionals(conditional, np.vstack(list(thetas)), rng, settings.block, update)
+    index = np.arange(thetas[..., 0].size).reshape(thetas.shape[:2])
+    return gather(blocks, index) | {"point": points, "theta": thetas}
 
 
 def draw_conditionals(

@@ -9,6 +9,7 @@ With a mixture's maps x_k(z), and r_k(x) its components' shares of a point, z is
 """
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,18 +20,20 @@ from bayesgp.inference.chains import (
     CHAINS,
     Chains,
     ConditionalDraws,
+    Draws,
     Settings,
+    at_points,
     count_failures,
-    draw_conditionals,
-    gather,
-    mixing,
     more_draws,
+    not_converged,
 )
 from bayesgp.inference.explore import finite
 from bayesgp.inference.mode import Density, difference_steps, slope_from
 from bayesgp.inference.shape import Mixture, choose
 from bayesgp.progress import Update
 from bayesgp.solvers.likelihood import Likelihood
+
+_MOST_DIVERGING = 0.01
 
 
 def sample_nuts(
@@ -48,34 +51,50 @@ def sample_nuts(
     trial = rng.standard_normal((16, size))
     overlays = [_Overlay(prior, mixture, likelihood) for mixture in mixtures]
     overlay = max(overlays, key=lambda overlay: overlay.closeness(trial))
-    points, diverging = np.empty((CHAINS, 0, size)), np.empty((CHAINS, 0), bool)
-    wanted, careful = int(1.2 * settings.ess / CHAINS), False
-    while wanted:
-        if (points.shape[1] + wanted) * CHAINS > settings.limit:
-            raise ConvergenceError(_failure(prior, points, settings))
-        update(points.shape[1], points.shape[1] + wanted)
-        new, diverged = _run(overlay, size, wanted, careful, rng)
-        if diverged.mean() > 0.01:
-            if careful:
-                raise ConvergenceError(
-                    f"{diverged.mean():.0%} of the NUTS transitions diverged, so there is no "
-                    "result. Try a less extreme prior, or fewer terms."
-                )
-            careful = True
-            continue
-        points, diverging = np.hstack([points, new]), np.hstack([diverging, diverged])
-        wanted = more_draws(_thetas(prior, points), settings)
-        wanted = wanted and max(wanted, points.shape[1] // 3)  # each run pays for its own tuning
-    thetas = _thetas(prior, points)
-    blocks = draw_conditionals(conditional, np.vstack(list(thetas)), rng, settings.block, update)
-    index = np.arange(diverging.size).reshape(diverging.shape)
-    draws = gather(blocks, index) | {"point": points, "theta": thetas}
+
+    def run(draws: int, careful: bool) -> Draws:
+        points, diverging = _run(overlay, size, draws, careful, rng)
+        thetas = np.stack([prior(chain)[1] for chain in points])
+        return {"point": points, "theta": thetas, "diverging": diverging}
+
+    found = until_converged(run, int(1.2 * settings.ess / CHAINS), settings, update)
+    draws = at_points(conditional, found["point"], found["theta"], settings, rng, update)
+    diverging = found["diverging"]
     info = {
         "sampler": "nuts",
         "divergences": int(diverging.sum()),
         "failed_factorisations": count_failures(draws["loglik"], most=0) + len(overlay.failures),
     }
     return Chains(draws, info, {"diverging": diverging})
+
+
+def until_converged(
+    run: Callable[[int, bool], Draws], wanted: int, settings: Settings, update: Update
+) -> Draws:
+    """Runs of NUTS, joined, of which the first has `wanted` draws in each chain.
+
+    `run(draws, careful)` gives `theta` and `diverging` at least. Once a run has diverged, it is
+    dropped and the rest are `careful`; if one of those diverges, there is no result.
+    """
+    joined, careful, done = dict[str, np.ndarray](), False, 0
+    while wanted:
+        if (done + wanted) * CHAINS > settings.limit:
+            raise not_converged(joined.get("theta", np.empty(0)), settings)
+        update(done, done + wanted)
+        new = run(wanted, careful)
+        if (share := new["diverging"].mean()) > _MOST_DIVERGING:
+            if careful:
+                raise ConvergenceError(
+                    f"{share:.0%} of the NUTS transitions diverged, so there is no result. Try a "
+                    "less extreme prior, or fewer terms."
+                )
+            careful = True
+            continue
+        joined = {name: np.hstack([joined[name], new[name]]) for name in new} if done else new
+        done += wanted
+        wanted = more_draws(joined["theta"], settings)
+        wanted = wanted and max(wanted, done // 3)  # each run pays for its own tuning
+    return joined
 
 
 class _Overlay:
@@ -137,21 +156,6 @@ class _Overlay:
         shape = count, len(z)
         log_terms = (log_terms + log_prior).reshape(shape)
         return points.reshape(*shape, -1), log_terms, thetas.reshape(*shape, -1)
-
-
-def _thetas(prior: Density, points: np.ndarray) -> np.ndarray:
-    return np.stack([prior(chain)[1] for chain in points])
-
-
-def _failure(prior: Density, points: np.ndarray, settings: Settings) -> str:
-    reached = ""
-    if points.size:
-        ess, worst = mixing(_thetas(prior, points))
-        reached = f" (ESS {ess:.0f}, R-hat {worst:.3f} so far)"
-    return (
-        f"The chains would not converge in {settings.limit:,} draws{reached}, so there is no "
-        "result. Allow more with most_draws, or try fewer terms."
-    )
 
 
 def _run(

@@ -28,6 +28,8 @@ from bayesgp.inference.precision import TOLERANCE, audit_points, ratio_error
 from bayesgp.inference.proposals import Refit
 from bayesgp.inference.sampler import sample_chains
 from bayesgp.inference.smooth import smooth_draws
+from bayesgp.inference.sparse.proposals import SparseProposals
+from bayesgp.inference.sparse.sampler import sample_sparse
 from bayesgp.inference.surrogate import Surrogate, WideSurrogate
 from bayesgp.inference.traits.effects import JointConditional
 from bayesgp.inference.traits.surrogate import JointSurrogate
@@ -247,7 +249,9 @@ class Posterior:
     ) -> Chains:
         solver, weighted, known = None, None, None
         errors = [] if self._rounding is None else [self._rounding]
-        if iterative and settings.sampler != "nuts" and (audited := self._iterative_solver(model)):
+        nuts = settings.sampler == "nuts"
+        sparse = None if nuts else SparseProposals.of(model, self._prior, self.working)
+        if iterative and not (nuts or sparse) and (audited := self._iterative_solver(model)):
             solver, error = audited
             weighted, known = conditional_on(model, solver), solver.second
             settings = replace(settings, block=_ITERATIVE_BLOCK)
@@ -258,22 +262,27 @@ class Posterior:
         priors: list[Any] = [model.prior, *([model.parameters.model] if model.parameters else [])]
         explore = bool(self.mode.others) or not all(prior.has_one_peak for prior in priors)
         surrogate_at, refit = self._surrogates(model, known)
-        chains = sample_chains(
-            self._prior,
-            self.working,
-            self.mode,
-            surrogate_at,
-            self.conditional(conditional_on),
-            settings,
-            self._rng,
-            update,
-            features=self._features,
-            weighted=weighted,
-            refit=refit if explore else None,
-        )
+        prior, working, mode, rng = self._prior, self.working, self.mode, self._rng
+        drawn = self.conditional(conditional_on)
+        if sparse:
+            chains = sample_sparse(prior, working, mode, sparse, drawn, settings, rng, update)
+        else:
+            chains = sample_chains(
+                prior,
+                working,
+                mode,
+                surrogate_at,
+                drawn,
+                settings,
+                rng,
+                update,
+                features=self._features,
+                weighted=weighted,
+                refit=refit if explore else None,
+            )
         thetas = np.vstack(list(chains.draws["theta"]))
         if errors:
-            if explore:  # the draws may have gone far from the points of the first audit
+            if explore or sparse:  # the draws may have gone far from the points of the first audit
                 errors.append(self._audit_draws(thetas))
             chains.info["rounding_error"] = max(errors)
         if solver and chains.info["sampler"] == "tuned":

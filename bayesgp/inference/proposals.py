@@ -23,6 +23,17 @@ _TESTED = 36  # points of each of two sorts
 _TOLERANCE = 1.0  # of a surrogate, in log units
 
 
+def refuse_mass_at_the_edge(prior: Density, mode: Mode, points: np.ndarray) -> None:
+    """Raise `ConvergenceError` if some of these draws lie where floating point ends, since such
+    mass goes on beyond it, unseen."""
+    further, far = points + 0.25 * (points - mode.point), abs(points - mode.point).max(axis=1) > 100
+    if np.mean(far & ~np.isfinite(prior(further)[0])) > 0.002:
+        raise ConvergenceError(
+            "The posterior has mass on variances too small to compute with, so "
+            "there is no result. Use a prior with less of its mass at zero."
+        )
+
+
 class Proposals:
     """Draws from prior × surrogate, of which a `rejection` step, once set, keeps some.
     `mixture` is the best fit so far to their density."""
@@ -44,20 +55,13 @@ class Proposals:
             if self._mode.others:
                 self._use(refit(self._prior(self._test_points(from_prior))[1]))
             for refits in range(_MOST_REFITS + 1):
-                self._particles = explore(self._before_rejection, self._mode, self._rng)
-                self.mixture = cluster(self._particles).covering(self._mode)
+                self._particles = found = explore(self._before_rejection, self._mode, self._rng)
+                self.mixture = cluster(found).covering(self._mode)
                 points = self._test_points(from_prior)
                 if refits == _MOST_REFITS or self._is_accurate(likelihood, points):
                     break
                 self._use(refit(self._prior(points)[1]))
-            further = self._particles + 0.25 * (self._particles - self._mode.point)
-            far = abs(self._particles - self._mode.point).max(axis=1) > 100
-            at_the_edge = far & ~np.isfinite(self._prior(further)[0])
-        if at_the_edge.mean() > 0.002:  # such mass goes on beyond floating point, unseen
-            raise ConvergenceError(
-                "The posterior has mass on variances too small to compute with, so "
-                "there is no result. Use a prior with less of its mass at zero."
-            )
+            refuse_mass_at_the_edge(self._prior, self._mode, found)
 
     def start_chains(self, most_steps: int) -> None:
         """Make ready to `take`, or raise `ProposalError`."""

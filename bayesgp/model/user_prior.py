@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor.graph import ancestors
+from pytensor.tensor.random.type import RandomType
 
 from bayesgp.errors import InputError, unknown
-from bayesgp.graphs import BatchedModel, register
+from bayesgp.graphs import BatchedModel, compiled, register
 from bayesgp.model.priors import Prior, SplitPrior, variable_name
 from bayesgp.terms.term import Term
 
@@ -32,8 +34,18 @@ class UserPrior(Prior):
 
         self._model = BatchedModel(standard_variances)
         self.start, self.has_one_peak = self._model.start, self._model.has_one_peak
+        self._split = None
+        if (shapes := _split_shapes(given)) and shapes.keys().isdisjoint(t.name for t in terms):
+            self._split = SplitPrior(terms, variance_unit, scale, **shapes)
+            self.start = self._split.start
+
+    @property
+    def logs(self) -> int:
+        return self._split.logs if self._split else 0
 
     def _density(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if self._split:
+            return self._split._density(points)
         log_density, free = self._model(points)
         return np.where((free >= 0).all(axis=1), log_density, -np.inf), free
 
@@ -41,7 +53,7 @@ class UserPrior(Prior):
         return self._model.draw(rng, count)
 
     def named(self, points: np.ndarray) -> dict[str, np.ndarray]:
-        return self._model.named(points)
+        return (self._split or self._model).named(points)
 
     def describe(self) -> list[str]:
         return self._model.describe()
@@ -75,3 +87,23 @@ class UserPrior(Prior):
         for name in given.keys() - {*own, *values}:
             raise unknown("part of the prior", name, [*own, *values])
         return own
+
+
+def _split_shapes(given: Callable | Mapping[str, Any]) -> dict[str, Any]:
+    """The parameters of a prior that differs from the default only in those of its splits, a
+    Dirichlet among them; else nothing. `SplitPrior` is then the same density, in coordinates that
+    do not mix the terms as PyMC's simplex does."""
+    shapes = {}
+    for name, law in given.items() if isinstance(given, Mapping) else ():
+        family = getattr(law.owner.op, "name", None)
+        if (family, name.partition("_")[2]) not in (("beta", "share"), ("dirichlet", "split")):
+            return {}
+        arguments = law.owner.op.dist_params(law.owner)
+        if any(map(_is_random, ancestors(arguments))):
+            return {}
+        shapes[name] = np.hstack(compiled([], list(arguments))())
+    return shapes if any(name.endswith("_split") for name in shapes) else {}
+
+
+def _is_random(variable: Any) -> bool:
+    return isinstance(variable.type, RandomType)

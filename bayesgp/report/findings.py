@@ -189,7 +189,8 @@ def _checks(fit: Fit) -> str:
     if converged and round(table["r_hat"].max(), 3) > 1.01:
         text += " That suffices for so few draws. For final figures, raise --ess."
     if table["reml"].isna().all():
-        why = "did not converge" if fit.sampling["sampler"] in ("tuned", "nuts") else "was not run"
+        tried = fit.sampling["sampler"] in ("tuned", "sparse", "nuts")
+        why = "did not converge" if tried else "was not run"
         return f"{text} {fit.check} {why}, so it gives no check."
     if len(apart := table["term"][table["disagrees"]]):
         return f"{text} {fit.check} differs on {listed(apart)} by more than two posterior SDs."
