@@ -1,6 +1,7 @@
 """Several traits and environments: speed against BGLR, accuracy on W-GY, and coverage.
 
     python benchmarks/multitrait.py [speed masked coverage coverage-all]
+    python benchmarks/multitrait.py [fields real]
     python benchmarks/multitrait.py [errors-t3_srw errors-replicated errors-single errors-long]
 
 A rate is the bulk ESS of the worst variance or covariance, divided by wall time. Ours includes
@@ -11,16 +12,20 @@ and report. BGLR's leaves out its set-up and burn-in.
 import sys
 from functools import partial
 from pathlib import Path
+from time import process_time as clock
 
 import numpy as np
 import pandas as pd
 from peers import BAYESGP, SHARED, run_r, time_call, time_command
 from sampling import ONE_THREAD, SCRATCH, TRAIT, dataset, files
+from scipy.linalg import block_diag
 
 import bayesgp as bgp
 from bayesgp import cores
+from bayesgp.inference.chains import generator
 from bayesgp.inference.diagnostics import ess_bulk
 from bayesgp.model.generate import draw_records
+from bayesgp.results.joint_fit import MultiTraitFit
 
 
 def speed() -> None:
@@ -166,7 +171,107 @@ def errors(design: str, count: int = 50, both: bool = True) -> None:
     print(scores.agg(["mean", "sem"]).round(3).to_string())
 
 
-CASES = {case.__name__: case for case in (speed, masked, coverage)}
+def fields(count: int = 50) -> None:
+    """Two traits on 90 lines, five of them without genotypes, in three unequal fields of two
+    replicates. A tenth of the values are missing, and every marker has an effect."""
+    names, truth, rows = ["a", "b"], {"genetic": 0.6, "residual": -0.3}, []
+    design = {"environments": 3, "replicates": 2, "coverage": 0.7, "columns": 10, "trend": 1}
+    design |= {"scale_spread": 0.5, "error_spread": 0.5, "line_by_environment": 0.2}
+    design |= {f"{kind}_correlation": own for kind, own in truth.items()}
+    models = {name: {"covariance": name} for name in ("unstructured", "factors")}
+    models["trials alike"] = {"residual_by_environment": False}
+    for seed in range(count):
+        sim, rng = (
+            bgp.simulate(90, 630, seed=seed, qtl=630, traits=names, **design),
+            generator(seed),
+        )
+        table = sim.phenotypes.copy()
+        table[names] = table[names].mask(rng.random((len(table), 2)) < 0.1)
+        data = bgp.Dataset(sim.genotypes[5:], table)
+        typical = np.exp(np.log(sim.truth.environments["scale"]).mean())
+        for label, options in models.items():
+            fit = bgp.correlations(data, names, seed=seed, ess=100, **options)
+            row = {"model": label}
+            for kind, true in truth.items():
+                found = fit.correlations(kind).iloc[0]
+                row[f"{kind} r"] = found["mean"]
+                row[f"{kind} covered"] = found["lower"] < true < found["upper"]
+            for name in names:
+                lines = fit.trait(name).lines("total").set_index("line")
+                true = typical * sim.truth.values("total", name)[lines.index]
+                true -= true[fit.model.genome.lines[fit.model.layout.phenotyped]].mean()
+                covered = true.between(lines["lower"], lines["upper"]).mean()
+                row["lines covered"] = row.get("lines covered", 0) + covered / 2
+                row["accuracy"] = row.get("accuracy", 0) + true.corr(lines["mean"]) / 2
+            rows.append(row)
+    scores = pd.DataFrame(rows).groupby("model", sort=False)
+    print(scores.agg(["mean", "sem"]).round(3).T.to_string())
+
+
+def dense_lines(fit: MultiTraitFit) -> tuple[np.ndarray, np.ndarray]:
+    """The means and SDs of traits × lines at the mean covariances, from one matrix of all the
+    plots. Each layout has its whole covariance, and the ungenotyped lines their own mean."""
+    model, blocks, designs, columns = fit.model, [], [], []
+    for place, held in enumerate(model.held):
+        trials, logs = held.own.trials, np.array(held.estimate[0])
+        each = zip(trials.covariances, logs, trials.columns, strict=True)
+        order, other = np.argsort(np.concatenate(trials.rows)), trials.other >= 0
+        own = block_diag(*(f.matrix(row[at]) for f, row, at in each))[np.ix_(order, order)]
+        scale, cell = held.sizes[:2, trials.trial]
+        same = trials.line[:, None] == trials.line
+        own += np.outer(scale * other, scale) * same * np.exp(held.estimate[1])
+        noise = np.exp(logs[trials.trial, :2]) * ~other[:, None]  # the joint model has its own
+        own -= np.diag(noise[:, 0]) + noise[:, 1:] * (trials.cell[:, None] == trials.cell)
+        blocks.append(own * held.own.variance_unit)
+        designs.append(
+            np.c_[trials.sums.T.toarray(), (scale * other)[:, None][:, : int(other.any())]]
+        )
+        at = np.pad(model.by_trait(model.plot)[place], (0, other.sum()))
+        codes = np.full(len(at), place), trials.line * ~other, model.layout.cell[at], at
+        plot = noise[:, 0] / scale**2  # without the layout's rough part, which `own` has
+        plot *= held.noise[1] / plot[~other].mean()
+        columns.append([*codes, scale * ~other, cell, np.sqrt(plot), trials.values])
+    *codes, scale, of_cell, of_plot, y = np.hstack(columns)
+    trait, line, cell, plot = np.array(codes, int)
+    matrices, kernel = fit.draws("covariance").mean(axis=0), model.terms[0].kernel.matrix
+    among = [kernel[np.ix_(line, line)], np.outer(of_cell, of_cell) * (cell[:, None] == cell)]
+    among.append(np.outer(of_plot, of_plot) * (plot[:, None] == plot))
+    v = sum(m[np.ix_(trait, trait)] * k for m, k in zip(matrices, among, strict=True))
+    inverse = np.linalg.inv(np.outer(scale, scale) * v + block_diag(*blocks))
+    x = block_diag(*designs)
+    projection = inverse - inverse @ x @ np.linalg.solve(x.T @ inverse @ x, x.T @ inverse)
+    centring = np.eye(len(kernel)) - model.layout.centre
+    cross = matrices[0][:, None, trait] * (centring @ kernel)[:, line] * scale
+    prior = np.outer(matrices[0].diagonal(), np.diag(centring @ kernel @ centring.T))
+    return cross @ (projection @ y), np.sqrt(prior - np.vecdot(cross @ projection, cross))
+
+
+def real() -> None:
+    """Against each trait's own `fit`, and against a dense calculation."""
+    cases = [
+        ("nc_srw_dh", "fdk,don", {}),
+        ("t3_srw", TRAIT, {"environments": "2017_WestLafayette,2018_WestLafayette"}),
+        ("nc_srw_dh", "heading_date,plant_height,fhb_rating,fdk,don", {}),
+    ]
+    for name, traits, options in cases:
+        folder = SHARED / "data" / name
+        data, start = bgp.Dataset(folder / "genotypes.csv.gz", folder / "phenotypes.csv"), clock()
+        fit = bgp.correlations(data, traits, **options)
+        print(f"  {name}, {traits}: {fit.options['covariance']}, {clock() - start:.0f} CPU s")
+        for row in fit.heritability().itertuples():
+            where = (TRAIT, "G", row.trait) if options else (row.trait, "G")
+            alone = bgp.Model(data, *where).sample(ess=100, progress=False).heritability()
+            print(f"    {row.trait}: heritability {row.mean:.3f}, alone {alone['mean'][0]:.3f}")
+        if len(fit.traits) == 2:
+            draws, (means, sds) = fit.draws("line_value")[:, :, 0], dense_lines(fit)
+            if "uncalled" in fit.idata["latent"]:
+                draws = draws - fit.draws("uncalled", "latent")[:, :, 0]
+                draws -= (draws @ fit.model.layout.centre)[..., None]
+            gap, ratio = (draws.mean(axis=0) - means) / sds, draws.std(axis=0) / sds
+            print(f"    dense: means within {gap.std():.2f} SD (RMS); SD ratio {ratio.mean():.3f}")
+
+
+CASES = {case.__name__: case for case in (speed, masked, coverage, fields, real)}
 CASES |= {f"errors-{name}": partial(errors, name) for name in ("t3_srw", "replicated", "single")}
 CASES["errors-long"] = partial(errors, "t3_srw", 300, both=False)
 CASES["coverage-all"] = partial(coverage, qtl=1050)  # every marker has an effect, as modelled
