@@ -122,6 +122,6 @@ if __name__ == "__main__":
         high = partial(calibration, kind=HighHeritability)
         more = partial(calibration, simulations=400, seed=2)
         tasks = {"nuts": against_nuts, "calibration": calibration, "high": high, "more": more}
-        tasks["trials"] = partial(calibration, kind=None, simulations=40)
+        tasks["trials"] = partial(calibration, kind=None, simulations=25)
         for family in arguments or FAMILIES:
             tasks[task](family)

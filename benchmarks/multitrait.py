@@ -171,7 +171,7 @@ def errors(design: str, count: int = 50, both: bool = True) -> None:
     print(scores.agg(["mean", "sem"]).round(3).to_string())
 
 
-def fields(count: int = 50) -> None:
+def fields(count: int = 40) -> None:
     """Two traits on 90 lines, five of them without genotypes, in three unequal fields of two
     replicates. A tenth of the values are missing, and every marker has an effect."""
     names, truth, rows = ["a", "b"], {"genetic": 0.6, "residual": -0.3}, []
