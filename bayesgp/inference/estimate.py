@@ -67,7 +67,7 @@ def estimate(model: MixedModel, near: np.ndarray | None = None) -> "Reml":
     with cores.blas_for(len(model.layout.unit_line)):
         if (thin := model.thin) and (rough := _thin_optimum(model, thin, near)):
             return _result(model, rough, 0, thin)
-        likelihood = model.likelihood
+        likelihood = model.for_one_fit().likelihood
         dense = isinstance(likelihood, DenseLikelihood) and likelihood.rows.units >= _ROUGH_FROM
         if dense and (rough := _rough_optimum(model, model.dense.single, 2e-3, near)):
             start, others, iterations = rough.theta, [], rough.iterations
@@ -284,7 +284,7 @@ class Reml(Estimates[MixedModel]):
         if model.trials:
             return Blups(model, trial_mode(model).held, self.theta)
         with cores.blas_for(len(model.layout.unit_line)):
-            likelihood = self.likelihood or model.thin or model.likelihood
+            likelihood = self.likelihood or model.thin or model.for_one_fit().likelihood
             return Blups(model, likelihood.solve(self.theta), self.theta)
 
     @property

@@ -73,6 +73,12 @@ class LowRankKernel(Kernel):
         matrix[np.diag_indices(len(matrix))] += self.nugget
         return matrix
 
+    def block(self, places: np.ndarray, dtype: type = np.float64) -> np.ndarray:
+        if "matrix" in vars(self) or 2 * len(places) > len(self.features):
+            return super().block(places, dtype)
+        rows = self.features[places]
+        return (rows @ rows.T + self.nugget * (places[:, None] == places)).astype(dtype)
+
     @classmethod
     def identity(cls, lines: int) -> "LowRankKernel":
         """The identity matrix for a number of `lines`."""

@@ -7,12 +7,15 @@ For order n the array is a column-major rectangle with three blocks: the lower t
 leading ceil(n/2) rows, the block below it, and the trailing triangle, transposed.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from bayesgp.errors import InputError
 from bayesgp.linalg.lapack import call, checked
 
 MOST_ROWS = 65_535  # LAPACK counts a packed matrix's entries in 32 bits
+_TILE = 256
 
 
 class Packed:
@@ -136,6 +139,20 @@ class Packed:
             call("trsv", x, b"L", b"N", b"N", head, first, stride, x, 1)
             call("gemv", x, b"N", tail, head, -1.0, below, stride, x, 1, 1.0, rest, 1)
             call("trsv", x, b"U", b"T", b"N", tail, second, stride, rest, 1)
+
+
+def cross_products(slabs: Iterable[np.ndarray], n: int, dtype: type) -> np.ndarray:
+    """ΣWW' over some `slabs` W of `n` rows. It is summed in place, in the precision of `dtype`."""
+    total: np.ndarray = np.zeros((n, n), dtype)
+    for slab in slabs:
+        own: np.ndarray = np.ascontiguousarray(slab, dtype)
+        call("syrk", own, b"U", b"T", n, own.shape[1], 1.0, own, own.shape[1], 1.0, total, n)
+    total = total.astype(float, copy=False)
+    for start in range(0, n, _TILE):  # the other triangle
+        end = start + _TILE
+        total[start:end, start:end] += np.tril(total[start:end, start:end], -1).T
+        total[start:end, end:] = total[end:, start:end].T
+    return total
 
 
 def square_root(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

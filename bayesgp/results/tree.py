@@ -45,6 +45,7 @@ def sample_tree(model: AnyModel, settings: Settings, seed: int, update: Update) 
     rng = generator(seed)
     if thin := among_markers(model, settings, rng):
         return _tree_of(model, *thin, settings, seed, rng, update)
+    model = model.for_one_fit() if isinstance(model, MixedModel) else model
     with cores.blas_for(len(model.layout.unit_line)):
         _ = model.prior  # this and the next are built before threads share them
         if isinstance(model, MixedModel) and model.trials:

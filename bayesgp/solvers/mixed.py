@@ -8,11 +8,14 @@ from typing import TYPE_CHECKING, Any, Self, cast
 import numpy as np
 from scipy import sparse
 
+from bayesgp import cores
 from bayesgp.errors import InputError, some
 from bayesgp.families.choice import GAUSSIAN
 from bayesgp.io.records import Records
+from bayesgp.linalg.banded import Band
 from bayesgp.model.definition import Definition
 from bayesgp.model.loci import COUNT, LociDraws
+from bayesgp.solvers.banded import BandedLikelihood
 from bayesgp.solvers.dense import DenseLikelihood, Solution, ThinLikelihood, within_units
 from bayesgp.solvers.likelihood import Likelihood
 from bayesgp.solvers.parametric import ParametricLikelihood
@@ -20,9 +23,12 @@ from bayesgp.solvers.reduced import ReducedRecords, reduce_records
 from bayesgp.solvers.spectral import SpectralLikelihood, SpectralSolution, Spectrum, unit_weights
 from bayesgp.solvers.trials.marginal import MarginalTrials
 from bayesgp.solvers.units import ThinKernel
+from bayesgp.terms.additive import Additive
 
 if TYPE_CHECKING:
     import pymc as pm
+
+_BANDED_FROM, _FEW_EFFECTS = 3000, 12  # units; and fixed effects, each of which costs a solve
 
 type Working = DenseLikelihood | SpectralLikelihood
 type Solved = Solution | SpectralSolution
@@ -44,6 +50,7 @@ class MixedModel(Definition):
 
     def _bind(self, source: Records) -> None:
         self._spectra: list[Spectrum] = []  # shared with models of other responses
+        self._bands: list[Band] = []
         super()._bind(source)
 
     def _respond(self, values: np.ndarray) -> None:
@@ -118,6 +125,27 @@ class MixedModel(Definition):
             lines, weight = self.layout.unit_line, unit_weights(self.reduced)
             self._spectra.append(Spectrum.of_kernel(first.kernel, lines, weight))
         return SpectralLikelihood(self.reduced, self._spectra[0])
+
+    def for_one_fit(self) -> Self:
+        """The model for REML and for drawing the effects. Where a spectrum would take long, and is
+        not known yet, its `likelihood` is a banded one. That is in single precision if a nugget
+        keeps the kernel far from singular."""
+        first, layout = self.terms[0], self.layout
+        spectral = self.marginal and len(self.terms) == 2 and not (first.priors or layout.thin)
+        large = len(layout.unit_line) >= _BANDED_FROM and len(self.design.names) <= _FEW_EFFECTS
+        if not (spectral and large) or self._spectra:
+            return self
+        if not self._bands:
+            dtype = np.float32 if isinstance(first, Additive) and first.nugget else np.float64
+            root = np.sqrt(unit_weights(self.reduced), dtype=dtype)
+            matrix = layout.unit_kernel(first, dtype) * root
+            matrix *= root[:, None]
+            with cores.blas_for(len(root)):
+                self._bands.append(Band(matrix))
+        other = copy.copy(self)
+        banded = BandedLikelihood(self.reduced, self._bands[0], lambda: self.dense)
+        other.likelihood = cast(Working, banded)
+        return other
 
     @property
     def thin(self) -> ThinLikelihood | None:

@@ -38,7 +38,7 @@ class Additive(Term):
         return sets.coding.scale(sets[self.markers])
 
     def covariance(self, pairs: Pairs) -> np.ndarray:
-        products = pairs.products(self.markers, corrected=self.corrected)
+        products = pairs.products(self.markers, corrected=self.corrected, rough=self.nugget > 0)
         products /= self.divisor(pairs.sets)
         return pairs.with_nugget(products, self.nugget)
 

@@ -19,6 +19,9 @@ from bayesgp.data.coding import chunks
 from bayesgp.data.marker_sets import MarkerSet, MarkerSets
 from bayesgp.data.relatives import Derived
 from bayesgp.io.matrices import places_in
+from bayesgp.linalg.packed import cross_products
+
+_MANY_LINES = 3000
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,9 +98,12 @@ class Pairs:
             self.known[key] = compiled([*symbols.values()], term.covariance(self.given(symbols)))
         return self.known[key](*(values[name] for name in term.priors))
 
-    def products(self, markers: MarkerSet, power: int = 1, corrected: bool = True) -> np.ndarray:
+    def products(
+        self, markers: MarkerSet, power: int = 1, corrected: bool = True, rough: bool = False
+    ) -> np.ndarray:
         """Σ (w_i w_j)^power over a set of markers, where w is a line's centred dosage, less any
-        structure if `corrected`. The first power includes what a pedigree leaves unknown."""
+        structure if `corrected`. The first power includes what a pedigree leaves unknown. Among
+        very many lines, a `rough` sum is in single precision, so add a nugget to it."""
         coding, places = self.sets.coding, self.sets[markers]
 
         def scores(lines: Lines, some: np.ndarray) -> np.ndarray:
@@ -111,7 +117,11 @@ class Pairs:
             return w @ (w if self.columns is self.rows else scores(self.columns, some)).T
 
         def summed() -> np.ndarray:
-            total = reduce(iadd, cores.stream(product, chunks(places)))
+            if self.columns is self.rows and len(self.rows.names) >= _MANY_LINES:
+                slabs = (scores(self.rows, some) for some in chunks(places))
+                total = cross_products(slabs, len(self.rows.names), np.float32 if rough else float)
+            else:
+                total = reduce(iadd, cores.stream(product, chunks(places)))
             own, other = self.rows.derived, (self.columns or self.rows).derived
             if power == 1 and own and other:
                 size = coding.variance[places].sum()
