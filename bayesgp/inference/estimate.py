@@ -32,7 +32,7 @@ from bayesgp.model.priors import SplitPrior
 from bayesgp.solvers.dense import DenseLikelihood, ThinLikelihood
 from bayesgp.solvers.mixed import MixedModel, Working
 
-_ROUGH_FROM = 300  # lines
+_ROUGH_FROM, _ONLY_ROUGH_FROM = 300, 3000  # lines
 _SEARCH_UNDER = 50  # lines
 _BROAD_FROM = 1000  # markers, whose kernel then has no small group of contrasts to give up
 _FURTHEST = 10  # below its prior's centre, that a kernel's parameter may go on the log scale
@@ -70,6 +70,9 @@ def estimate(model: MixedModel, near: np.ndarray | None = None) -> "Reml":
         likelihood = model.for_one_fit().likelihood
         dense = isinstance(likelihood, DenseLikelihood) and likelihood.rows.units >= _ROUGH_FROM
         if dense and (rough := _rough_optimum(model, model.dense.single, 2e-3, near)):
+            if model.reduced.units >= _ONLY_ROUGH_FROM:
+                best = replace(rough, loglik=likelihood.value(rough.theta))
+                return _result(model, best, 0, likelihood)
             start, others, iterations = rough.theta, [], rough.iterations
         best = maximise(likelihood, start, floor, free, other_starts=others)
     return _result(model, best, iterations, likelihood)

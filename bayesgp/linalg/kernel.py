@@ -5,11 +5,15 @@ from functools import cached_property
 import numpy as np
 
 from bayesgp.limits import require_memory
-from bayesgp.linalg.packed import square_root
+from bayesgp.linalg.packed import quick_root, square_root
+
+_SLAB = 256  # rows
 
 
 class Kernel:
-    """A positive semi-definite matrix. It also equals FF' + nugget·I, with F its `root`."""
+    """A positive semi-definite matrix. It also equals FF' + nugget·I, with F its `root`.
+
+    A large one may be held in single precision."""
 
     nugget = 0.0
 
@@ -25,8 +29,8 @@ class Kernel:
         """The rows and columns at `places`."""
         matrix = self._single if dtype is np.float32 else self.matrix
         if np.array_equal(places, np.arange(len(matrix))):
-            return matrix
-        return matrix.take(places, axis=0).take(places, axis=1)
+            return matrix.astype(dtype, copy=False)
+        return matrix.take(places, axis=0).take(places, axis=1).astype(dtype, copy=False)
 
     def across(self, rows: np.ndarray, columns: np.ndarray, right: np.ndarray) -> np.ndarray:
         """The block between two sets of lines that share none, times a matrix."""
@@ -34,15 +38,20 @@ class Kernel:
 
     def diagonal(self) -> np.ndarray:
         """The matrix's diagonal."""
-        return np.diag(self.matrix)
+        return np.diag(self.matrix).astype(float)
 
     def times(self, right: np.ndarray) -> np.ndarray:
         """Kb for a vector, or for each row b."""
-        return right @ (self._single if right.dtype == np.float32 else self.matrix)
+        if right.dtype == np.float32:
+            return right @ self._single
+        if self.matrix.dtype == right.dtype:
+            return right @ self.matrix
+        slabs = np.array_split(self.matrix, -(-len(self.matrix) // _SLAB))
+        return np.concatenate([right @ slab.astype(float).T for slab in slabs], axis=-1)
 
     @cached_property
     def _single(self) -> np.ndarray:
-        return self.matrix.astype(np.float32)
+        return self.matrix.astype(np.float32, copy=False)
 
     def root(self, dtype: type = np.float64) -> np.ndarray:
         """F, which is kept for later calls."""
@@ -56,7 +65,8 @@ class Kernel:
         return {}
 
     def _factor(self) -> np.ndarray:
-        return square_root(self.matrix)[0]
+        root = quick_root(self.matrix) if self.matrix.dtype == np.float32 else None
+        return square_root(self.matrix)[0] if root is None else root
 
 
 class LowRankKernel(Kernel):

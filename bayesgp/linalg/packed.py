@@ -8,6 +8,7 @@ leading ceil(n/2) rows, the block below it, and the trailing triangle, transpose
 """
 
 from collections.abc import Iterable
+from contextlib import suppress
 
 import numpy as np
 
@@ -147,12 +148,23 @@ def cross_products(slabs: Iterable[np.ndarray], n: int, dtype: type) -> np.ndarr
     for slab in slabs:
         own: np.ndarray = np.ascontiguousarray(slab, dtype)
         call("syrk", own, b"U", b"T", n, own.shape[1], 1.0, own, own.shape[1], 1.0, total, n)
-    total = total.astype(float, copy=False)
     for start in range(0, n, _TILE):  # the other triangle
         end = start + _TILE
         total[start:end, start:end] += np.tril(total[start:end, start:end], -1).T
         total[start:end, end:] = total[end:, start:end].T
     return total
+
+
+def quick_root(matrix: np.ndarray) -> np.ndarray | None:
+    """The Cholesky factor in the `matrix`'s own precision; None unless it is well conditioned."""
+    work, n = np.array(matrix, order="C"), len(matrix)
+    with suppress(np.linalg.LinAlgError):
+        checked("potrf", work, b"U", n, work, n)
+        if np.diag(work).min() ** 2 > np.finfo(work.dtype).eps ** 0.5 * np.diag(matrix).max():
+            for row in range(n):
+                work[row, row + 1 :] = 0
+            return work
+    return None
 
 
 def square_root(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -161,14 +173,9 @@ def square_root(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     F has a column for each dimension of the range, and F[basis] is lower triangular.
     """
     n = len(matrix)
-    work = np.array(matrix, dtype=float, order="C")
-    try:
-        checked("potrf", work, b"U", n, work, n)
-        if np.diag(work).min() ** 2 > 1e-8 * np.diag(matrix).max():
-            return np.tril(work), np.arange(n)
-    except np.linalg.LinAlgError:
-        pass
-    work[:] = matrix
+    if (root := quick_root(matrix := matrix.astype(float, copy=False))) is not None:
+        return root, np.arange(n)
+    work = np.array(matrix, order="C")
     order, (rank, status) = np.zeros(n, np.intc), np.zeros((2, 1), np.intc)
     cut = 1e-9 * float(np.diag(matrix).max())
     call("pstrf", work, b"U", n, work, n, order, rank, cut, np.zeros(2 * n), status)

@@ -20,6 +20,7 @@ from bayesgp.model.genome import Genome
 from bayesgp.model.spec import Spec
 from bayesgp.terms.independent import Independent
 from bayesgp.terms.kind import Kind
+from bayesgp.terms.pairs import MANY_LINES
 from bayesgp.terms.term import Term
 
 OWN_PART, PERFORMANCE = "own_part", "performance"
@@ -180,8 +181,9 @@ class Layout:
         units, lines = len(self.unit_line), len(self.centre)
         if kernels > 1 or self.spans or self.replicated or not self.genome.low_rank:
             what = "lines" if units == len(self.phenotyped) else "cells"
+            each = 8 if lines >= MANY_LINES else 16  # bytes, for a kernel and its root
             require_memory(
-                units**2 * (12 * kernels + 40) + lines**2 * 16 * kernels,
+                units**2 * (12 * kernels + 24) + lines**2 * each * kernels,
                 f"fitting {kernels} kernels on {units:,} {what}",
                 "Use fewer lines or terms, or a machine with more memory.",
             )

@@ -22,6 +22,7 @@ from bayesgp.solvers.reduced import ReducedRecords
 from bayesgp.solvers.units import Factor, PackedFactor, ThinFactor, ThinKernel
 
 _LOG_2PI = np.log(2 * np.pi)
+_ALONE_FROM = 2500  # units
 
 
 class ThinLikelihood(BySolution):
@@ -82,9 +83,12 @@ class DenseLikelihood(BySolution):
         """
         if simulated is None:
             simulated = np.zeros((len(thetas), self.rows.units))
-        if len(thetas) == 1:
+        if len(thetas) == 1 or self.rows.units >= _ALONE_FROM:
             with suppress(np.linalg.LinAlgError):  # not worth setting up a batch for
-                return self.solve(thetas[0]).condition(simulated, rng)
+                rows = zip(thetas, simulated, strict=True)
+                each = [self.solve(theta).condition(own[None], rng) for theta, own in rows]
+                loglik, betas, duals = map(np.concatenate, zip(*each, strict=True))
+                return loglik, betas, duals
         deviances, betas, duals = self.bordered.condition(thetas, simulated, rng)
         return -0.5 * (deviances + self.df * _LOG_2PI), betas, duals
 

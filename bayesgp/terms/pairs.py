@@ -21,7 +21,7 @@ from bayesgp.data.relatives import Derived
 from bayesgp.io.matrices import places_in
 from bayesgp.linalg.packed import cross_products
 
-_MANY_LINES = 3000
+MANY_LINES = 3000
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +117,7 @@ class Pairs:
             return w @ (w if self.columns is self.rows else scores(self.columns, some)).T
 
         def summed() -> np.ndarray:
-            if self.columns is self.rows and len(self.rows.names) >= _MANY_LINES:
+            if self.columns is self.rows and len(self.rows.names) >= MANY_LINES:
                 slabs = (scores(self.rows, some) for some in chunks(places))
                 total = cross_products(slabs, len(self.rows.names), np.float32 if rough else float)
             else:

@@ -98,6 +98,7 @@ def test_the_posterior_is_that_of_the_tuned_sampler(case, thin):
         assert (abs(own["mean"] - theirs["mean"]) < 0.2 * theirs["sd"]).all()
 
 
+@pytest.mark.slow
 def test_the_posterior_of_trials_is_that_among_the_lines_and_it_reopens(thin, tmp_path):
     usual = bgp.Model(trials(), TRAIT, "G").sample(ess=400, progress=False)
     thin()
@@ -108,6 +109,7 @@ def test_the_posterior_of_trials_is_that_among_the_lines_and_it_reopens(thin, tm
     assert np.corrcoef(predicted["mean"], fit.lines("total")["mean"])[0, 1] > 0.99
 
 
+@pytest.mark.slow
 def test_a_single_trial_gives_the_lines_own_parts(thin):
     sim = bgp.simulate(70, 42, environments=1, replicates=2, plots=120, line_by_environment=0.5)
     options = {"residual_by_environment": False}

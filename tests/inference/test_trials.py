@@ -281,6 +281,7 @@ def test_the_pymc_model_has_the_prior_and_the_likelihood_that_nuts_takes():
     np.testing.assert_allclose(prior.points(named), points, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_the_evidence_is_that_of_importance_sampling():
     model, rng = model_of("plain"), np.random.default_rng(0)
     prior = WholePrior(model)
@@ -339,6 +340,7 @@ def test_nuts_takes_over_where_the_latent_sampler_fails(monkeypatch):
             posterior.everything(stated)
 
 
+@pytest.mark.slow
 def test_unequal_trials_are_calibrated():
     result = bgp.calibrate(model_of("plain"), simulations=20, ess=100, progress=False)
     assert result.passed

@@ -12,7 +12,7 @@ from tests.cases import pair, population
 @pytest.fixture
 def banded(monkeypatch):
     monkeypatch.setattr("bayesgp.solvers.mixed._BANDED_FROM", 0)
-    monkeypatch.setattr("bayesgp.terms.pairs._MANY_LINES", 0)
+    monkeypatch.setattr("bayesgp.terms.pairs.MANY_LINES", 0)
 
 
 @pytest.mark.parametrize(("n", "width"), [(20, 4), (21, 4), (23, 4), (9, 8), (70, 16)])
