@@ -29,7 +29,7 @@ class Correlation(Term):
             return np.ones(pairs.shape)
         whole = Additive()
         if pairs.columns is pairs.rows:
-            rows = columns = np.diag(pairs.covariance(whole))
+            rows = columns = np.diag(pairs.covariance(whole)).astype(float)
         else:
             both = pairs.rows, pairs.columns
             rows, columns = (Pairs(pairs.sets, lines).covariance(whole) for lines in both)

@@ -26,6 +26,7 @@ from bayesgp.inference.markers import RidgeMarkers
 from bayesgp.inference.mode import Density, Mode, find_mode
 from bayesgp.inference.precision import TOLERANCE, audit_points, ratio_error
 from bayesgp.inference.proposals import Proposals
+from bayesgp.inference.sparse.proposals import SparseProposals
 from bayesgp.linalg.matrices import indicator
 from bayesgp.model.generate import at_units, draw_term, prepare_roots
 from bayesgp.model.layout import Layout
@@ -36,6 +37,7 @@ _SINGLE_FROM = 300  # units
 _ITERATIVE_FROM = 400, 30  # units, and so many more for each kernel
 _SPECTRAL_UNDER = 2500  # units; then the eigenvectors cost more than they save
 _TAIL = 0.7  # of the proposals among few units, where the surrogate is rough
+_SPARSE_STEPS = 192  # from which the proposals under a sparse prior are learned
 _JITTER = 1e-8  # of the mean variance, as in the latent PyMC model
 
 
@@ -161,6 +163,10 @@ class KernelLines:
         return [state or valid[0] for state in states]
 
     def learn(self, points: np.ndarray, held: slice) -> None:
+        if sparse := SparseProposals.of(self.model, self.prior, self.likelihood):
+            sparse.learn(points, _SPARSE_STEPS, np.random.default_rng(0), held)
+            self.learned = [partial(self.move_variances, propose=sparse.propose)]
+            return
         moving = np.delete(np.arange(points.shape[1]), held)
         learned = LearnedProposals.among(points[:, moving], sum(moving < self.model.prior.logs))
 
