@@ -11,6 +11,7 @@ nursery   the whole experiment on plant height in a simulated nursery of the pap
 
 import argparse
 import time
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -73,7 +74,10 @@ def whole(case: str, selection: str, sets: int, out: str | None) -> None:
     print(f"{case}: {seconds:.0f} s, {time.process_time() - start:.0f} s of processor time")
     print(*result.notes, result, sep="\n")
     if out:
+        from bayesgp import plots
+
         result.save(out)
+        plots.training_methods(result).savefig(Path(out, "training_sets.png"), dpi=100)
 
 
 if __name__ == "__main__":
