@@ -132,18 +132,20 @@ def calibrate(
         model = model.with_options(residual_by_environment=False)
         notes.append(Note("assumed", "Your sampler gives variances only, so trials do not differ"))
     rng = generator(seed)
-    truths: Any = true_variances(
-        model, model.extras.prior if truth is None else truth, rng, simulations
-    )
-    if model.parameters:
-        truths = np.hstack([truths, model.parameters.model.draw(rng, simulations)])
-    model = with_held_scale(model, model.extras.prior)
-    with cores.blas_for(len(model.layout.unit_line)):
-        _ = model.factor_model or model.likelihood  # the simulations share its factorisation
+    held, departs = with_held_scale(model, model.extras.prior), qtl or error_df or is_fixed(truth)
+    if isinstance(held, MixedModel) and not (held.marginal or departs):
+        source = held if truth is None else held.with_prior(truth)
+        truths: Any = prior_truths(source, rng, simulations)
+    else:
+        prior = model.extras.prior if truth is None else truth
+        truths = true_variances(model, prior, rng, simulations)
+        if model.parameters:
+            truths = np.hstack([truths, model.parameters.model.draw(rng, simulations)])
+    model = held
+    if model.marginal:
+        with cores.blas_for(len(model.layout.unit_line)):
+            _ = model.likelihood  # the simulations share its factorisation
     prepare_roots(model.layout.kernel_terms)
-
-    if isinstance(model, MixedModel) and not (model.marginal or qtl or error_df or is_fixed(truth)):
-        truths = prior_truths(model if truth is None else model.with_prior(truth), rng, simulations)
 
     def run(job: tuple[np.ndarray | Truth, np.random.Generator]) -> Outcome | str:
         own, rng = job

@@ -1,4 +1,4 @@
-"""What the assessments' results share: tidy tables, notes, and a folder to save them in."""
+"""What assessments and decisions give: tidy tables, notes, and a folder to save them in."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ class Result(Shown):
     kind: ClassVar[str]
     headlines: ClassVar[Mapping[str, str]]
     """The tables that are printed, with their titles."""
+    files: ClassVar[Mapping[str, str]] = {}
+    """The name of a table's file, where it is not that of its field."""
 
     title: str
     details: Mapping[str, Any]
@@ -33,8 +35,8 @@ class Result(Shown):
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
-        """The tables that have rows."""
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        """The tables that have rows, by the names of their files."""
+        values = {self.files.get(f.name, f.name): getattr(self, f.name) for f in fields(self)}
         return {k: v for k, v in values.items() if isinstance(v, pd.DataFrame) and len(v)}
 
     def shown(self) -> dict[str, pd.DataFrame]:

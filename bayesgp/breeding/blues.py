@@ -15,7 +15,7 @@ from bayesgp.breeding.stage_one.variances import Variances, estimate_variances
 from bayesgp.cores import one_blas_thread
 from bayesgp.data.dataset import Dataset, checksums
 from bayesgp.data.field_layout import SPATIAL, field_table
-from bayesgp.data.screen import screen
+from bayesgp.data.screen import KEEP_ALL, screen
 from bayesgp.data.trial_checks import CHECKS, MOST_SHOWN, flag_notes, shown_trials
 from bayesgp.errors import Note, unknown
 from bayesgp.folders import result_folder
@@ -114,11 +114,7 @@ def blues(
         raise unknown("choice of residuals", residuals, RESIDUALS)
     if spatial not in SPATIAL:
         raise unknown("spatial model", spatial, SPATIAL)
-    keep = {
-        "keep_zeros": keep_zeros,
-        "keep_outliers": keep_outliers,
-        "keep_constant": keep_constant,
-    }
+    keep = dict(zip(KEEP_ALL, (keep_zeros, keep_outliers, keep_constant), strict=True))
     source = phenotypes.phenotypes if isinstance(phenotypes, Dataset) else phenotypes
     records = read_phenotypes(source, **reading).records(trait, environment)
     genotypes = phenotypes.genotypes if isinstance(phenotypes, Dataset) else None

@@ -6,8 +6,8 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 
+from bayesgp.assess.result import Result
 from bayesgp.breeding.goal import Goal
-from bayesgp.breeding.result import BreedingResult
 from bayesgp.breeding.weighing import Fits
 from bayesgp.data.marker_sets import marker_labels, sorted_labels
 from bayesgp.errors import InputError, Note
@@ -19,7 +19,7 @@ _MOST_SETS = 500
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class ChromosomeValues(BreedingResult):
+class ChromosomeValues(Result):
     """`values` has a row for each line and set of markers, and `variances` the variance of each
     set's values among the phenotyped lines."""
 

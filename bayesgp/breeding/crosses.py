@@ -13,12 +13,12 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
+from bayesgp.assess.result import Result
 from bayesgp.breeding.culling import Culling, SingleTraits, beside
 from bayesgp.breeding.goal import Goal
 from bayesgp.breeding.linkage import Linkage, read_linkage
 from bayesgp.breeding.pair_search import allowed_pairs, choose
 from bayesgp.breeding.progeny import PROGENY, Progeny
-from bayesgp.breeding.result import BreedingResult
 from bayesgp.breeding.targets import Environments
 from bayesgp.breeding.weighing import Fits
 from bayesgp.data.coding import marker_moments
@@ -35,7 +35,7 @@ _DRAWS = 500  # of the marker effects, which leaves an error of about 1% in an S
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Crosses(BreedingResult):
+class Crosses(Result):
     """`table` holds the best of the `pairs` allowed, and `complementarity` a row for each of them
     and each subgenome. `parents` ranks every line that could have been one. `intensity` is the i of
     usefulness, and `criterion` says it in words. With several traits, `table` has each one's

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtri
 
+from bayesgp.assess.result import Result
 from bayesgp.breeding.linkage import read_linkage
 from bayesgp.breeding.pair_scan import PairScan, scan_pairs
-from bayesgp.breeding.result import BreedingResult
 from bayesgp.data.coding import Coding, chunks, marker_moments
 from bayesgp.data.dataset import Dataset
 from bayesgp.data.screen import KEEP_ALL
@@ -32,7 +32,7 @@ _CLOSEST, _LINKED = 5, 0.7  # the markers that say where another lies, and their
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Associations(BreedingResult):
+class Associations(Result):
     """`table` has the tested markers, in the genotypes' order: marker, chromosome, position,
     counted_allele, frequency, effect (per copy of that allele), se, p and significant."""
 

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from bayesgp import cores
+from bayesgp.assess.result import Result
 from bayesgp.breeding.chromosomes import split_values
 from bayesgp.breeding.culling import Culling, SingleTraits, beside
 from bayesgp.breeding.goal import VALUES, Goal
-from bayesgp.breeding.result import BreedingResult
 from bayesgp.breeding.targets import Environments
 from bayesgp.breeding.weighing import Fits
 from bayesgp.errors import InputError, Note, unknown
@@ -26,7 +26,7 @@ from bayesgp.results.own_part import own_part_notes
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Selection(BreedingResult):
+class Selection(Result):
     """`table` ranks the candidates, of which `size` make the top share. `subgenomes` ranks them on
     each subgenome, `best` has the first few of each, and `correlations` relates the subgenomes'
     values among them. `criterion` says in words what was ranked.

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayesgp import cores
-from bayesgp.breeding.result import BreedingResult
+from bayesgp.assess.result import Result
 from bayesgp.breeding.training_groups import Groups, find_groups
 from bayesgp.breeding.training_methods import METHODS, Problem, Selector, method_name
 from bayesgp.data.dataset import Dataset, checksums
@@ -29,7 +29,7 @@ _RANDOM_SETS = 10
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class TrainingSet(BreedingResult):
+class TrainingSet(Result):
     """A training set, or with PEVmean1 one for each target."""
 
     kind: ClassVar = "training-set"

@@ -74,9 +74,7 @@ def conditional_means(
     residual = -(z @ precision) * mask
     direction, size = residual.copy(), np.einsum("ij,ij->i", residual, residual)
     for _ in range(steps):
-        direction[size < 1e-8] = (
-            0  # solved: going on would half_width denormal numbers, which are slow
-        )
+        direction[size < 1e-8] = 0  # solved: going on would reach subnormal numbers, which are slow
         image = direction @ precision
         image *= mask
         step = (size / (np.einsum("ij,ij->i", direction, image) + 1e-12))[:, None]

@@ -19,6 +19,7 @@ from bayesgp.data.filters import (
     find_redundant,
     removals,
 )
+from bayesgp.data.screen import KEEP_ALL
 from bayesgp.data.trial_quality import clean_plots
 from bayesgp.errors import InputError, Note, unknown
 from bayesgp.folders import Shown, result_folder
@@ -176,11 +177,7 @@ def qc(
     many = [name for note in read.notes if note.topic == "multi-allelic" for name in note.items]
     kept, removed = filter_calls(read, limits)
     removed.insert(0, removals("marker", many, "multi-allelic", np.nan))
-    keep = {
-        "keep_zeros": keep_zeros,
-        "keep_outliers": keep_outliers,
-        "keep_constant": keep_constant,
-    }
+    keep = dict(zip(KEEP_ALL, (keep_zeros, keep_outliers, keep_constant), strict=True))
     table, plots, notes = (
         clean_plots(data, kept.lines, traits, limits, keep) if data else (None, [], [])
     )

@@ -177,3 +177,8 @@ def end_to_end(blocks: list[Draws]) -> Draws:
 def as_rows(draws: Draws) -> Draws:
     """Arrays of chains × draws × ..., with their chains one after another."""
     return {name: own.reshape(-1, *own.shape[2:]) for name, own in draws.items()}
+
+
+def as_chains(rows: Draws, shape: tuple[int, ...]) -> Draws:
+    """The inverse of `as_rows`, for this `shape` of chains × draws."""
+    return {name: own.reshape(*shape, *own.shape[1:]) for name, own in rows.items()}

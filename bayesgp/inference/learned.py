@@ -17,14 +17,15 @@ class LearnedProposals:
     def __init__(self, centre: np.ndarray, root: np.ndarray, logs: int) -> None:
         self._logs, size = logs, len(centre)
         self._freedom, self._local = max(6.0, size - 2), 0.4
-        self._centre, self._slope = self._bent(centre), np.zeros(size)
+        self._centre, self._slope = self._as_sds(centre), np.zeros(size)
         self._set_root(np.where(np.arange(size) < logs, self._centre / 2, 1)[:, None] * root)
 
     @classmethod
     def among(cls, points: np.ndarray, logs: int) -> Self:
         """For chains that have been at these `points`, and that a surrogate served badly."""
         found = cls(np.median(points, axis=0), np.diag(points.std(axis=0) / 2 + 1e-6), logs)
-        found.learn(points, np.zeros(len(points)), 0)
+        found._fit(points, np.zeros(len(points)))
+        found._local = 0.8
         return found
 
     def propose(
@@ -38,7 +39,7 @@ class LearnedProposals:
         given the point.
         """
         centre, freedom, logs = self._centre + self._slope * count, self._freedom, self._logs
-        old = (self._bent(points) - centre) @ self._whitener.T
+        old = (self._as_sds(points) - centre) @ self._whitener.T
         (rows, size), noise = old.shape, rng.standard_normal(old.shape)
         before = freedom + np.vecdot(old, old)
         if rng.random() < self._local:
@@ -57,23 +58,29 @@ class LearnedProposals:
         )
 
     def learn(self, points: np.ndarray, counts: np.ndarray, acceptance: float) -> None:
-        """Fit the t to earlier `points` and `counts`. The present spread stands for some more."""
-        rows, apart, earlier = self._bent(points), counts - counts.mean(), 8 * points.shape[1]
+        """Fit the t to earlier `points` and `counts`. The better their `acceptance`, the lighter
+        its tails may be, and the fewer steps stay near."""
+        excess, size = self._fit(points, counts), points.shape[1]
+        self._freedom = (
+            max(4 + 2 / max(excess, 0.12), size / 2) if acceptance > 0.5 else max(6, size - 2)
+        )
+        self._local = 0.07 if acceptance > 0.3 else 0.5
+
+    def _fit(self, points: np.ndarray, counts: np.ndarray) -> float:
+        """Fit the centre and the spread, in which the present one stands for some more points.
+        Gives their excess kurtosis, as 2 / (ν - 4) for a t with ν degrees."""
+        rows, apart, earlier = self._as_sds(points), counts - counts.mean(), 8 * points.shape[1]
         self._slope = apart @ rows / (apart @ apart + len(rows))
         self._centre = rows.mean(axis=0) - self._slope * counts.mean()
         left = rows - self._centre - np.outer(counts, self._slope)
         squares = left.T @ left + earlier * self._root @ self._root.T
         self._set_root(np.linalg.cholesky(squares / (len(rows) + earlier)))
         size, lengths = len(squares), np.sum((left @ self._whitener.T) ** 2, axis=1)
-        excess = np.mean(lengths**2) / lengths.mean() ** 2 * size / (size + 2) - 1  # 2 / (ν - 4)
-        self._freedom = (
-            max(4 + 2 / max(excess, 0.12), size / 2) if acceptance > 0.5 else max(6, size - 2)
-        )
-        self._local = 0.07 if acceptance > 0.3 else 0.5 if acceptance else 0.8
+        return np.mean(lengths**2) / lengths.mean() ** 2 * size / (size + 2) - 1
 
     def _set_root(self, root: np.ndarray) -> None:
         self._root, self._whitener = root, np.linalg.inv(root)
 
-    def _bent(self, points: np.ndarray) -> np.ndarray:
+    def _as_sds(self, points: np.ndarray) -> np.ndarray:
         logs, others = points[..., : self._logs], points[..., self._logs :]
         return np.concatenate([np.exp(logs / 2), others], axis=-1)

@@ -12,7 +12,7 @@ from bayesgp.errors import some
 from bayesgp.io.alleles import flip
 from bayesgp.io.frequencies import STRAY, alike_but_for_swaps, correlation, frequency_evidence
 from bayesgp.io.genotypes import Genotypes, evenly_spaced
-from bayesgp.io.linkage import LEAST_MARKERS, POPULATION, linked_otherwise, one_family
+from bayesgp.io.marker_correlations import LEAST_MARKERS, POPULATION, linked_otherwise, one_family
 from bayesgp.io.names import match_names
 
 _MOST_LINES, _MOST_MARKERS, _RUN = 300, 1500, 50

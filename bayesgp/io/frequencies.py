@@ -8,7 +8,7 @@ marker's `imbalance` is the size of its mean call: 0 for equally common alleles,
 import numpy as np
 
 from bayesgp.errors import some
-from bayesgp.io.linkage import (
+from bayesgp.io.marker_correlations import (
     LEAST_MARKERS,
     POPULATION,
     few_founders,

@@ -9,14 +9,10 @@ import numpy as np
 import pandas as pd
 
 from bayesgp.errors import InputError, Note, some, unknown
-from bayesgp.io.environments import (
-    PARTS,
-    settle_environments,
-    weigh_other_columns,
-    with_nested_blocks,
-)
+from bayesgp.io.environments import PARTS, settle_environments, with_nested_blocks
 from bayesgp.io.false_records import without_pasted_rows, without_placeholders
 from bayesgp.io.names import find_name, split_names
+from bayesgp.io.other_columns import weigh_other_columns
 from bayesgp.io.plots import on_one_date, plot_means
 from bayesgp.io.reading import NUMBERS, Reading
 from bayesgp.io.records import FILE, FILE_ROW, OWN_COLUMNS, RENAMED, Records

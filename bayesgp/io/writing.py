@@ -32,13 +32,8 @@ def write_table(frame: pd.DataFrame, path: str | Path) -> None:
     _write(path, frame.columns, ([_cells(column) for _, column in b.items()] for b in blocks))
 
 
-def write_matrix(
-    values: np.ndarray, rows: pd.Index, columns: pd.Index, path: str | Path, corner: str = "line"
-) -> None:
-    """Write `values`, such as genotypes, to `path`, under the names of their `rows` and `columns`.
-
-    `corner` is the header of the rows' names.
-    """
+def write_matrix(values: np.ndarray, rows: pd.Index, columns: pd.Index, path: str | Path) -> None:
+    """Write `values`, such as genotypes, with lines in `rows` and a header of `columns`."""
     step = max(_CELLS_AT_ONCE // len(columns), 1)
 
     def blocks() -> Iterator[list[pa.Array]]:
@@ -49,7 +44,7 @@ def write_matrix(
             lists = pa.ListArray.from_arrays(np.arange(len(block) + 1) * len(columns), cells)
             yield [_cells(pd.Series(rows[start : start + step])), pc.binary_join(lists, ",")]
 
-    _write(path, [corner, *columns], blocks())
+    _write(path, ["line", *columns], blocks())
 
 
 def _write(path: str | Path, header: Iterable[object], blocks: Iterable[list[pa.Array]]) -> None:

@@ -10,7 +10,7 @@ import xarray as xr
 from bayesgp import cores
 from bayesgp.errors import InputError
 from bayesgp.families.choice import GAUSSIAN
-from bayesgp.inference.chains import Draws, end_to_end
+from bayesgp.inference.chains import Draws, as_chains, end_to_end
 from bayesgp.inference.effects import Conditional
 from bayesgp.inference.latent.left_out import left_out, line_means
 from bayesgp.inference.loo import LeaveOneOut
@@ -115,8 +115,7 @@ def for_each_draw(
 
     blocks = np.array_split(np.arange(len(variances)), -(-len(variances) // _DRAWS_AT_ONCE))
     done = cores.spread(block, zip(blocks, rng.spawn(len(blocks)), strict=True))
-    draws = end_to_end([piece for pieces in done for piece in pieces])
-    return {name: rows.reshape(*shape, *rows.shape[1:]) for name, rows in draws.items()}
+    return as_chains(end_to_end([piece for pieces in done for piece in pieces]), shape)
 
 
 def _of_normal(
@@ -152,7 +151,7 @@ def _for_arviz(model: AnyModel, idata: xr.DataTree, joint: bool, rng: np.random.
         return for_each_draw(model, idata, _joint if joint else _line_by_line, rng)
     draws, shape = pooled_draws(idata), idata["posterior"]["variance"].shape[:2]
     found = (densities.joint if joint else densities.line_by_line)(model, draws, rng)
-    return {name: rows.reshape(*shape, *rows.shape[1:]) for name, rows in found.items()}
+    return as_chains(found, shape)
 
 
 def _joint(model: AnyModel, thetas: np.ndarray, rng: np.random.Generator) -> Draws:

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from bayesgp.errors import InputError, Note
-from bayesgp.inference.chains import Chains, mixing
+from bayesgp.inference.chains import Chains, as_chains, mixing
 from bayesgp.inference.effects import Conditional
 from bayesgp.inference.latent_draws import latent_draws, scales_by_draw, take
 from bayesgp.inference.shares import Labelled
@@ -40,9 +40,7 @@ def imported(
         raise InputError("With large_effects, from_idata takes draws of to_pymc(latent=True).")
     elif model.trials:
         _require_same_records(MarginalTrials(model).observed, idata)
-        given = pooled_draws(idata)
-        draws = draw_effects(model, given, rng)
-        draws = {name: rows.reshape(*shape, *rows.shape[1:]) for name, rows in draws.items()}
+        draws = as_chains(draw_effects(model, pooled_draws(idata), rng), shape)
         for name, axis in ((UNITS, "unit"), (OTHERS, "ungenotyped")):
             if name in draws:
                 posterior[name] = ("chain", "draw", axis), draws[name]

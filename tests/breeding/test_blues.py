@@ -5,7 +5,7 @@ from scipy.optimize import minimize
 
 import bayesgp as bgp
 from bayesgp.breeding.stage_one.design import codes_of
-from bayesgp.breeding.stage_one.likelihood import TrialLikelihood, Trials
+from bayesgp.breeding.stage_one.likelihood import CellMeans, SeriesLikelihood
 from bayesgp.io.stage_one import read_stage_one
 
 TRAIT = "grain_yield"
@@ -72,8 +72,10 @@ def test_the_likelihood_and_its_derivatives_equal_the_dense_ones(fixed, seed):
     terms = [*shared, *own[fixed:], "line_by_environment", *residuals]
     y = plots[TRAIT].to_numpy()
     codes = {term: codes_of(plots, *columns) for term, columns in COLUMNS.items()}
-    reduced = Trials(y, codes["environment"], [codes[t] for t in shared], [codes[t] for t in own])
-    likelihood = TrialLikelihood(reduced, np.eye(10), fixed)
+    reduced = CellMeans(
+        y, codes["environment"], [codes[t] for t in shared], [codes[t] for t in own]
+    )
+    likelihood = SeriesLikelihood(reduced, np.eye(10), fixed)
     theta = np.random.default_rng(seed).uniform(1, 50, len(terms))
     theta[[seed, 4 + seed]] = 0
     kernels = np.array(list(dense_terms(plots, terms)))

@@ -42,7 +42,7 @@ def kind(markers, links):
     return tuple(sorted(markers)), len(links)
 
 
-@pytest.mark.parametrize("move", ["refresh", "relink", "sprout", "shift"])
+@pytest.mark.parametrize("move", ["refresh", "relink", "birth_death", "shift"])
 def test_each_move_leaves_the_enumerated_posterior_in_place(move):
     """States are drawn from it exactly, and moved. Each must be left as often as it is entered."""
     (moves, regression, listed), rng = at_one_theta(), np.random.default_rng(1)

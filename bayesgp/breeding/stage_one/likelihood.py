@@ -25,7 +25,7 @@ from bayesgp.solvers.reduced import reduce_records
 _ENTRIES_AT_ONCE = 8_000_000
 
 
-class Trials:
+class CellMeans:
     """Plots reduced to cell means, sorted so that lines with equally many cells are adjacent.
 
     Every argument but `value` gives each plot's level as a code from 0; `shared` and `own` have an
@@ -85,13 +85,13 @@ class _Solution:
     determinant: float
 
 
-class TrialLikelihood:
+class SeriesLikelihood:
     """θ: the shared terms, the own terms (without the line when it is fixed), then the noise.
 
     `noise` maps the noise parameters to the cell variance and each environment's residual.
     """
 
-    def __init__(self, trials: Trials, noise: np.ndarray, fixed_lines: bool) -> None:
+    def __init__(self, trials: CellMeans, noise: np.ndarray, fixed_lines: bool) -> None:
         self.trials, self.fixed_lines = trials, fixed_lines
         self._loadings = trials.loadings @ sparse.csr_array(noise)
         self._own = slice(int(fixed_lines), None)

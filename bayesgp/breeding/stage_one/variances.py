@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayesgp.breeding.stage_one.design import Design, has_copied_replicates
-from bayesgp.breeding.stage_one.likelihood import TrialLikelihood, Trials
+from bayesgp.breeding.stage_one.likelihood import CellMeans, SeriesLikelihood
 from bayesgp.data.field_layout import LAYOUT
 from bayesgp.data.trial_checks import check_trials, typical_trials
 from bayesgp.errors import Note
@@ -42,9 +42,9 @@ def estimate_variances(design: Design, by_environment: bool) -> Variances:
     environment, names = design.trial, design.trial_names
     centre, scale = plots["value"].mean(), plots["value"].std()
     value = ((plots["value"] - centre) / scale).to_numpy()
-    trials = Trials(value, environment, [*design.shared.values()], [*design.own.values()])
+    trials = CellMeans(value, environment, [*design.shared.values()], [*design.own.values()])
     terms = [*design.shared, *design.own, *["line_by_environment"] * design.cell_term, "residual"]
-    # The `noise` of `TrialLikelihood`, with a residual variance for each trial, or a common one.
+    # The `noise` of `SeriesLikelihood`, with a residual variance for each trial, or a common one.
     each = np.eye(1 + len(names))[:, 1 - design.cell_term :]
     common = np.c_[each[:, : int(design.cell_term)], each[:, int(design.cell_term) :].sum(axis=1)]
 
@@ -54,7 +54,7 @@ def estimate_variances(design: Design, by_environment: bool) -> Variances:
     start = np.full(len(terms), max(within, _EXACT) / (len(terms) - shared))
     start[:shared] = max(1 - within, 0.01) / max(shared, 1)
     lower = np.append(np.zeros(len(terms) - 1), _EXACT)
-    random = maximise(TrialLikelihood(trials, common, fixed_lines=False), start, lower)
+    random = maximise(SeriesLikelihood(trials, common, fixed_lines=False), start, lower)
     random_table, random_lower = _table(terms, random, scale), lower
 
     del terms[shared]
@@ -64,14 +64,14 @@ def estimate_variances(design: Design, by_environment: bool) -> Variances:
         message = "No line spans two levels of these terms, so their variances take lines as random"
         notes.append(Note("terms", message, (*held,)))
     free, lower = ~np.isin(terms, held), lower[1:]
-    likelihood = TrialLikelihood(trials, common, fixed_lines=True)
+    likelihood = SeriesLikelihood(trials, common, fixed_lines=True)
     fixed = maximise(likelihood, np.delete(random.theta, shared), lower, free)
     if by_environment:
         pooled, too_few = fixed.theta[-1], _too_few_records(plots, line, environment)
         repeats = np.append(np.ones(len(terms) - 1, dtype=int), len(names))
         free = np.append(free[:-1], ~too_few)
         lower[-1] = _LEAST_RESIDUAL * pooled
-        likelihood = TrialLikelihood(trials, each, fixed_lines=True)
+        likelihood = SeriesLikelihood(trials, each, fixed_lines=True)
         fixed = maximise(likelihood, fixed.theta.repeat(repeats), lower.repeat(repeats), free)
         terms[-1:] = [f"residual[{name}]" for name in names]
         low = fixed.theta[-len(names) :] <= lower[-1]
@@ -94,8 +94,8 @@ def estimate_variances(design: Design, by_environment: bool) -> Variances:
     deviations, rescaled = value - trial_means[environment], None
     if by_environment and (scales := _unequal_scales(deviations, environment, checks)) is not None:
         value = trial_means[environment] + deviations / scales[environment]
-        trials = Trials(value, environment, [*design.shared.values()], [*design.own.values()])
-        likelihood = TrialLikelihood(trials, common, fixed_lines=False)
+        trials = CellMeans(value, environment, [*design.shared.values()], [*design.own.values()])
+        likelihood = SeriesLikelihood(trials, common, fixed_lines=False)
         rescaled = maximise(likelihood, random.theta, random_lower, tolerance=1e-3)
         message = "The trials differ in scale, so heritability is that on a common scale"
         notes.append(Note("scales", message))

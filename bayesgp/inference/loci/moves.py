@@ -1,14 +1,14 @@
 """Moves of the loci at one θ. Each is reversible for their posterior, with the effects integrated
-out, whatever the proposals are. Those are learnt in the warm-up and then stay as they are.
+out, whatever the proposals are. Those are learnt only between runs of sweeps.
 
 | Move | Changes | By |
 |---|---|---|
 | `refresh` | adds, drops and swaps loci that have no interaction | Gibbs, in a random pool |
 | `relink` | which loci interact, and their sizes | Gibbs |
-| `sprout` | adds, drops or swaps an interaction, with one or both loci | Metropolis-Hastings |
+| `birth_death` | adds, drops or swaps an interaction, with one or both loci | Metropolis-Hastings |
 | `shift` | the marker of a locus that interacts | Metropolis-Hastings |
 
-Only `sprout` can find two genes that have no effect but together.
+Only `birth_death` can find two genes that have no effect but together.
 """
 
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ from bayesgp.model.loci import SIZE_CHANCES, SIZES, Loci
 _SPARE = 28  # markers in the pool beyond the number of slots
 _LINKS_TRIED = 10
 _OFTEN = 0.3  # loci that interact, in the average state
-_GROW, _PRUNE = 0, 1  # the third kind of `sprout` does both
+_BIRTH, _DEATH = 0, 1  # the third kind of `birth_death` does both
 _SIZE_ENDS = np.cumsum(SIZE_CHANCES)
 
 
@@ -41,7 +41,8 @@ class LociMoves:
 
     def sweep(self, regression: Regression, active: Active, rng: np.random.Generator) -> Active:
         """Each move in turn, forward or backward, so that the whole is reversible too."""
-        moves = self.refresh, self.relink, self.sprout, self.shift, *[self.sprout] * self._linked
+        moves = [self.refresh, self.relink, self.birth_death, self.shift]
+        moves += [self.birth_death] * self._linked
         for move in moves if rng.random() < 0.5 else reversed(moves):
             active = move(regression, active, rng)
         return active
@@ -60,7 +61,7 @@ class LociMoves:
             self.learn(np.mean(wanted, axis=0))
             active = self.sweep(regression, active, rng)
             for _ in range(4 * pairs):
-                active = self.sprout(regression, active, rng)
+                active = self.birth_death(regression, active, rng)
         return active
 
     def wanted(
@@ -145,13 +146,15 @@ class LociMoves:
                 steps.enter(every[link], links[link])
         return Active(active.loci, links)
 
-    def sprout(self, regression: Regression, active: Active, rng: np.random.Generator) -> Active:
+    def birth_death(
+        self, regression: Regression, active: Active, rng: np.random.Generator
+    ) -> Active:
         """A new locus that interacts with an old one, or two new ones that interact; or the
-        reverse; or one such sprig in place of another, as when two pairs mark the same lines."""
+        reverse; or one such pair in place of another, as when two pairs mark the same lines."""
         both, kind = bool(rng.random() < 0.5), rng.integers(3)
         old = new = active, 0.0
         rest = active
-        if kind != _GROW:
+        if kind != _BIRTH:
             if not (leaves := _leaves(active, both)):
                 return active
             leaf = leaves[rng.integers(len(leaves))]
@@ -159,7 +162,7 @@ class LociMoves:
             rest = active.without([leaf, anchor][: 1 + both])
             partners = self._partners(regression, rest, [active.marker(anchor)])
             old, new = (active, self._log_growth(active, leaf, both, partners)), (rest, 0.0)
-        if kind != _PRUNE:
+        if kind != _DEATH:
             empty = rng.permutation([s for s in range(self._most) if s not in rest.loci]).tolist()
             if len(empty) < 1 + both or not (both or rest.loci):
                 return active
@@ -200,7 +203,7 @@ class LociMoves:
         return _Choice(self.scan.chances(self.scan.log_factors(regression, rest, markers)))
 
     def _log_growth(self, grown: Active, leaf: int, both: bool, partners: "_Choice") -> float:
-        """The log of the chance that `sprout` grows this `leaf`, over that of its pruning it."""
+        """The log of the chance of this `leaf`'s birth, over that of its death."""
         (anchor,), before = grown.partners[leaf], len(grown.loci) - 1 - both
         chance = self._anchors.chances[grown.marker(anchor)] if both else 1 / before
         chance *= partners.chances[grown.marker(leaf)] / perm(self._most - before, 1 + both)

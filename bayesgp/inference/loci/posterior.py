@@ -21,6 +21,7 @@ from bayesgp.inference.chains import (
     Draws,
     FactorisationError,
     Settings,
+    as_chains,
     as_rows,
     end_to_end,
     more_draws,
@@ -195,8 +196,7 @@ class LociPosterior:
             runs = cores.spread(methodcaller("run", wanted), chains)
             self._learn(chains, runs)
             new = self._draws([visit for run in runs for visit in run])
-            for name, rows in new.items():
-                rows = rows.reshape(CHAINS, wanted, *rows.shape[1:])
+            for name, rows in as_chains(new, (CHAINS, wanted)).items():
                 draws[name] = np.hstack([draws[name], rows]) if name in draws else rows
             actives = np.hstack([actives, [[visit.active for visit in run] for run in runs]])
             of_variances, of_loci = self._more(draws, settings)
@@ -258,7 +258,7 @@ class LociPosterior:
         for own in cores.stream(block, zip(blocks, self._rng.spawn(len(blocks)), strict=True)):
             done.append(own)
             update(2.5 + len(done) / len(blocks), 3.5)
-        return {k: v.reshape(*actives.shape, *v.shape[1:]) for k, v in end_to_end(done).items()}
+        return as_chains(end_to_end(done), actives.shape)
 
 
 def _acceptance(chains: Sequence[Chain]) -> float:
