@@ -21,10 +21,10 @@ from bayesgp.model.spec import Spec, model_name
 MOST_CELLS = 100_000
 ANALYSES = ("fit", "reml", "cv", "compare", "calibrate")
 _SECTIONS = ("analysis", "data", "grid", "options", "priors")
-_MODEL_ONLY = ("trait", "environment", "prior", "kernels", "epistatic_kernels")
+_FILES = ("error_covariance", "pedigree", "environment_covariates")
 MODEL_OPTIONS = (
-    *_MODEL_ONLY,
-    *("error_covariance", "ignore_error_covariance"),
+    *("trait", "environment", "terms", "prior", "kernels", "epistatic_kernels"),
+    *(*_FILES, "ignore_error_covariance"),
     *(field.name for field in fields(Spec)),
 )
 _ALIASES = {"k": "pcs"} | {f"{n}s": n for n in ("trait", "environment", "model", "prior", "seed")}
@@ -157,7 +157,7 @@ def _resolve(
         if not isinstance(own[key], dict):
             raise InputError(f'{key} must name its files, as in {key} = {{pedigree = "A.csv"}}.')
         own[key] = {name: folder / str(path) for name, path in own[key].items()}
-    for key in own.keys() & {"error_covariance", "folds", "partition"}:
+    for key in own.keys() & {*_FILES, "folds", "partition"}:
         if isinstance(own[key], str) and (key != "partition" or (folder / own[key]).is_file()):
             own[key] = folder / own[key]
     if (name := str(own.get("prior", "default"))).casefold() not in ("default", "bglr"):

@@ -1,3 +1,4 @@
+import inspect
 import os
 import signal
 import subprocess
@@ -10,7 +11,7 @@ import psutil
 import pytest
 
 import bayesgp as bgp
-from bayesgp.assess.study_file import pymc_prior, read_study
+from bayesgp.assess.study_file import MODEL_OPTIONS, pymc_prior, read_study
 from bayesgp.assess.workers import run_locally
 from bayesgp.folders import read_run
 
@@ -180,3 +181,17 @@ prior_scale = 1e5
     for row in cells.itertuples():
         ran = read_run(folder / "labels/cells" / row.cell)["options"]["prior_scale"]
         assert row.prior_scale == ran == {"default": 400, "wide": 1e5}[row.prior]
+
+
+def test_every_argument_of_a_model_can_be_given(folder):
+    arguments = set(inspect.signature(bgp.Model).parameters) - {"data", "options"}
+    assert arguments <= set(MODEL_OPTIONS)
+    (folder / "parents.csv").write_text("line,parent1,parent2\nF1,L01,L40\n")
+    options = '[options]\ntrait = "grain_yield"\nmodel = "G"\npedigree = "parents.csv"\n'
+    grid = '[grid]\nterms = [[], "gaussian"]\n'
+    (folder / "terms.toml").write_text(f'analysis = "reml"\n{DATA}{options}{grid}')
+    result = bgp.study(folder / "terms.toml", folder / "terms", workers=1, report=False)
+    terms = result.results["variances"].groupby("terms")["term"].agg(list).to_dict()
+    assert terms == {"": ["G", "residual"], "gaussian": ["G", "gaussian", "residual"]}
+    lines = pd.read_csv(folder / "terms" / "cells" / result.cells["cell"][0] / "lines.csv")
+    assert "F1" in set(lines["line"])
