@@ -14,6 +14,7 @@ from bayesgp.progress import Update
 
 CHAINS = 4
 SAMPLERS = ("auto", "tuned", "nuts")
+USUAL_ESS, SLOW_ESS, CLASSES_ESS = 1000, 400, 100
 
 type Draws = dict[str, np.ndarray]
 type ConditionalDraws = Callable[[np.ndarray, np.random.Generator], Draws]
@@ -30,7 +31,7 @@ class Settings:
     Chains that mix slowly may stop at any smaller ESS that is `enough`."""
 
     sampler: str = "auto"
-    ess: int = 1000
+    ess: int = USUAL_ESS
     most_draws: int | None = None
     most_inner_steps: int = 2048
     block: int = 32  # draws that a core takes at a time
@@ -51,6 +52,14 @@ class Settings:
     def limit(self) -> int:
         """The most draws in all."""
         return self.most_draws or max(10_000, 30 * self.ess)
+
+
+def default_ess(model: Any) -> tuple[int, int]:
+    """The ESS that a `model` aims at if none is given, and what is `enough` should it mix slowly.
+    Classes may leave the variances with no upper bound, and then mix slowest of all."""
+    slow = model.factor_model or (model.loci and model.trials)
+    classes = model.parts[0].family.residual
+    return SLOW_ESS if slow else USUAL_ESS, CLASSES_ESS if classes else SLOW_ESS
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,10 @@
 """Sampling a model with a family: by the latent sampler, or by NUTS on its PyMC model."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from bayesgp.inference.chains import Chains, Settings, as_rows, mixing
+from bayesgp.inference.chains import CLASSES_ESS, SLOW_ESS, Chains, Settings, as_rows, mixing
 from bayesgp.inference.latent.family import FamilyRecords
 from bayesgp.inference.latent.laid_out import LaidOutRecords
 from bayesgp.inference.latent.left_out import left_out
@@ -15,7 +14,6 @@ from bayesgp.inference.latent_draws import latent_nuts
 from bayesgp.progress import Update
 from bayesgp.solvers.mixed import MixedModel
 
-_ENOUGH_FOR_CLASSES = 100
 _MOST_FOR_NUTS = 2e6  # entries of the kernels, up to which `auto` moves to NUTS
 
 
@@ -44,15 +42,11 @@ class FamilyPosterior:
         )
 
     def _by_latent(self, settings: Settings, update: Update, markers: bool) -> Chains:
-        """Classes may leave the variances with no upper bound. They then mix so slowly that less
-        must be `enough`."""
-        model, usual = self._model, settings.enough
+        model = self._model
         side: Any = LaidOutRecords if model.blocks and model.blocks.kinds else FamilyRecords
-        if usual and model.family.residual:
-            settings = replace(settings, enough=_ENOUGH_FOR_CLASSES)
         latent = LatentPosterior(model, self._rng, side(model), self._lines)
         chains = latent.everything(settings, update, markers)
-        if settings.enough != usual and (ess := mixing(chains.draws["theta"])[0]) < (usual or 0):
+        if settings.enough == CLASSES_ESS and (ess := mixing(chains.draws["theta"])[0]) < SLOW_ESS:
             chains.info["caution"] = (
                 "The variances mix slowly, as when the classes cannot rule out a heritability near "
                 f"1, so sampling stopped at an ESS of {ess:.0f}. Read the ranks and the chances, "

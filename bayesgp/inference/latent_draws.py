@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from bayesgp import cores
-from bayesgp.errors import ConvergenceError, InputError
-from bayesgp.inference.chains import CHAINS, Chains, Draws, Settings, more_draws
+from bayesgp.errors import InputError
+from bayesgp.inference.chains import CHAINS, Chains, Draws, Settings
 from bayesgp.inference.effects import with_cells
 from bayesgp.inference.line_values import Effects, LineValues
+from bayesgp.inference.nuts import until_converged
 from bayesgp.model.blocks import LAYOUT_EFFECT
 from bayesgp.model.loci import POLYGENIC, VARIABLES, LociDraws
 from bayesgp.model.parameters import distinct_draws
@@ -19,7 +20,6 @@ from bayesgp.progress import Update
 from bayesgp.solvers.mixed import MixedModel
 
 _TUNING = 500
-_MOST_DIVERGING = 0.01
 
 
 def latent_nuts(
@@ -37,49 +37,25 @@ def latent_nuts(
             point = parameters.point_of({name: pymc[name] for name in parameters.priors})
             theta = pm.math.concatenate([theta, point])
         pm.Deterministic("theta", theta)
-    compiled, runs, aim = nutpie.compile_pymc_model(pymc), list[Any](), 0.9
-    wanted, done = max(settings.ess // 2, 200), 0
-    while wanted:
-        if (done + wanted) * CHAINS > settings.limit:
-            raise ConvergenceError(
-                f"NUTS would not converge in {settings.limit:,} draws, so there is no result. "
-                "Allow more with most_draws, or try fewer terms."
-            )
-        update(done, done + wanted)
-        options = {"seed": int(rng.integers(2**63)), "target_accept": aim, "progress_bar": False}
-        run: Any = nutpie.sample(
-            compiled, draws=wanted, tune=_TUNING, chains=CHAINS, cores=cores.available(), **options
-        )
-        if (share := run["sample_stats"]["diverging"].values.mean()) > _MOST_DIVERGING:
-            if aim > 0.9:
-                raise ConvergenceError(
-                    f"{share:.0%} of the NUTS transitions diverged, so there is no result. Try a "
-                    "less extreme prior, or fewer terms."
-                )
-            aim = 0.99
-            continue
-        runs, done = [*runs, run], done + wanted
-        wanted = more_draws(_joined(runs, "posterior", "theta"), settings)
-        wanted = wanted and max(wanted, done // 2)  # each run pays for its own tuning
-    return _chains(model, pymc, runs, settings, rng)
+    compiled, dims = nutpie.compile_pymc_model(pymc), dict[str, Any]()
 
+    def run(draws: int, careful: bool) -> Draws:
+        options: dict[str, Any] = {"tune": _TUNING, "chains": CHAINS, "cores": cores.available()}
+        options |= {"seed": int(rng.integers(2**63)), "target_accept": 0.99 if careful else 0.9}
+        trace: Any = nutpie.sample(compiled, draws=draws, progress_bar=False, **options)
+        found = {own.name: trace["posterior"][own.name] for own in pymc.unobserved_RVs}
+        found["diverging"] = trace["sample_stats"]["diverging"]
+        dims.update((name, own.dims) for name, own in found.items())
+        return {name: own.values for name, own in found.items()}
 
-def _joined(runs: list[Any], group: str, name: str) -> np.ndarray:
-    return np.concatenate([run[group][name].values for run in runs], axis=1)
-
-
-def _chains(
-    model: MixedModel, pymc: Any, runs: list[Any], settings: Settings, rng: np.random.Generator
-) -> Chains:
-    first = runs[0]["posterior"]
-    posterior = {own.name: _joined(runs, "posterior", own.name) for own in pymc.unobserved_RVs}
+    posterior = until_converged(run, max(settings.ess // 2, 200), settings, update)
+    diverging = posterior.pop("diverging")
     draws = latent_draws(model, posterior, rng) | {"theta": posterior["theta"]}
     names = [own.name for own in pymc.free_RVs if not own.name.endswith("_standard")]
     names += [name for name in (LAYOUT_EFFECT, *OF_EACH) if name in posterior]
     draws |= {name: posterior[name] for name in names}
-    diverging = _joined(runs, "sample_stats", "diverging")
     info = {"sampler": "nuts", "ess": settings.ess, "divergences": int(diverging.sum())}
-    named = {name: (first[name].dims, posterior[name]) for name in names}
+    named = {name: (dims[name], posterior[name]) for name in names}
     labels = model.trial_variables.labels if model.plain_trials else {}
     return Chains(draws, info, {"diverging": diverging}, named=named, labels=labels)
 

@@ -13,7 +13,7 @@ import pandas as pd
 
 from bayesgp.errors import Note, unknown
 from bayesgp.folders import Shown, result_folder
-from bayesgp.inference.chains import Settings
+from bayesgp.inference.chains import Settings, default_ess
 from bayesgp.inference.diagnostics import ess_bulk, r_hat
 from bayesgp.inference.summary import COLUMNS, named_table, summarise
 from bayesgp.io.writing import write_tables
@@ -152,9 +152,7 @@ class Sampling[F: Sampled](Shown):
         from bayesgp.results.tree import sample_tree
 
         self.refuse_edits()
-        slow = self.factor_model or (self.loci and self.trials)
-        enough = 400 if ess is None else None
-        ess = (400 if slow else 1000) if ess is None else ess
+        ess, enough = default_ess(self) if ess is None else (ess, None)
         lines, markers = self.genome.genotypes.dosage.shape
         each = lines * (len(self.terms) + 3) * (2 + bool(self.layout.uncalled)) * len(self.parts)
         each += 2 * markers * isinstance(self.terms[0], Ridge)
