@@ -125,10 +125,14 @@ def sparse(sweeps: int = 6000) -> None:
                 point, here = point + step, there
         points.append(point)
     draws = model.prior(np.array(points[sweeps // 10 :]))[1] * model.variance_unit
-    ess = ess_bulk(draws[None])
-    error = draws.std(axis=0) * np.sqrt(1 / ess + 1 / table["ess"])
-    gaps(f"against Metropolis (ESS {ess.min():.0f})", table, draws.mean(axis=0), draws.std(axis=0))
-    print(f"  means within {max(abs(table['mean'] - draws.mean(axis=0)) / error):.1f} errors")
+    gaps("against Metropolis", table, draws.mean(axis=0), draws.std(axis=0))
+    ours = fit.draws("variance")
+    for level in (0.1, 0.5, 0.9, 0.99):  # an absent term's SD rests on a few rare draws
+        cut = np.quantile(ours, level, axis=0)
+        ess = [ess_bulk(1.0 * (own < cut)[None]) for own in (draws, ours)]
+        gap = abs((draws < cut).mean(axis=0) - level)
+        z = gap / np.sqrt(level * (1 - level) * (1 / ess[0] + 1 / ess[1]))
+        print(f"  share below our {level} quantile: within {gap.max():.3f}, {z.max():.1f} errors")
 
 
 def real() -> None:

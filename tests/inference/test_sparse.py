@@ -101,3 +101,17 @@ def test_the_gradient_of_the_surrogates_misfit():
     loss, slope = (lambda logs, k=k: surrogate._misfit(logs, *data)[k] for k in range(2))
     logs = rng.normal(0, 0.3, 5 * 4)
     assert check_grad(loss, slope, logs) < 1e-5 * np.linalg.norm(slope(logs))
+
+
+@pytest.mark.slow
+def test_trials_take_the_same_runs_in_the_latent_sampler(monkeypatch):
+    runs, propose = [], proposals.SparseProposals.propose
+    monkeypatch.setattr(
+        proposals.SparseProposals, "propose", lambda *given: runs.append(1) or propose(*given)
+    )
+    data = bgp.simulate(80, 420, environments=3, replicates=2).dataset()
+    model = bgp.Model(data, "grain_yield", partition="chromosome", prior=sparse_split(21))
+    fit = model.sample(ess=200)
+    assert fit.sampling["sampler"] == "latent"
+    assert runs
+    assert fit.variances()["ess"].min() >= 200
