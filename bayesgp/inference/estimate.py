@@ -167,10 +167,9 @@ def _thin_optimum(
     model: MixedModel, thin: ThinLikelihood, near: np.ndarray | None
 ) -> Optimum | None:
     """A part of the markers covers most of the way."""
-    coarse = ThinLikelihood(thin.rows, thin.kernel.coarse())
-    alone = near is None and not may_have_several_modes(model)
-    if alone and (rough := _rough_optimum(model, coarse, 1, None)):
-        near = rough.theta * model.variance_unit
+    if near is None and thin.kernel.is_wide and not may_have_several_modes(model):
+        rough = _rough_optimum(model, ThinLikelihood(thin.rows, thin.kernel.coarse()), 1, None)
+        near = rough.theta * model.variance_unit if rough else None
     return _rough_optimum(model, thin, 2e-3, near)
 
 

@@ -19,6 +19,7 @@ from bayesgp.linalg.lapack import call, checked
 from bayesgp.linalg.packed import Packed
 
 _SLAB = 2048  # lines
+_WIDE_FROM = 3000  # markers
 
 
 class PackedFactor:
@@ -75,6 +76,11 @@ class ThinKernel:
 
     def __len__(self) -> int:
         return 1
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether the `coarse` kernel has markers enough to be like this one."""
+        return self.root.shape[1] >= _WIDE_FROM
 
     def coarse(self) -> "ThinKernel":
         """A like kernel from a quarter of the markers, at a sixteenth of the cost."""

@@ -25,8 +25,7 @@ _OPEN = 5.0  # the SD that keeps a kernel's parameter from running away, on the 
 _REPEATED = 1.5  # cells for each unit
 _VAGUE = 0.08  # the SE of a noise variance's log, over which some trial's may near zero
 _HUGE = 4000  # units
-_TOLERANCE, _COARSELY = 2e-4, 0.05  # in log density, for each trial
-_ROUNDED = 20  # trials, whose tolerance is the least that single precision can reach
+_TOLERANCE, _THIN_TOLERANCE, _COARSELY = 2e-4, 2e-3, 0.05  # in log density, for each trial
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,12 +174,12 @@ def _search(model: Definition) -> TrialMode:
     with cores.blas_for(
         0 if trials.with_trend.any() and likelihood.units < _HUGE else likelihood.units
     ):
-        count = max(len(trials.names), _ROUNDED * bool(likelihood.thin))
-        if likelihood.thin:
+        count, tolerance = len(trials.names), _THIN_TOLERANCE if likelihood.thin else _TOLERANCE
+        if likelihood.thin and likelihood.thin.is_wide:
             coarse = copy.copy(likelihood)
             coarse.thin = likelihood.thin.coarse()
             start = pooled_mode(coarse.solve, pools, start, count, _COARSELY).at.theta
-        found = pooled_mode(likelihood.solve, pools, start, count, _TOLERANCE)
+        found = pooled_mode(likelihood.solve, pools, start, count, tolerance)
     offsets = model.offsets - np.pad(trials.means, (0, len(likelihood.fixed)))
     return TrialMode(found, offsets / size)
 
