@@ -5,9 +5,11 @@ python benchmarks/scale.py [CASE ...]    the functions in CASES; by default all,
 
 import sys
 import tempfile
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 from unittest.mock import patch
 
 import numpy as np
@@ -19,9 +21,13 @@ import bayesgp as bgp
 from bayesgp.folders import read_run
 from bayesgp.inference import posterior
 from bayesgp.io.writing import write_table
+from bayesgp.model import layout
+from bayesgp.solvers import mixed
 
 SCRATCH = tempfile.TemporaryDirectory()
-ONE_RESIDUAL = "--no-residual-by-environment"
+TRAIT, ONE_RESIDUAL = "grain_yield", "--no-residual-by-environment"
+REPLICATED = {"environments": 20, "replicates": 2, "line_by_environment": 0.3}
+UNEQUAL = {"scale_spread": 0.3, "error_spread": 0.5}
 HOME = Path(SCRATCH.name)
 
 
@@ -31,9 +37,7 @@ def fit(folder: Path, *more: object, out: str = "fit", command: str = "fit") -> 
         for n in ("genotypes", "phenotypes", "markers")
         for word in (f"--{n}", folder / f"{n}.csv")
     ]
-    return time_command(
-        [*BAYESGP, command, *options, "--trait", "grain_yield", "--out", HOME / out, *more]
-    )
+    return time_command([*BAYESGP, command, *options, "--trait", TRAIT, "--out", HOME / out, *more])
 
 
 def simulated(lines: int, markers: int, **options: object) -> Path:
@@ -57,26 +61,47 @@ def five_thousand() -> None:
     )
 
 
+def ten_thousand() -> None:
+    show("ABDxABD", fit(simulated(10000, 11604, epistasis=0.25), "--model", "ABDxABD"))
+
+
+def both_ways(build: Callable[[], bgp.Model], module: ModuleType, threshold: str) -> bgp.Fit:
+    """Sample without a fast path and then with it, under other seeds, and compare the results."""
+    tables = []
+    for label, least in (("without", np.inf), ("with", 0)):
+        with patch.object(module, threshold, least):
+            seconds, found = time_call(partial(build().sample, len(tables), progress=False))
+        tables.append((found.variances(), found.lines("total")))
+        ess, accepted = found.variances()["ess"].min(), found.sampling["acceptance"]
+        print(f"  {label}: {seconds:.1f} s, ESS {ess:.0f}, {accepted:.2f} accepted")
+    error = np.sqrt(sum(1 / variances["ess"].min() for variances, _ in tables))
+    for name, first, second in zip(("variances", "lines"), *tables, strict=True):
+        means = (second["mean"] - first["mean"]) / first["sd"] / error
+        sds = (second["sd"] / first["sd"] - 1) / error * np.sqrt(2)
+        sizes = [np.sqrt(np.mean(gaps**2)) for gaps in (means, sds)]
+        print(f"    {name}: means {sizes[0]:.2f}, SDs {sizes[1]:.2f} Monte Carlo errors apart")
+    first, second = (variances for variances, _ in tables)
+    print(f"    REML: {max(abs(first['reml'] - second['reml']) / first['reml_se']):.1g} SEs apart")
+    return found
+
+
 def iterative() -> None:
     """The same posterior with and without iterative solves, and the noise of their estimate."""
     for lines in (1000, 2000):
-        population = bgp.simulate(lines, 6000, environments=1, epistasis=0.25, seed=9)
-        model, tables = bgp.Model(population.dataset(), "grain_yield", "ABDxABD"), []
-        for label, least in (("factorised", np.inf), ("iterative", 0)):
-            with patch.object(posterior, "_ITERATIVE_FROM", least):
-                seconds, found = time_call(partial(model.sample, len(tables), progress=False))
-            tables.append((found.variances(), found.lines("total")))
-            ess, accepted = found.variances()["ess"].min(), found.sampling["acceptance"]
-            print(f"  {lines:,}, {label}: {seconds:.1f} s, ESS {ess:.0f}, {accepted:.2f} accepted")
-        error = np.sqrt(sum(1 / variances["ess"].min() for variances, _ in tables))
-        for name, first, second in zip(("variances", "lines"), *tables, strict=True):
-            means = (second["mean"] - first["mean"]) / first["sd"] / error
-            sds = (second["sd"] / first["sd"] - 1) / error * np.sqrt(2)
-            sizes = [np.sqrt(np.mean(gaps**2)) for gaps in (means, sds)]
-            print(f"    {name}: means {sizes[0]:.2f}, SDs {sizes[1]:.2f} Monte Carlo errors apart")
-        exact = [*map(model.log_likelihood, found.draws("variance")[::10])]
+        data = bgp.simulate(lines, 6000, environments=1, epistasis=0.25, seed=9).dataset()
+        found = both_ways(partial(bgp.Model, data, TRAIT, "ABDxABD"), posterior, "_ITERATIVE_FROM")
+        exact = [*map(found.model.log_likelihood, found.draws("variance")[::10])]
         noise = np.std(found.draws("loglik", "sample_stats")[::10] - exact)
         print(f"    noise in the log-likelihood {noise:.3f}; {found.sampling}")
+
+
+def one_kernel() -> None:
+    """The same for a band, and among the markers with one residual and with trials that differ."""
+    data = bgp.simulate(4000, 6000, environments=1, seed=9).dataset()
+    both_ways(partial(bgp.Model, data, TRAIT, "G"), mixed, "_BANDED_FROM")
+    data = bgp.simulate(3000, 1500, plots=9000, seed=9, **UNEQUAL | REPLICATED).dataset()
+    for options in ({"residual_by_environment": False}, {}):
+        both_ways(partial(bgp.Model, data, TRAIT, "G", **options), layout, "THIN_FROM")
 
 
 def many_lines() -> None:
@@ -89,14 +114,32 @@ def many_lines() -> None:
 
 
 def many_lines_in_trials() -> None:
-    """Unequal replication gives no spectrum, so this is the general path."""
-    trials = {"environments": 20, "replicates": 2, "plots": 60_000, "line_by_environment": 0.3}
-    data = simulated(10000, 5000, **trials)
-    show("G, 10,000 lines, 60,000 plots", fit(data, "--model", "G", ONE_RESIDUAL))
+    data = simulated(10000, 5000, plots=60_000, **REPLICATED)
+    show("G, 10,000 lines, 60,000 plots", fit(data, "--model", "G"))
+    show("  with one residual", fit(data, "--model", "G", ONE_RESIDUAL))
+
+
+def national() -> None:
+    data = simulated(50000, 10000, environments=100, plots=100_000, **UNEQUAL)
+    show("G, 50,000 lines, 100,000 plots", fit(data, "--model", "G"))
+    lines = pd.read_csv(HOME / "fit/lines.csv").query("term == 'total'").set_index("line")
+    truth = (
+        pd.read_csv(data / "truth_lines.csv").query("term == 'total'").set_index("line")["value"]
+    )
+    truth = truth[lines.index] - truth[lines.index].mean()
+    squares = ((truth - lines["mean"]) / lines["sd"]) ** 2
+    covered = truth.between(lines["lower"], lines["upper"]).mean()
+    print(
+        f"  covered {covered:.3f}, mean squared z {squares.mean():.2f}"
+    )
+    print(pd.read_csv(HOME / "fit/variances.csv"), read_run(HOME / "fit")["sampling"])
 
 
 def many_lines_and_markers() -> None:
-    show("G, 15,000 lines, 20,000 markers", fit(simulated(15000, 20000), "--model", "G"))
+    for markers in (20_000, 40_000):
+        show(
+            f"G, 15,000 lines, {markers:,} markers", fit(simulated(15000, markers), "--model", "G")
+        )
 
 
 def many_plots() -> None:
@@ -140,9 +183,12 @@ def together() -> None:
 
 CASES = (
     five_thousand,
+    ten_thousand,
     iterative,
+    one_kernel,
     many_lines,
     many_lines_in_trials,
+    national,
     many_lines_and_markers,
     many_plots,
     many_markers,

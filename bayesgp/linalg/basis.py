@@ -39,7 +39,7 @@ class MarkerBasis:
     """
 
     def __init__(self, kernel: LowRankKernel) -> None:
-        self._features = kernel.features
+        self._features = kernel.features.astype(float, copy=False)
         values, axes = np.linalg.eigh(self._features.T @ self._features)
         keep = values > 1e-10 * values[-1]
         self._values, self._axes = (

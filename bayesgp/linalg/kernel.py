@@ -7,7 +7,7 @@ import numpy as np
 from bayesgp.limits import require_memory
 from bayesgp.linalg.packed import quick_root, square_root
 
-_SLAB = 256  # rows
+_SLAB = 256  # columns
 
 
 class Kernel:
@@ -44,10 +44,7 @@ class Kernel:
         """Kb for a vector, or for each row b."""
         if right.dtype == np.float32:
             return right @ self._single
-        if self.matrix.dtype == right.dtype:
-            return right @ self.matrix
-        slabs = np.array_split(self.matrix, -(-len(self.matrix) // _SLAB))
-        return np.concatenate([right @ slab.astype(float).T for slab in slabs], axis=-1)
+        return _in_double(right, self.matrix)
 
     @cached_property
     def _single(self) -> np.ndarray:
@@ -79,14 +76,15 @@ class LowRankKernel(Kernel):
     def matrix(self) -> np.ndarray:
         lines = len(self.features)
         require_memory(24 * lines**2, f"a kernel of {lines:,} lines")
-        matrix = self.features @ self.features.T
+        features = self.features.astype(float, copy=False)
+        matrix = features @ features.T
         matrix[np.diag_indices(len(matrix))] += self.nugget
         return matrix
 
     def block(self, places: np.ndarray, dtype: type = np.float64) -> np.ndarray:
         if "matrix" in vars(self) or 2 * len(places) > len(self.features):
             return super().block(places, dtype)
-        rows = self.features[places]
+        rows = self.features[places].astype(float, copy=False)
         return (rows @ rows.T + self.nugget * (places[:, None] == places)).astype(dtype)
 
     @classmethod
@@ -98,11 +96,22 @@ class LowRankKernel(Kernel):
         return np.linalg.multi_dot([self.features[rows], self.features[columns].T, right])
 
     def diagonal(self) -> np.ndarray:
-        return np.einsum("ij,ij->i", self.features, self.features) + self.nugget
+        return np.einsum("ij,ij->i", self.features, self.features, dtype=float) + self.nugget
 
     def times(self, right: np.ndarray) -> np.ndarray:
-        features = self.root(right.dtype.type)
+        if right.dtype != np.float32:
+            effects = _in_double(right, self.features)
+            return _in_double(effects, self.features.T) + self.nugget * right
+        features = self.root(np.float32)
         return right @ features @ features.T + self.nugget * right
 
     def _factor(self) -> np.ndarray:
         return self.features
+
+
+def _in_double(right: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """`right` times a `matrix` of either precision, with no copy of all of it."""
+    if matrix.dtype != np.float32:
+        return right @ matrix
+    slabs = np.array_split(matrix, -(-matrix.shape[1] // _SLAB), axis=1)
+    return np.concatenate([right @ slab.astype(float) for slab in slabs], axis=-1)

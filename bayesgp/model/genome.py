@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from bayesgp.data.coding import Coding, marker_moments, unknown_share
+from bayesgp.data.coding import Coding, chunks, marker_moments, unknown_share
 from bayesgp.data.excess import excess_share
 from bayesgp.data.marker_sets import ALL, MarkerSet, MarkerSets
 from bayesgp.data.relatives import Relatives
@@ -27,6 +27,7 @@ from bayesgp.terms.pairs import Lines, Pairs
 from bayesgp.terms.term import Term
 
 _LOW_RANK_LINES = 1000  # below this a Cholesky factor is as cheap, and ignores the markers' order
+_HUGE = 2**27  # calls
 
 
 class Genome:
@@ -67,8 +68,10 @@ class Genome:
             self.notes += self.relatives.notes
             alone &= not len(self.relatives.derived)
         self.low_rank = alone and not self.preset_extras and max(width, _LOW_RANK_LINES) < lines
+        self.huge = self.low_rank and lines * width > _HUGE
+        of_markers = width * (2 if self.huge else 4)
         require_memory(
-            8 * lines * (4 * width if self.low_rank else lines * (3 * len(self.terms) // 2 + 2)),
+            8 * lines * (of_markers if self.low_rank else lines * (3 * len(self.terms) // 2 + 2)),
             f"building {len(self.terms)} kernels for {lines:,} lines",
             "Fit the phenotyped lines alone, then give the others to `predict`.",
         )
@@ -113,11 +116,21 @@ class Genome:
         """The kernel of a term with no parameters, among these lines."""
         if term.identity not in self._kernels:
             if self.low_rank and isinstance(term, Additive):
-                kernel: Kernel = LowRankKernel(term.features(self.sets, self.own), term.nugget)
+                kernel: Kernel = LowRankKernel(self._features(term), term.nugget)
             else:
                 kernel = term.kernel_for(self.pairs)
             self._kernels[term.identity] = kernel
         return self._kernels[term.identity]
+
+    def _features(self, term: Additive) -> np.ndarray:
+        """A term's F. If the genotypes are `huge`, it is held in single precision."""
+        if not self.huge:
+            return term.features(self.sets, self.own)
+        own, found = self.own, np.empty((len(self.lines), len(self.coding.columns)), np.float32)
+        for rows in chunks(np.arange(len(found))):
+            some = Lines(own.names[rows], own.dosage[rows], own.scores[rows])
+            found[rows] = term.features(self.sets, some)
+        return found
 
     @property
     def kernels(self) -> dict[str, Kernel]:

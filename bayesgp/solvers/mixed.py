@@ -149,11 +149,13 @@ class MixedModel(Definition):
 
     @property
     def thin(self) -> ThinLikelihood | None:
-        """The likelihood among the markers, if the layout is thin and has no thin spectrum."""
+        """The likelihood among the markers, if the layout is thin. A thin spectrum is quicker, so
+        there is none where the records allow that and it is of a modest size."""
         kernel, layout = self.terms[0].kernel, self.layout
         if not layout.thin:
             return None
-        if len(self.terms) == 2 and not (kernel.nugget and np.ptp(unit_weights(self.reduced))):
+        modest = len(self.terms) == 2 and not self.genome.huge
+        if modest and not (kernel.nugget and np.ptp(unit_weights(self.reduced))):
             return None
         return ThinLikelihood(self.reduced, ThinKernel(kernel, layout.unit_line))
 

@@ -11,7 +11,7 @@ from bayesgp.inference.samplers import among_markers
 from bayesgp.inference.thin.team import ThinWarmUp
 from bayesgp.inference.trials.side import TrialSide
 from bayesgp.linalg.kernel import LowRankKernel
-from tests.cases import TRAIT, pair, population
+from tests.cases import TRAIT, pair, plain_model, population
 
 SIZE = {"lines": 70, "markers": 42}
 CASES = {
@@ -65,6 +65,30 @@ def test_reml_is_that_of_the_dense_model(case, thin):
     mean, variance = dense.line_values(reml.estimates)["total"]
     np.testing.assert_allclose(reml.lines("total")["mean"], mean, atol=1e-4)
     np.testing.assert_allclose(reml.lines("total")["pev"], variance, atol=1e-4)
+
+
+def test_huge_genotypes_in_single_precision_give_the_same(thin, monkeypatch):
+    thin()
+    monkeypatch.setattr("bayesgp.model.genome._HUGE", 0)
+    model, dense = pair(population("means", **SIZE), "G", pcs=1)
+    fit = model.sample(ess=100, progress=False)
+    assert (model.terms[0].kernel.features.dtype, fit.sampling["sampler"]) == (np.float32, "latent")
+    mean, variance = dense.line_values(fit.reml.estimates)["total"]
+    np.testing.assert_allclose(
+        fit.reml.lines("total")[["mean", "pev"]].T, [mean, variance], atol=1e-4
+    )
+
+
+def test_no_genetic_variance_is_sampled_from_reml_at_zero(thin):
+    sim = bgp.simulate(70, 42, environments=3, coverage=0.6, heritability=0, seed=2)
+    plots = sim.phenotypes
+    plots[TRAIT] -= plots.groupby("environment")[TRAIT].transform("mean")
+    plots[TRAIT] -= plots.groupby("line")[TRAIT].transform("mean") / 2  # less alike than by chance
+    usual = plain_model(sim.dataset(), TRAIT, "G").sample(progress=False)
+    thin()
+    fit = plain_model(sim.dataset(), TRAIT, "G").sample(progress=False)
+    assert fit.reml.estimates[0] == 0
+    assert_same_posterior(fit, usual, 1000)
 
 
 def test_reml_of_trials_is_that_among_the_lines(thin):

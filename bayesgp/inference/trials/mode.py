@@ -61,16 +61,20 @@ class TrialMode:
         far from quadratic, and so None, where line × environment trades with the lines' values."""
         likelihood, columns = self.likelihood, slice(self.likelihood.trials.noise - 1, None, -1)
         doubts = np.array([belief(term).doubt for term in likelihood.trials.terms[columns]])
-        precision = np.linalg.inv(self._noise_root.T @ self._noise_root)
         replicated = likelihood.trials.cell.max() >= _REPEATED * likelihood.units
         if likelihood.trials.cell_term and not replicated:
             return None
         return NoiseEstimate(
             np.append(self.theta, self.found.at.theta[likelihood.point]),
             self.found.score[likelihood.places[:, columns]].sum(axis=0),
-            precision - np.diag(doubts**-2),
+            self.noise_precision - np.diag(doubts**-2),
             free=replicated and np.linalg.norm(self._noise_root, axis=0).max() > _VAGUE,
         )
+
+    @cached_property
+    def noise_precision(self) -> np.ndarray:
+        """That of the logs of θ's noise variances, if the kernel terms' were known."""
+        return np.linalg.inv(self._noise_root.T @ self._noise_root)
 
     @property
     def _noise_root(self) -> np.ndarray:

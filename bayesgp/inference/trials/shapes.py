@@ -17,7 +17,6 @@ from bayesgp.model.trial_variables import TrialVariables
 from bayesgp.solvers.trials.errors import Errors
 
 _KEPT = np.array([0.0, 0.0, 0.5, 0.85, 1.0, 1.0])  # of its place, that a proposal may keep
-_AGAIN = 2  # more steps of the centres, where those of the noise are among them
 
 type OfLogs = Callable[[np.ndarray], np.ndarray]
 
@@ -62,7 +61,7 @@ class ShapeMoves:
             paired = [_Move(along, lambda rng: pairs(trials.typical, rng))]
         self._turns = [[move] for move in (*moves, *paired)] or [[]]
         if not trials.with_trend.any():  # these are cheap
-            self._turns = [[*moves[1:], *paired, *moves[-1:] * _AGAIN * int(alike[0])]]
+            self._turns = [[*moves[1:], *paired]]
 
     def step(
         self, now: Moving, prior: OfLogs | None, turn: int, rng: np.random.Generator

@@ -18,7 +18,7 @@ from bayesgp.inference.latent.sides import Latent, NoisePrior, Slope
 from bayesgp.inference.trials.mode import trial_mode
 from bayesgp.inference.trials.moves import move_sizes
 from bayesgp.inference.trials.pooling import log_prior, pool
-from bayesgp.inference.trials.shapes import Moving, ShapeMoves
+from bayesgp.inference.trials.shapes import Moving, ShapeMoves, autoregressive
 from bayesgp.inference.trials.ungenotyped import UngenotypedMoves
 from bayesgp.model.definition import Definition
 from bayesgp.model.trial_prior import SCALE
@@ -26,6 +26,7 @@ from bayesgp.model.trial_variables import OTHERS, OTHERS_VARIANCE, UNITS
 from bayesgp.solvers.trials.errors import Errors, TrialErrors
 
 _WATCHED = 0.1  # the share of `ess` that each typical trial's scale and residual must reach
+_NOISE_STEPS = 2
 _SCATTER = 0.8  # of the starts, in REML's standard errors
 
 
@@ -127,7 +128,10 @@ class TrialSide:
         base = np.hstack([at.logs, pooled.centres[:, None]]) - self._shift(noise)
         known = [(noise, at, self._constant(at, pooled.centres, pooled.dispersions))]
         state = replace(state, base=base, dispersions=pooled.dispersions, known=known)
-        return replace(state, turn=state.turn + self._rounds), changes
+        state = replace(state, turn=state.turn + self._rounds)
+        if prior:
+            changes = self._move_noise(state, latent, changes, prior, rng)
+        return state, changes
 
     def tune(self, states: Sequence[State], latents: Sequence[Latent]) -> np.ndarray:
         """The precision at REML's estimates."""
@@ -160,6 +164,29 @@ class TrialSide:
         if self._model.layout.own_place is not None:
             draws["cells"] = size * at.cells(errors, self._model.layout.cell, rng)
         return draws
+
+    def _move_noise(
+        self,
+        state: State,
+        latent: Latent,
+        changes: np.ndarray,
+        prior: NoisePrior,
+        rng: np.random.Generator,
+    ) -> np.ndarray:
+        """The `changes` of the noise's logs after more steps, in which the `state` is held and so
+        every trial follows. The proposals keep REML's normal law."""
+
+        def log_density(own: np.ndarray) -> np.ndarray:
+            return prior(own) + self.value(state, replace(latent, noise=latent.noise * np.exp(own)))
+
+        here, bend = log_density(changes), self._mode.noise_precision
+        for _ in range(_NOISE_STEPS):
+            departure = np.log(latent.noise / self._noise[::-1]) + changes
+            step, ratio = autoregressive(-departure @ bend, bend, rng)
+            there = log_density(changes + step)
+            accepted = there - here + ratio + rng.standard_exponential(len(here)) > 0
+            changes, here = changes + accepted[:, None] * step, np.where(accepted, there, here)
+        return changes
 
     @cached_property
     def _precision(self) -> np.ndarray:
