@@ -129,9 +129,7 @@ def national() -> None:
     truth = truth[lines.index] - truth[lines.index].mean()
     squares = ((truth - lines["mean"]) / lines["sd"]) ** 2
     covered = truth.between(lines["lower"], lines["upper"]).mean()
-    print(
-        f"  covered {covered:.3f}, mean squared z {squares.mean():.2f}"
-    )
+    print(f"  covered {covered:.3f}, mean squared z {squares.mean():.2f}")
     print(pd.read_csv(HOME / "fit/variances.csv"), read_run(HOME / "fit")["sampling"])
 
 

@@ -37,7 +37,7 @@ _SINGLE_FROM = 300  # units
 _ITERATIVE_FROM = 400, 30  # units, and so many more for each kernel
 _SPECTRAL_UNDER = 2500  # units; then the eigenvectors cost more than they save
 _TAIL = 0.7  # of the proposals among few units, where the surrogate is rough
-_SPARSE_STEPS = 192  # from which the proposals under a sparse prior are learned
+_SPARSE_POINTS = 192  # at which the surrogate under a sparse prior is fitted
 _JITTER = 1e-8  # of the mean variance, as in the latent PyMC model
 
 
@@ -164,7 +164,7 @@ class KernelLines:
 
     def learn(self, points: np.ndarray, held: slice) -> None:
         if sparse := SparseProposals.of(self.model, self.prior, self.likelihood):
-            sparse.learn(points, _SPARSE_STEPS, np.random.default_rng(0), held)
+            sparse.learn(points, _SPARSE_POINTS, np.random.default_rng(0), held)
             self.learned = [partial(self.move_variances, propose=sparse.propose)]
             return
         moving = np.delete(np.arange(points.shape[1]), held)
