@@ -1,16 +1,20 @@
 """Which sampler a model takes, and which estimate stands beside its posterior as a check."""
 
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 
+from bayesgp import cores
 from bayesgp.errors import ConvergenceError
 from bayesgp.families.choice import GAUSSIAN
 from bayesgp.inference.chains import Chains, Settings
-from bayesgp.inference.estimate import Reml, estimate
+from bayesgp.inference.estimate import estimate
 from bayesgp.inference.posterior import Posterior
-from bayesgp.inference.traits.estimate import estimate_any
+from bayesgp.inference.traits.estimate import estimate_any, estimate_joint
+from bayesgp.inference.trials.mode import trial_mode
 from bayesgp.progress import Update
 from bayesgp.solvers.mixed import MixedModel
 from bayesgp.solvers.traits.joint import AnyModel, JointModel
@@ -57,20 +61,36 @@ def posterior_of(model: AnyModel, rng: np.random.Generator) -> Sampler:
     return Posterior(model, rng)
 
 
-def among_markers(
+def with_companion(
     model: AnyModel, settings: Settings, rng: np.random.Generator
-) -> tuple[Any, Reml] | None:
-    """For a marginal `model` with a thin kernel: a sampler that needs no matrix of lines × lines,
-    and the estimates that it starts from. It has no `leave_one_out`."""
-    if not isinstance(model, MixedModel) or settings.sampler == "nuts":
-        return None
-    if not (model.marginal and model.samples_thin and model.thin):
-        return None
-    from bayesgp.inference.latent.posterior import LatentPosterior
-    from bayesgp.inference.thin.plain import PlainSide
+) -> tuple[Any, Any]:
+    """The quickest sampler of `everything` in one fit, and its `companion` if that converges.
+    They share what work they can."""
+    if isinstance(model, JointModel):  # REML is quick from the mode
+        posterior: Any = posterior_of(model, rng)
+        check = partial(estimate_joint, mode=posterior.mode) if model.marginal else companion
+        return posterior, _if_converged(check, model)
+    if model.marginal and model.samples_thin and settings.sampler != "nuts" and model.thin:
+        from bayesgp.inference.latent.posterior import LatentPosterior
+        from bayesgp.inference.thin.plain import PlainSide
 
-    reml = estimate(model)
-    return LatentPosterior(model, rng, PlainSide(reml)), reml
+        return LatentPosterior(model, rng, PlainSide(reml := estimate(model))), reml
+    model = model.for_one_fit()
+    with cores.blas_for(len(model.layout.unit_line)):
+        _ = model.prior  # this and the next are built before threads share them
+        if model.trials:
+            trial_mode(model)
+        elif not model.factor_model and model.spec.family == GAUSSIAN:
+            _ = model.likelihood.single
+    jobs = [partial(posterior_of, model, rng), partial(_if_converged, companion, model)]
+    posterior, check = cores.spread(lambda job: job(), jobs)
+    return posterior, check
+
+
+def _if_converged(check: Callable[[Any], Any], model: AnyModel) -> Any:
+    with suppress(ConvergenceError):
+        return check(model)
+    return None
 
 
 def _line_side(model: MixedModel) -> Any:

@@ -1,26 +1,22 @@
 """Naming a model's draws in an ArviZ DataTree."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from bayesgp import __version__, cores
-from bayesgp.errors import ConvergenceError
+from bayesgp import __version__
 from bayesgp.families.choice import GAUSSIAN
 from bayesgp.inference.chains import Chains, Draws, Settings, generator
 from bayesgp.inference.estimate import Estimates, Reml
 from bayesgp.inference.latent_draws import scales_by_draw
 from bayesgp.inference.line_values import LineTerms
 from bayesgp.inference.missing_calls import correct_draws, corrected_priors
-from bayesgp.inference.samplers import among_markers, companion, posterior_of
+from bayesgp.inference.samplers import with_companion
 from bayesgp.inference.shares import Labelled, derived
-from bayesgp.inference.traits.estimate import estimate_joint
-from bayesgp.inference.trials.mode import trial_mode
 from bayesgp.model.inputs import EDITED
 from bayesgp.model.loci import UNLISTED
 from bayesgp.model.priors import SplitPrior, variable_name
@@ -43,39 +39,7 @@ _READ_BY_FITS = ("variance", "share", "fixed_effect", "line_value", "marker_effe
 def sample_tree(model: AnyModel, settings: Settings, seed: int, update: Update) -> xr.DataTree:
     """The posterior of everything in a `model`, with REML beside it."""
     rng = generator(seed)
-    if thin := among_markers(model, settings, rng):
-        return _tree_of(model, *thin, settings, seed, rng, update)
-    model = model.for_one_fit() if isinstance(model, MixedModel) else model
-    with cores.blas_for(len(model.layout.unit_line)):
-        _ = model.prior  # this and the next are built before threads share them
-        if isinstance(model, MixedModel) and model.trials:
-            trial_mode(model)
-        elif not model.factor_model and model.spec.family == GAUSSIAN:
-            _ = model.likelihood.single
-
-    def converged(reml: Callable[..., Estimates], *arguments: Any) -> Estimates | None:
-        with suppress(ConvergenceError):
-            return reml(model, *arguments)
-        return None
-
-    if isinstance(model, JointModel):  # REML is quick from the mode
-        posterior: Any = posterior_of(model, rng)
-        reml = converged(estimate_joint, posterior.mode) if model.marginal else converged(companion)
-    else:
-        jobs: list[Callable] = [partial(posterior_of, model, rng), partial(converged, companion)]
-        posterior, reml = cores.spread(lambda job: job(), jobs)
-    return _tree_of(model, posterior, reml, settings, seed, rng, update)
-
-
-def _tree_of(
-    model: AnyModel,
-    posterior: Any,
-    reml: Estimates | None,
-    settings: Settings,
-    seed: int,
-    rng: np.random.Generator,
-    update: Update,
-) -> xr.DataTree:
+    posterior, reml = with_companion(model, settings, rng)
     chains = posterior.everything(settings, update, markers=True)
     points = chains.draws.get("point")
     free = {} if points is None else free_variables(model.full_prior, points)

@@ -6,8 +6,6 @@ import numpy as np
 import pytest
 
 import bayesgp as bgp
-from bayesgp.inference.chains import Settings
-from bayesgp.inference.samplers import among_markers
 from bayesgp.inference.thin.team import ThinWarmUp
 from bayesgp.inference.trials.side import TrialSide
 from bayesgp.linalg.kernel import LowRankKernel
@@ -158,11 +156,12 @@ def test_the_gradient_is_the_slope_of_the_weight(thin):
     np.testing.assert_allclose(np.vecdot(gradient, step), (up - down) / 2, atol=1e-3)
 
 
-def test_nuts_and_priors_of_your_own_keep_their_samplers(thin):
+def test_a_prior_of_your_own_keeps_the_tuned_sampler(thin, monkeypatch):
     import pymc as pm
 
+    formed = LowRankKernel.matrix
     thin()
-    model, rng = both("cells")[0], np.random.default_rng(0)
-    assert among_markers(model, Settings("nuts"), rng) is None
-    own = model.with_prior({"G": pm.HalfNormal.dist(1)})
-    assert among_markers(own, Settings(), rng) is None
+    monkeypatch.setattr(LowRankKernel, "matrix", formed)
+    model = both("cells")[0].with_prior({"G": pm.HalfNormal.dist(1)})
+    assert model.layout.thin
+    assert model.sample(ess=50, progress=False).sampling["sampler"] == "tuned"
