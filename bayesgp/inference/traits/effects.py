@@ -15,7 +15,6 @@ from bayesgp.model.layout import OWN_PART
 from bayesgp.model.traits.covariances import matrix_power
 from bayesgp.solvers.traits.joint import JointModel
 from bayesgp.solvers.traits.likelihood import JointLikelihood, JointSolution
-from bayesgp.solvers.traits.noise import by_line
 
 
 class JointConditional:
@@ -39,17 +38,21 @@ class JointConditional:
         duals, own = np.zeros((2, *drawn[0].shape), np.float32)
 
         def condition(some: int | slice) -> None:
-            at, kind = self._likelihood.solve(thetas[some]), self._likelihood.patterns.kind
+            at, by_kind = self._likelihood.solve(thetas[some]), self._likelihood.patterns.by_kind
             loglik[some] = at.value
             betas[some] = at.beta + np.vecmat(rng.standard_normal(at.beta.shape), at.beta_root)
-            root = matrix_power(at.noise.precision, 0.5).take(kind, axis=-3)
-            pull = by_line(root, rng.standard_normal((*simulated[some].shape, 1)))
-            gap = np.einsum("...ntk,...k->...nt", at.noise.means[..., :-1], -betas[some])
-            gap += at.noise.means[..., -1] - simulated[some]
-            dual = at.factor.solve(gap[..., None] - by_line(at.noise.variance, pull))[..., 0]
+            root, means = matrix_power(at.noise.precision, 0.5), at.noise.means
+            normal = rng.standard_normal(simulated[some].shape)
+            mixing = np.insert(-betas[some], betas.shape[1], 1, axis=-1)
+            gap = np.matvec(means.reshape(*means.shape[:-3], -1, means.shape[-1]), mixing)
+            gap = gap.reshape(normal.shape) - simulated[some]
+            gap -= by_kind(
+                at.noise.variance[..., self._likelihood.patterns.examples, :, :] @ root, normal
+            )
+            dual = at.factor.solve(gap[..., None])[..., 0]
             duals[some][..., layout.unit_line] = dual.mT
             if self._values.needs_own:
-                own[some] = self._own_parts(at, pull[..., 0] + dual, rng).mT
+                own[some] = self._own_parts(at, by_kind(root, normal) + dual, rng).mT
 
         step = self._likelihood.at_once
         for start in range(0, count, step):
@@ -71,13 +74,13 @@ class JointConditional:
     ) -> np.ndarray:
         """Lines × traits: what a line's records share, in a single environment, beyond its kernels.
         With O its covariance and `pull` D times a line's mean noise, it is N(O·`pull`, O - ODO)."""
-        layout, kind = self._model.layout, self._likelihood.patterns.kind
+        layout, by_kind = self._model.layout, self._likelihood.patterns.by_kind
         shared = at.matrices[..., len(layout.kernel_terms), :, :]
         normal = rng.standard_normal((*pull.shape[:-2], len(layout.centre), pull.shape[-1]))
         effects = normal @ matrix_power(shared, 0.5)
         each = shared[..., None, :, :]
-        root = matrix_power(each - each @ at.noise.precision @ each, 0.5).take(kind, axis=-3)
-        spread = np.matvec(root, normal[..., layout.unit_line, :])
+        root = matrix_power(each - each @ at.noise.precision @ each, 0.5)
+        spread = by_kind(root, normal[..., layout.unit_line, :])
         effects[..., layout.unit_line, :] = pull @ shared + spread
         return effects
 

@@ -22,6 +22,7 @@ from bayesgp.model.traits.covariances import matrix_power
 from bayesgp.solvers.traits.likelihood import JointLikelihood
 
 _MOST_CHANGE = 4.0  # of an entry of Δ, whose sampling SD is about one; more would grow false modes
+_SINGLE_UNDER = 1e5  # contrasts × condition number; the rounding is then under 0.01 log units
 
 
 class JointSurrogate:
@@ -66,11 +67,16 @@ class JointSurrogate:
             ..., None
         ]
         loadings = np.einsum("blij,plij->ijbp", self._weights, self._shape.basis)
-        self._loadings = loadings.reshape(-1, size)
-        self._pads = self._padding.transpose(1, 2, 0)[..., None]
+        mild = np.linalg.cond(self._matrices(mode.theta[None])).max() * counts.sum() < _SINGLE_UNDER
+        dtype = np.float32 if mild else float
+        self._loadings, self._roots = (
+            loadings.reshape(-1, size).astype(dtype),
+            self._roots.astype(dtype),
+        )
+        self._pads = self._padding.transpose(1, 2, 0)[..., None].astype(dtype)
 
     def __call__(self, thetas: np.ndarray) -> np.ndarray:
-        pieces = np.array_split(thetas, -(-len(thetas) * len(self._loadings) // 2**16))
+        pieces = np.array_split(thetas, -(-len(thetas) * len(self._loadings) // 2**17))
         total = np.concatenate([self._classes(piece) for piece in pieces])
         step = (thetas - self._centre) @ self._whitener
         step /= np.maximum(np.sqrt(np.vecdot(step, step)) / self._radius, 1)[:, None]
@@ -79,10 +85,12 @@ class JointSurrogate:
     def _classes(self, thetas: np.ndarray) -> np.ndarray:
         """Gaussian elimination on [M, √S], with classes × draws along the last axes."""
         traits = self._shape.traits
-        left = (self._loadings @ thetas.T).reshape(traits, traits, -1, len(thetas))
+        left = (self._loadings @ thetas.T.astype(self._pads.dtype)).reshape(
+            traits, traits, -1, len(thetas)
+        )
         left += self._pads
         right = np.broadcast_to(self._roots, left.shape).copy()
-        quadratic, determinant = np.zeros(left.shape[2:]), np.ones(left.shape[2:])
+        quadratic, determinant = np.zeros_like(left[0, 0]), np.ones(left.shape[2:])
         for k in range(traits):
             determinant *= left[k, k]
             quadratic += np.einsum("jbn,jbn->bn", right[k], right[k]) / left[k, k]
@@ -159,8 +167,10 @@ def _constrained(
     inside, gap = np.zeros((2, len(moments)))
     for _ in range(150):
         free = inverse @ (moments + stiffness * (inside - gap))
-        inside = project(free + gap)
+        before, inside = inside, project(free + gap)
         gap += free - inside
+        if max(abs(free - inside).max(), abs(inside - before).max()) < 1e-3:
+            break
     return inside
 
 

@@ -45,7 +45,7 @@ if TYPE_CHECKING:
 
 MOST_PARAMETERS = 165
 _FACTORS_ABOVE, _FACTORS_IF_UNBALANCED = 72, 42  # variances and covariances
-_FACTORS_IF_ROWS, _REML_ROWS = 1000, 3000  # of what is factorised for each θ, with held trials
+_FACTORS_IF_ROWS, _REML_ROWS = 1500, 3000  # of what is factorised for each θ, with held trials
 OPTIONS = (
     *("model", "pcs", "fixed_markers", "mapped_only", "covariates", "factors", "line_effect"),
     *("pool_replicates", "spatial", "keep_zeros", "keep_outliers", "keep_constant"),

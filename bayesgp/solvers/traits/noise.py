@@ -79,10 +79,13 @@ class Patterns:
             self.slot, np.ones(len(cell)), (self.lines * self.traits, len(cell))
         )
         self.observed = self.members.sum(axis=1).reshape(self.lines, -1) > 0
-        self._seen = self.observed[np.unique(self.kind, return_index=True)[1]]
+        self.examples = np.unique(self.kind, return_index=True)[1]  # a line of each kind
+        self._seen = self.observed[self.examples]
         self._line_kinds = np.bincount(self.kind)
-        self._totals, self._products = self._linear_maps()
         self.mixes = np.bincount(records.line) > self.observed.sum(axis=1)
+        self._maps = self._linear_maps() if self.mixes.any() else None
+        if not self._maps:  # each mean is a record
+            self._means = (self.members @ records.data).toarray().reshape(*self.observed.shape, -1)
         self.alike = not records.trial.any()
         if self.alike:
             self._reference(records.line[starts], sizes, starts)
@@ -149,21 +152,33 @@ class Patterns:
         precision = over_lines(self._counts, np.concatenate(precisions, axis=-3))
         padding = ~self._seen[:, :, None] * np.eye(self.traits)
         variance = (np.linalg.inv(precision + padding) - padding).take(self.kind, axis=-3)
-        totals = np.ascontiguousarray((self._totals @ entries.T).T)
-        totals = totals.reshape(*stack, self.lines, self.traits, -1)
-        means, width = by_line(variance, totals), totals.shape[-1]
-        within = (self._products @ entries.T).T.reshape(*stack, width, width) - inner(totals, means)
+        means, within = self._reduced(entries, variance)
         line_determinant = log_determinants(precision + padding) @ self._line_kinds
         typical = self._typical(cell, residual)
         return Noise(
             entries, determinant, precision, line_determinant, variance, means, within, typical
         )
 
+    def _reduced(self, entries: np.ndarray, variance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The lines' means, and the cross-products within lines."""
+        if not self._maps:
+            return self._means, np.zeros(())
+        totals, products = (np.ascontiguousarray((own @ entries.T).T) for own in self._maps)
+        totals = totals.reshape(*variance.shape[:-1], -1)
+        within = inner(totals, means := by_line(variance, totals))
+        return means, products.reshape(within.shape) - within
+
+    def by_kind(self, matrices: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Each line's row of ... × lines × traits, times the symmetric matrix of its kind."""
+        if len(self._line_kinds) == 1:
+            return rows @ matrices[..., 0, :, :]
+        return np.einsum("...ij,...j->...i", matrices.take(self.kind, axis=-3), rows)
+
 
 @dataclass(frozen=True, eq=False)
 class Noise:
     """The noise at one θ. Vectors over lines are arrays of lines × traits × columns, with zeros
-    where a line has no record of a trait. A stack of θ adds a first axis to everything."""
+    where a line has no record of a trait. A stack of θ adds a first axis to all that it changes."""
 
     entries: np.ndarray  # of the patterns' inverses
     determinant: np.ndarray  # log|N|

@@ -22,6 +22,8 @@ from bayesgp.solvers.spectral import Spectrum
 from bayesgp.solvers.traits.between import Factor, pieces
 from bayesgp.solvers.traits.noise import Noise, Patterns, inner, over_lines, over_traits
 
+_FEW = 48  # traits × columns, whose products with each other are then kept for every eigenvalue
+
 
 class Spectral:
     """`short` lists the lines that need a correction. Correction a belongs to line `short[of[a]]`,
@@ -48,9 +50,11 @@ class Spectral:
         # Where trials are alike, the means of most lines do not change with θ.
         self.moving = np.flatnonzero(patterns.mixes & ((patterns.rank > 0) | (not patterns.alike)))
         identity = np.eye(patterns.traits)
-        means = patterns.solve(identity * patterns.cell_term, identity).means
+        means = patterns.solve(identity * patterns.cell_term, identity).means.copy()
         means[self.moving] = 0
-        self.still = np.tensordot(self.rotation.T, means, 1)
+        self.still, self.outers = np.tensordot(self.rotation.T, means, 1), None
+        if not (len(self.short) or len(self.moving)) and self.still[0].size <= _FEW:
+            self.outers = np.einsum("naw,nbv->nabwv", self.still, self.still)
 
     def _prepare_corrections(self, codes: int) -> None:
         """For each packed entry of S, `place` finds its pair of lines in `blocks`, and `pair` its
@@ -91,6 +95,11 @@ class SpectralFactor:
         variances = spectral.values[:, None] * np.maximum(sizes[..., None, :], 0) + 1
         self._inverse = 1 / variances
         self.determinant = np.log(variances).sum(axis=(-2, -1))
+        if spectral.outers is not None:
+            sums = np.tensordot(self._inverse.mT, spectral.outers, 1)
+            pairs = self._turn.mT[..., None] * self._turn.mT[..., None, :]
+            self.products = np.einsum("...kab,...kabwv->...wv", pairs, sums)
+            return
         means, moving = spectral.still, spectral.moving
         if len(moving):
             means = means + over_lines(spectral.rotation[moving].T, noise.means[..., moving, :, :])
