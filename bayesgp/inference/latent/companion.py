@@ -93,9 +93,8 @@ class _Loss:
         if of:
             logs = self.deviations - of.typical @ self.deviations
             logs += of.powers * logs[:, -1:]
-        self.loglik, gradient = self.likelihood(
-            variances, *np.split(point, [len(self._family.start)]), logs
-        )
+        of_family, of_layout = np.split(point, [len(self._family.start)])
+        self.loglik, gradient = self.likelihood(variances, of_family, of_layout, logs)
         of_variances, of_point, of_logs = np.split(
             gradient, np.cumsum([len(variances), len(point)])
         )

@@ -109,7 +109,7 @@ class FamilyRecords:
         means = (to_units @ common) / to_units.sum(axis=1)
         effects = np.append(np.zeros(self._fixed), self._family.guess())
         noise = model.prior(model.prior.start[None])[1][0, len(self._layout.kernel_terms) :]
-        if scales and self._family.link == "identity":  # the units are those of the wider trials
+        if scales and not self._family.two_scales:  # the units are those of the wider trials
             left, freedom = common - means[self._layout.unit], len(common) - len(means)
             noise *= (left @ left + common.var()) / (freedom + 2) / noise.sum()
         effects += self._powers * np.log(noise[-1])

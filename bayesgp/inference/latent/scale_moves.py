@@ -35,9 +35,11 @@ class ScaleMoves:
     def __init__(self, model: Definition) -> None:
         self.of, self._trial = model.trial_variables, model.layout.environment
         self._sums = members_of(self._trial)
-        freedom, squares = np.bincount(self._trial) - 1, self._sums @ model.residuals**2
-        spread = np.log((squares + 0.1) / (freedom + 0.1)) / 2 * freedom / (freedom + 4)
-        spread *= 1 if model.family.link == "identity" else 0.5
+        plots, squares = np.bincount(self._trial), self._sums @ model.residuals**2
+        ties = model.records.table.groupby([self._trial, "value"]).size().groupby(level=0).max()
+        trust = (1 - ties.to_numpy() / plots) ** 2 * plots / (plots + 4)  # a limit hides the spread
+        spread = np.log(squares / plots + 1e-9) / 2
+        spread = trust * (spread - np.average(spread, weights=trust + 1e-9))
         self._guess = np.outer(spread - self.of.typical @ spread, np.maximum(self.of.powers, 1))
 
     def start(self, chains: int) -> Scales:
