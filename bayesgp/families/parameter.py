@@ -12,7 +12,7 @@ class Parameter:
     """One number, or a vector of this `size`, with a normal prior: on its log if it is `positive`.
 
     Samplers see all of a family's parameters as one point φ, which holds those normal variables.
-    Where the records fix the parameter times σ² to some `power`, the sampler moves that product.
+    Where replicates fix the parameter times σ² to some `power`, the sampler moves that product.
     """
 
     name: str

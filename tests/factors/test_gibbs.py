@@ -8,6 +8,7 @@ from tests.factors import small
 
 
 @pytest.mark.parametrize("kind", [(False,), (True,), (True, True)])
+@pytest.mark.slow
 def test_the_chains_agree_with_importance_sampling_from_the_prior(kind):
     own, rng = small.structure(*kind), np.random.default_rng(0)
     exact, error = small.by_importance(own, 30_000, rng)

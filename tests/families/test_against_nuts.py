@@ -13,12 +13,13 @@ import xarray as xr
 from bayesgp.errors import ConvergenceError
 from bayesgp.graphs import interpreted
 from bayesgp.inference.family_posterior import FamilyPosterior
+from tests.cases import slow_but
 from tests.families.traits import FAMILIES, fit_of, model_of
 
 BENCHMARK = runpy.run_path(Path(__file__).parents[2] / "benchmarks" / "families.py")
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", slow_but(FAMILIES, "student_t"))
 def test_the_posterior_is_that_of_nuts(family):
     fit = BENCHMARK["small_model"](family).sample(ess=100, progress=False)
     mean, sd, error = BENCHMARK["moments"](fit)

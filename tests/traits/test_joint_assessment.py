@@ -109,6 +109,7 @@ def test_cv_refuses_what_a_joint_model_cannot_predict():
         bgp.cv(model_of("balanced"), ["G", bgp.Model(data_of("balanced"), "a", "GxG")])
 
 
+@pytest.mark.slow
 def test_compare_matches_prior_draws_weighted_by_the_dense_likelihood():
     model, rng = bgp.MultiTraitModel(data_of("gaps", 14), "a,b"), np.random.default_rng(0)
     result = bgp.compare(model, "G", ess=1000)
@@ -153,6 +154,7 @@ def test_simulated_truths_have_the_dense_covariance():
     assert np.linalg.solve(root, (left @ contrasts).T).var() == pytest.approx(1, abs=0.04)
 
 
+@pytest.mark.slow
 def test_calibration_passes_the_exact_posterior_and_fails_one_that_ignores_correlations():
     model = bgp.MultiTraitModel(data_of("balanced", 14), "a,b")
     thetas = model.prior.draw(np.random.default_rng(0), 1000) * model.variance_unit
@@ -171,6 +173,7 @@ def test_calibration_passes_the_exact_posterior_and_fails_one_that_ignores_corre
     assert "correlation: residual" in set(wrong["quantity"][~wrong["passed"]])
 
 
+@pytest.mark.slow
 def test_the_commands_take_several_traits_and_write_reports(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     bgp.simulate(50, 105, traits=["a", "b"], environments=2).save("sim")

@@ -150,6 +150,7 @@ def test_a_saved_fit_reopens_whole(case, tmp_path):
     assert again.notes == fit.notes
 
 
+@pytest.mark.slow
 def test_row_order_units_and_a_row_per_observation_change_nothing():
     data = data_of("replicated")
     table = data.phenotypes.table[["line", "environment", "rep", *"abc"]]

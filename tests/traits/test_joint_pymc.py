@@ -63,6 +63,7 @@ def test_pymc_and_arviz_read_a_joint_fit():
     np.testing.assert_allclose(joint, fit.idata["sample_stats"]["loglik"])
 
 
+@pytest.mark.slow
 def test_added_terms_have_the_dense_likelihood_and_are_saved(tmp_path):
     data = data_of("unbalanced")
     model = bgp.MultiTraitModel(data, "a,b", terms=[kinship(data)], line_effect=True)

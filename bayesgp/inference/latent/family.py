@@ -86,7 +86,8 @@ class FamilyRecords:
         cells = self._to_cells.shape[0] * model.layout.cell_term
         lift = sparse.csr_array((cells, self._rows.shape[1] + len(self._family.start)))
         self._cells = _Cells(np.zeros(cells), lift, np.zeros(cells), 1.0, 0.0)
-        self._powers = np.append(np.zeros(self._fixed), by_entry(self._family.parameters, "power"))
+        powers = by_entry(self._family.parameters, "power") * model.layout.cell_term
+        self._powers = np.append(np.zeros(self._fixed), powers)
         self.scale_step = 0.0
         self._weight: np.ndarray | None = None
         example = self._family.named(self._family.start[None])
