@@ -190,6 +190,8 @@ class FamilyRecords:
             + (self._prior_mean - self._effects(latent))[:, self._fixed :] / family.spread**2
         )
         damping = abs(pull.mean(axis=0))  # keeps each step of φ under 1
+        if not all(np.isfinite(own).all() for own in (across.T / weight @ across, among)):
+            raise np.linalg.LinAlgError("the curvature is not finite")
         among = _positive(among) + np.diag(family.spread**-2.0)
         explained = eigh(across.T / weight @ across, among)[0][-1] if count else 0
         if explained > 1:  # the density is not log-concave, and yet the whole must be positive
