@@ -76,7 +76,9 @@ class TrialLikelihood:
         require_memory(
             8 * ((4 + 4 * bool(fields.size)) * effects * wide + int(fields @ fields)),
             f"a model of trials with {effects:,} effects",
-            "Fit the result of `blues`, or give --no-residual-by-environment.",
+            "Without the trends it needs far less: give --spatial none."
+            if self.layout.thin and fields.size
+            else "Fit the result of `blues`, or give --no-residual-by-environment.",
         )
 
     @cached_property
