@@ -129,7 +129,7 @@ class KernelLines:
         except ConvergenceError:
             self.likelihood = WorkingModel(self.model, self._kernels, working)
             mode = find_mode(prior, self.likelihood)
-        self.solver, self.mode = self.likelihood.dense, mode
+        self.solver, self.mode, self.prior = self.likelihood.dense, mode, prior
         layout, dense = self.likelihood.at(mode.theta)
         solved = dense.solve(self.likelihood.weights(mode.theta))
         return KernelState(mode.point, mode.theta, solved, layout)

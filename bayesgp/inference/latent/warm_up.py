@@ -27,6 +27,7 @@ CHAINS = 32
 _ONE_TEAM_UNDER = 4000  # records plus ten for each unit; below this, threads only wait for Python
 _APPROACHES = 2, 12  # the least and the most
 _SETTLED = 0.7  # a move of the mode, in posterior SDs
+_LONG = 0.8  # a step of a log variance; a family's cells lag, and mislead the tilt beyond it
 _FITS, _ROUNDS, _SWEEPS = 3, 4, 4  # at most: of working records; rounds on each; sweeps in a round
 _SMALL = 0.3  # a change of the tilt: its SD over the draws
 _STALE = 0.15  # the log of a curvature's error, beyond which Newton's steps would overshoot
@@ -129,9 +130,13 @@ class WarmUp:
             return self._records.step(self._records.step(*job), *job[1:])
 
         damping = _Damping(guess)
+        unsteady = self._model.layout.cell_term and not isinstance(self._records, NormalSide)
         for done in range(1, _APPROACHES[1] + 1):
             state = plain.hold(self._guide.working, self._prior)
             moved = np.linalg.solve(plain.mode.root, state.point - self._prior.start)
+            if done > 1 and unsteady and abs(step := state.point - self._prior.start).max() > _LONG:
+                nearer = self._prior.start + step.clip(-_LONG, _LONG)
+                (state,) = plain.moved([state], nearer[None], self._rng)
             self._prior = replace(self._prior, start=state.point)
             if done >= _APPROACHES[0] and moved @ moved < _SETTLED**2:
                 return
