@@ -165,6 +165,16 @@ class FamilyRecords:
         effects[:, self._fixed :] += logs
         return effects, len(offsets) * logs[:, 0]
 
+    def carried(self, state: State, old: Latent, new: Latent) -> tuple[State, np.ndarray]:
+        """Those are the cells'."""
+        if not self._layout.cell_term:
+            return state, np.zeros(len(old.noise))
+        cells, _, before = self._cell_effects(state, old)
+        held, _, after = self._cell_effects(state, new)
+        growth = np.sqrt(new.noise[:, :1] / old.noise[:, :1])
+        moved = state._replace(cells=state.cells + (growth * cells - held) / after)
+        return moved, np.log(growth * before / after).sum(axis=1)
+
     def tune(self, states: Sequence[State], latents: Sequence[Latent]) -> np.ndarray:
         """The records' mean curvature, with the cells' effects integrated out."""
         latent, family, size = joined(latents), self._family, self._size

@@ -88,6 +88,13 @@ class LaidOutRecords:
         """The layout's effects stay as they are."""
         return self._family.scaled(effects, logs)
 
+    def carried(self, state: State, old: Latent, new: Latent) -> tuple[State, np.ndarray]:
+        """See `ScaledSide`."""
+        own, jacobian = self._family.carried(
+            state.family, *(self._real(state, x) for x in (old, new))
+        )
+        return State(own, state.logs), jacobian
+
     def start(self, chains: int, rng: np.random.Generator) -> tuple[State, Latent]:
         own, latent = self._family.start(chains, rng)
         return State(own, np.zeros((chains, len(self._kinds)))), latent

@@ -156,6 +156,10 @@ class ScaledSide[S](RecordSide[S], Protocol):
     def scaled(self, effects: np.ndarray, logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The effects that go with a column of such `logs`, and the log Jacobian."""
 
+    def carried(self, state: S, old: Latent, new: Latent) -> tuple[S, np.ndarray]:
+        """The state whose own random effects keep their standard values, from the `old` noise
+        variances to the `new`; and the log Jacobian."""
+
 
 class LineState(Protocol):
     """One chain's state on the line side. With V = Cov(x | state) + level × the working covariance,

@@ -15,8 +15,8 @@ the working one. That gives (h, x) their exact posterior. A sweep has five steps
 4. The record side moves its own state. If s is constant, it may move the noise variances too.
 5. Where the records show only classes, a large variance makes x large with it, and the working
    records cannot follow. So the variances, x and the effects are also multiplied together, with the
-   standard normals of x held. Rz + √s e is independent of x, and is then drawn afresh. Such
-   records may say little of the noise variances, which then take long steps of their own.
+   standard normals of x and of any cells held. Rz + √s e is independent of x, and is then drawn
+   afresh. Such records may say little of the noise variances, which take long steps of their own.
 """
 
 from collections.abc import Iterable, Sequence
@@ -242,19 +242,20 @@ class Team:
         target, states, latent, rng = self.target, self.states, self.latent, self.rng
         lines, guide, points = target.lines, target.guide, self.points
         white = self._noise.prior + lines.root_back(states, _duals(states) - self._noise.solved)
-        held = latent.values - lines.root(states, white)
+        held, before = latent.values - lines.root(states, white), self.own
 
-        def at(logs: np.ndarray) -> tuple[Latent, np.ndarray]:
+        def at(logs: np.ndarray) -> tuple[Any, Latent, np.ndarray]:
             log_prior, thetas = target.prior.prior(moved := points + logs @ target.larger)
             rows = zip(states, moved, thetas, strict=True)
             values = held + lines.root([state.with_noise(*own) for state, *own in rows], white)
             effects, jacobian = records.scaled(latent.effects, logs[:, :1])
             new = Latent(values, effects, thetas[:, target.prior.features.noise])
-            return new, log_prior + jacobian
+            own, of_state = records.carried(before, latent, new)
+            return own, new, log_prior + jacobian + of_state
 
         def log_density(logs: np.ndarray) -> np.ndarray:
-            new, rest = at(logs)
-            return rest + records.log_density(self.own, new).log_density
+            own, new, rest = at(logs)
+            return rest + records.log_density(own, new).log_density
 
         here = log_density(logs := np.zeros((len(states), len(target.larger))))
         sizes = np.diag([records.scale_step, _NOISE_STEP][: len(target.larger)])
@@ -264,7 +265,7 @@ class Team:
             logs, here = np.where(accepted[:, None], tried, logs), np.where(accepted, there, here)
         self._at = self._frame(lines.moved(states, points + logs @ target.larger, rng))
         logs *= [[(own.point != old).any()] for own, old in zip(self.states, points, strict=True)]
-        new, solved, level = at(logs)[0], self._fresh_noise().solved, self._at.level
+        (self.own, new, _), solved, level = at(logs), self._fresh_noise().solved, self._at.level
         departure = new.values - self._at.mean
         errors = (level * guide.curvature.spread(solved) - departure) / np.sqrt(level)
         prior = white - lines.root_back(self.states, _duals(self.states) - solved)
