@@ -7,6 +7,7 @@ import pytest
 from scipy.special import logsumexp
 
 import bayesgp as bgp
+from bayesgp.inference.latent.family import FamilyRecords
 from bayesgp.inference.latent.laid_out import LaidOutRecords, State
 from bayesgp.inference.latent.posterior import _Run
 from bayesgp.inference.latent.solvers import Factored, Iterative, Spectral
@@ -85,6 +86,20 @@ def test_a_record_side_has_its_gradient(family):
         moved = (replace(latent, **{name: getattr(latent, name) + own}) for own in (step, -step))
         up, down = (side.log_density(state, own).log_density for own in moved)
         assert (up - down) / 2 == pytest.approx(np.vecdot(getattr(slope, name), step), rel=1e-5)
+
+
+def test_rescaling_holds_the_cells_standard_values_and_knows_its_jacobian():
+    sim = bgp.simulate(16, 126, environments=2, replicates=2, family="ordinal", seed=2)
+    side = FamilyRecords(bgp.Model(sim.dataset(), "grain_yield", "G", family="ordinal"))
+    state, old = side.start(3, rng := np.random.default_rng(0))
+    side.tune([state], [old])
+    state = state._replace(cells=rng.normal(size=(3, 32)))
+    new = replace(old, values=2 * old.values, noise=old.noise * [9, 1])
+    moved, jacobian = side.carried(state, old, new)
+    cells = side._cell_effects(moved, new)[0]
+    np.testing.assert_allclose(cells, 3 * side._cell_effects(state, old)[0])
+    slopes = side.carried(state._replace(cells=state.cells + 1), old, new)[0].cells - moved.cells
+    np.testing.assert_allclose(jacobian, np.log(slopes).sum(axis=1))
 
 
 @pytest.mark.parametrize("reached", [[[0.0], [1.0], [-1.0]], [[8.0], [8.7], [9.4]]])

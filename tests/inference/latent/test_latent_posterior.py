@@ -117,6 +117,16 @@ def test_short_chains_reach_the_long_tail_of_a_binary_variance():
     assert draws.std() == pytest.approx(np.sqrt(np.cov(logs, aweights=weights, ddof=0)), rel=0.25)
 
 
+@pytest.mark.slow
+def test_short_chains_reach_a_large_variance_of_the_cells():
+    """A cell's two plots nearly always agree, since the residual is 1% of the variance."""
+    design = {"environments": 3, "replicates": 2, "line_by_environment": 0.98}
+    sim = bgp.simulate(30, 126, qtl=60, family="ordinal", classes=4, **design)
+    model = bgp.Model(sim.dataset(), TRAIT, "G", family="ordinal", residual_by_environment=False)
+    logs = np.log(model.sample(ess=100, progress=False).draws("variance")[:, 1])
+    assert abs(np.log(sim.truth.variance("line_by_environment")) - logs.mean()) < 3 * logs.std()
+
+
 def test_poor_working_records_leave_the_posterior_alone(monkeypatch):
     model = normal_model(environments=1)
     known = pooled(Posterior(model, np.random.default_rng(2)).variances(Settings(ess=2000)))
