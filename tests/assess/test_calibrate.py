@@ -51,6 +51,7 @@ def ignores_the_data(model, rng):
     return model.prior.draw(rng, 100) * model.variance_unit
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sampler", "caught"), [(too_narrow, "residual"), (ignores_the_data, "log-likelihood")]
 )
@@ -113,6 +114,7 @@ def test_priors_and_reml_are_compared_on_the_same_data(truth):
     np.testing.assert_allclose(sorted(table["reml"]["residual"]), refitted)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stages", [pytest.param(1, marks=pytest.mark.slow), 2])
 def test_models_that_hold_a_line_s_own_part_are_calibrated(stages):
     sim = bgp.simulate(30, 126, environments=2 * stages - 1, replicates=2)

@@ -176,6 +176,7 @@ def test_different_fixed_effects_are_never_ranked_by_likelihood():
     assert result.tests[["model", "null"]].values.tolist() == [["GxG:pcs=2", "G:pcs=2"]]
 
 
+@pytest.mark.slow
 def test_models_share_markers_and_epistasis_is_judged_with_a_line_effect():
     sim = population("trials")
     data = bgp.Dataset(sim.genotypes, sim.phenotypes, sim.markers.iloc[::2])

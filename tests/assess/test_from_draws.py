@@ -20,6 +20,7 @@ def plain_sampler(monkeypatch):
     monkeypatch.setattr("bayesgp.assess.recovery.companion", lambda model: None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("held_out", ["lines", "environment"])
 def test_held_out_records_agree_with_their_exact_moments(held_out):
     data = bgp.simulate(50, 105, environments=3).dataset()
@@ -42,6 +43,7 @@ def test_held_out_records_agree_with_their_exact_moments(held_out):
     )
 
 
+@pytest.mark.slow
 def test_truths_from_the_pymc_model_calibrate():
     model = FromDraws(bgp.simulate(30, 105).dataset(), "grain_yield", "G", pool_replicates=True)
     result = bgp.calibrate(model, simulations=100, ess=100, progress=False)

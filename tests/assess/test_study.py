@@ -72,6 +72,7 @@ def test_failed_cells_lose_no_others_and_each_cell_is_a_fit(folder, alone):
     assert saved.variances()["mean"].tolist() == table["mean"].tolist()
 
 
+@pytest.mark.slow
 def test_a_killed_study_resumes_and_workers_change_nothing(folder, alone):
     out = folder / "killed"
     command = ["-m", "bayesgp", "study", folder / "study.toml", "--out", out, "--workers", "2"]
@@ -106,6 +107,7 @@ def test_a_dask_cluster_gives_the_same_results(folder, alone):
     assert len(result.failed) == 8
 
 
+@pytest.mark.slow
 def test_a_dead_worker_loses_one_job():
     def work(shared, job):
         return os.kill(os.getpid(), signal.SIGTERM) if job == 1 else shared + job

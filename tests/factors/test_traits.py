@@ -35,6 +35,7 @@ def test_many_traits_take_factors_unless_their_prior_is_given():
         bgp.MultiTraitModel(data(31), NAMES)
 
 
+@pytest.mark.slow
 def test_a_joint_fit_with_factors_agrees_with_the_dense_solver(tmp_path):
     """Its line values are those that the unstructured model's algebra gives at its draws of θ."""
     from bayesgp.inference.traits.effects import JointConditional

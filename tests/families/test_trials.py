@@ -32,7 +32,7 @@ def test_normal_records_give_what_the_gaussian_model_of_trials_gives():
     found = []
     for model in (never_censored(), bgp.Model(data(), "grain_yield", "G")):
         posterior = posterior_of(model, np.random.default_rng(0))
-        draws = pooled(posterior.everything(Settings(ess=150)))
+        draws = pooled(posterior.everything(Settings(ess=600)))
         left_out = pooled(posterior.leave_one_out(Settings(ess=50)))["pointwise"]
         logs = np.log(np.hstack([draws["trial_scale"], draws["trial_residual"]]))
         scores = normal_columns(held_draws(model, model.records, draws))["log_score"]

@@ -116,6 +116,7 @@ def test_leaving_the_region_out_equals_a_dense_regression_with_that_kinship(mark
         assert (row.effect, row.se) == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("families", [1, pytest.param(8, marks=pytest.mark.slow)])
 def test_a_large_locus_stands_out_and_empty_chromosomes_stay_nominal(families):
     rng, empty, gains = np.random.default_rng(0), [], []

@@ -50,6 +50,7 @@ def mean_squared_z(calls, seen, environments):
     return sums["error"] / sums["pev"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("markers", "environments"), [(MANY, 1), (FEW, 1), pytest.param(FEW, 3, marks=pytest.mark.slow)]
 )
@@ -80,6 +81,7 @@ def test_draws_keep_their_means_sums_and_centre_and_performance(monkeypatch):
     assert (now[:, -1, TESTED:].std(axis=0) < 0.95 * plain[:, -1, TESTED:].std(axis=0)).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("markers", [MANY, FEW])
 def test_fit_reml_predict_cv_and_joint_fits_correct_alike(markers, monkeypatch):
     (calls, seen), rng = panel(markers), np.random.default_rng(0)

@@ -49,6 +49,7 @@ def test_reml_finds_the_higher_maximum(seed):
     assert model.reml().loglik > along(dense, directions)[1].max() - 1e-6
 
 
+@pytest.mark.slow
 def test_a_prior_with_two_peaks():
     peaks = [(100, 100), (2000, 2)]
     prior = split(peaks)
@@ -58,6 +59,7 @@ def test_a_prior_with_two_peaks():
     assert_right(fit, dense, prior)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("heritability", "name"), [pytest.param(0.8, "G", marks=pytest.mark.slow), (0.5, "ABD")]
 )
@@ -69,6 +71,7 @@ def test_mass_piled_at_zero(heritability, name):
     assert_right(fit, dense, prior)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_two_peaks_for_each_of_four_variances(seed):
     """No climb reaches the main mode, where two variances are at their lower peaks."""
@@ -77,6 +80,7 @@ def test_two_peaks_for_each_of_four_variances(seed):
     assert_right(model.sample(seed, sampler="tuned"), dense, prior)
 
 
+@pytest.mark.slow
 def test_mass_beyond_floating_point_is_refused():
     model, _ = models(trial(0, 40, 100, 0.1), "G", gamma(0.001).given)
     with pytest.raises(bgp.ConvergenceError, match="too small to compute with"):

@@ -71,6 +71,7 @@ def test_the_five_models(design, name, options):
     assert_exact(model.sample(sampler="tuned"), dense)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("simulation", "name", "options"),
     [
@@ -94,6 +95,7 @@ def test_identical_lines(name):
     assert_exact(model.sample(sampler="tuned"), dense)
 
 
+@pytest.mark.slow
 def test_a_sparse_pymc_prior_keeps_the_tuned_sampler():
     model, dense = pair(population(), "ABD")
     sparse = model.with_prior({"additive_split": pm.Dirichlet.dist(np.full(3, 1 / 6))})
@@ -131,6 +133,7 @@ def test_iterative_solves(design, name, options, monkeypatch):
     assert_exact(fit, dense)
 
 
+@pytest.mark.slow
 def test_nuts_never_keeps_an_unweighted_estimate(monkeypatch):
     monkeypatch.setattr(posterior, "_SINGLE_FROM", 0)
     monkeypatch.setattr(posterior, "_ITERATIVE_FROM", 0)

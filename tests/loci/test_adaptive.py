@@ -115,6 +115,7 @@ def test_the_gaussian_kernels_linear_part_is_additive(preset):
     assert np.polyfit(plain, found, 1)[0] > 0.85
 
 
+@pytest.mark.slow
 def test_cv_and_compare_prefer_a_model_with_the_locus():
     calls, _, (major, *_) = genes()
     model = bgp.Model(data_of(calls[major].to_numpy(), recorded=90), "y", "G")

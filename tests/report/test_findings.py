@@ -33,6 +33,7 @@ def test_few_records_claim_nothing():
     assert "divides among AxB, AxD and BxD" in found["Not identified"]
 
 
+@pytest.mark.slow
 def test_a_well_measured_additive_trait_is_evidence_against_epistasis():
     _, found = findings("GxG", {"additive": 1, "residual": 0.05}, environments=3)
     assert found["Epistasis"].startswith("The evidence against epistasis is strong.")

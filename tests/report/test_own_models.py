@@ -20,6 +20,7 @@ def text_of(result, folder):
     return re.sub(r"base64,[^\"]*", "", (folder / "report.html").read_text("utf-8"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("preset", "name"), [("G", "G + smooth"), ("none", "smooth")])
 def test_a_kernel_is_not_called_epistasis_even_when_its_code_is_gone(preset, name, tmp_path):
     model = bgp.Model(data(), TRAIT, preset, terms=[smooth()])

@@ -138,6 +138,7 @@ def test_two_parameters_beside_other_terms_agree_with_nuts():
         ).all()
 
 
+@pytest.mark.slow
 def test_the_analyses_take_it(tmp_path):
     model = bgp.Model(data(), TRAIT, "G", terms=[smooth()])
     variants = {"plain": {"terms": []}, "smooth": {}}

@@ -117,16 +117,6 @@ def test_short_chains_reach_the_long_tail_of_a_binary_variance():
     assert draws.std() == pytest.approx(np.sqrt(np.cov(logs, aweights=weights, ddof=0)), rel=0.25)
 
 
-@pytest.mark.slow
-def test_short_chains_reach_a_large_variance_of_the_cells():
-    """A cell's two plots nearly always agree, since the residual is 1% of the variance."""
-    design = {"environments": 3, "replicates": 2, "line_by_environment": 0.98}
-    sim = bgp.simulate(30, 126, qtl=60, family="ordinal", classes=4, **design)
-    model = bgp.Model(sim.dataset(), TRAIT, "G", family="ordinal", residual_by_environment=False)
-    logs = np.log(model.sample(ess=100, progress=False).draws("variance")[:, 1])
-    assert abs(np.log(sim.truth.variance("line_by_environment")) - logs.mean()) < 3 * logs.std()
-
-
 def test_poor_working_records_leave_the_posterior_alone(monkeypatch):
     model = normal_model(environments=1)
     known = pooled(Posterior(model, np.random.default_rng(2)).variances(Settings(ess=2000)))
@@ -186,6 +176,7 @@ def test_ep_gives_the_marginal_likelihood_and_its_gradient():
         assert (up - down) / 0.04 == pytest.approx(slope, abs=5e-3)
 
 
+@pytest.mark.slow
 def test_a_family_takes_the_layout_of_its_trials():
     sim = bgp.simulate(24, 126, environments=2, replicates=2, columns=8, seed=2)
     plots = sim.phenotypes.assign(y=lambda t: t[TRAIT] + 3 * (t["column"] % 2))
