@@ -7,7 +7,7 @@ import pandas as pd
 def covariance(model, variances, own, of_others=0.0):
     """Σ of all the plots, the scaled X, and each plot's covariance with the genotyped lines' total
     value. `own` maps (trial, term) to its value on the trial's scale."""
-    plots, lines = model.trials.plots, model.genome.lines
+    plots, lines = model.trials.table, model.genome.lines
     scale = plots["environment"].map(lambda trial: own[trial, "scale"]).to_numpy()
     members = (plots["line"].to_numpy()[:, None] == lines.to_numpy()) * scale[:, None]
     terms = zip(model.layout.kernel_terms, variances, strict=False)

@@ -14,6 +14,7 @@ import pandas as pd
 from bayesgp import cores
 from bayesgp.assess.result import require_count
 from bayesgp.inference.summary import COLUMNS, summarise
+from bayesgp.inference.trials.tables import NormalTrialTables
 from bayesgp.linalg.matrices import members_of
 from bayesgp.model.generate import draw_records, prepare_roots
 from bayesgp.results.fit import Fit
@@ -44,7 +45,7 @@ def predictive_checks(fit: Fit, replicates: int = 400) -> tuple[pd.DataFrame, pd
 
     def replicate(job: tuple[np.ndarray, np.random.Generator]) -> pd.DataFrame:
         some, rng = job
-        if of_trials:
+        if isinstance(of_trials, NormalTrialTables):
             return measure(of_trials.draws.afresh(some, rng).T)
         values = {name: rows[some] for name, rows in fit.parameter_draws.items()}
         models = fit.model.by_draw(variances[some], values)

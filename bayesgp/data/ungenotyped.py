@@ -1,13 +1,13 @@
 """The plots of checks and other lines without genotypes, which a model of trials keeps."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from bayesgp.data.screen import RULES, describe, find_faults
+from bayesgp.data.screen import RULES, describe
 from bayesgp.errors import Note
-from bayesgp.io.genotypes import Genotypes
 from bayesgp.io.names import respellings, tally
 from bayesgp.io.records import Records
 
@@ -30,43 +30,48 @@ def with_values(records: Records, values: np.ndarray) -> Records:
     return replace(records, table=records.table.assign(value=own), ungenotyped=others)
 
 
-def usable_ungenotyped(
-    records: Records, genotypes: Genotypes, factors: list[str], numbers: list[str], **keep: bool
-) -> Records:
-    """The `records`, with only those ungenotyped ones that a model of them can use.
-
-    These lie in the records' trials, at known levels of the `factors`. They have all the `numbers`,
-    and pass the screen, whose options are `keep`.
-    """
+def usable_ungenotyped(records: Records, factors: list[str], numbers: list[str]) -> pd.DataFrame:
+    """The ungenotyped records in known trials and levels of the `factors`, with all `numbers`."""
     if (others := records.ungenotyped) is None:
-        return records
+        return records.table[:0]
     both, own = joined(records), len(records)
-    usable = np.ones(len(others), bool)
+    usable = others["environment"].isin(records.table["environment"].unique()).to_numpy()
     for name in factors:
         levels = both.levels(name)
         usable = usable & levels[own:].isin(levels[:own].unique()).to_numpy()
     for name in numbers:
         usable = usable & ~np.isnan(pd.to_numeric(both.column(name)[own:], errors="coerce"))
-    records = screened_ungenotyped(records, others[np.asarray(usable)], genotypes, **keep)
-    kept = 0 if records.ungenotyped is None else len(records.ungenotyped)
-    return replace(records, notes=tuple(_kept(note, kept, len(others)) for note in records.notes))
+    return others[np.asarray(usable)]
 
 
-def screened_ungenotyped(
-    records: Records, others: pd.DataFrame, genotypes: Genotypes, **keep: bool
+def with_ungenotyped(
+    records: Records,
+    others: pd.DataFrame,
+    screen: Callable[[Records], Records],
+    most: int | None = None,
 ) -> Records:
-    """The `records`, with those `others` in their trials that pass the screen beside them."""
-    others = others[others["environment"].isin(records.table["environment"].unique())]
-    others = others.assign(line=others["line"].replace(respellings(others["line"])))
-    both, own = joined(replace(records, ungenotyped=others)), len(records)
-    notes, faulty = [], np.zeros(len(others), bool)
-    for rule, places in find_faults(both, genotypes, **keep)[0].items():
-        if len(places := places[places >= own]):
-            faulty[places - own] = True
-            message = tally("Set aside {n} record[s] of lines without genotypes", len(places))
-            notes.append(Note(rule, f"{message}, {RULES[rule][0]}", describe(both, places)))
-    kept = others[~faulty].sort_values(["line", "environment", "value"], ignore_index=True)
-    return replace(records, notes=(*records.notes, *notes), ungenotyped=kept if len(kept) else None)
+    """The `records`, with those `others` that pass a `screen` beside them. Of too many lines, the
+    `most` that have the most plots stay."""
+    if others.empty:
+        return replace(records, ungenotyped=None)
+    others = others.assign(line=others["line"].replace(respellings(others["line"])), _other=True)
+    both = joined(replace(records, notes=(), ungenotyped=others))
+    passed = screen(both)
+    kept = passed.table[passed.table["_other"].notna()].drop(columns="_other")
+    kept = kept.sort_values(["line", "environment", "value"])
+    kept = kept[
+        kept["line"].isin(kept["line"].value_counts(sort=False).nlargest(most or len(kept)).index)
+    ]
+    given = len(others if records.ungenotyped is None else records.ungenotyped)
+    notes = [_kept(note, len(kept), given) for note in records.notes]
+    for note in passed.notes:
+        if note.topic in RULES:
+            theirs = set(describe(both, np.arange(len(records), len(both))))
+            if items := tuple(item for item in note.items if item in theirs):
+                message = tally("Set aside {n} record[s] of lines without genotypes", len(items))
+                notes.append(Note(note.topic, f"{message}, {RULES[note.topic][0]}", items))
+    others = kept.reset_index(drop=True)
+    return replace(records, notes=tuple(notes), ungenotyped=others if len(others) else None)
 
 
 def _kept(note: Note, kept: int, given: int) -> Note:

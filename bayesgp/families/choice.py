@@ -9,6 +9,7 @@ import pandas as pd
 
 from bayesgp import families
 from bayesgp.data.dataset import Dataset
+from bayesgp.data.ungenotyped import joined
 from bayesgp.errors import InputError, Note, some, unknown
 from bayesgp.families.advice import BETTER
 from bayesgp.families.family import Family
@@ -101,7 +102,7 @@ def _by_default(
                 )
                 raise InputError(f"{error}{hint}") from None
         else:
-            if records.table["value"].nunique() > 2 or data.error_covariance is not None:
+            if joined(records).table["value"].nunique() > 2 or data.error_covariance is not None:
                 return records, {}, ()
     records, found, notes = records_and_family(data, trait, environment, "binary", options)
     message = (

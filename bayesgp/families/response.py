@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayesgp.data.screen import screen
+from bayesgp.data.ungenotyped import joined
 from bayesgp.errors import InputError
 from bayesgp.io.genotypes import Genotypes
 from bayesgp.io.numbers import NUMBER
@@ -67,6 +68,13 @@ class Response(Reading):
         records.refuse(~np.isfinite(values), f"is impossible under a {self.link} link. Correct it")
         spread = _EFFECT_SD.get(self.link) or _EFFECT_SPREADS * values.std()
         return own.replace(effect_mean=float(values.mean()), effect_sd=float(spread))
+
+    def on_plots(self, records: Records) -> Self:
+        """The same family, on its `records` and then on their ungenotyped ones."""
+        if records.ungenotyped is None:
+            return self
+        self.fitted_to(plots := joined(records))  # which refuses impossible values
+        return self.on(plots)
 
     def typical(self) -> Self:
         """The family on one record, whose size or limits are the median ones."""

@@ -22,7 +22,7 @@ from bayesgp.inference.track_record import TrackRecord
 from bayesgp.inference.trials.draws import TrialDraws
 from bayesgp.inference.trials.heritability import reml_heritability
 from bayesgp.inference.trials.mode import keep_mode, trial_mode
-from bayesgp.inference.trials.tables import TrialTables
+from bayesgp.inference.trials.tables import NormalTrialTables, TrialTables
 from bayesgp.io.writing import write_tables
 from bayesgp.linalg.kernel import LowRankKernel
 from bayesgp.model.base import BaseModel
@@ -335,7 +335,7 @@ class Reml(Estimates[MixedModel]):
     @cached_property
     def trial_tables(self) -> TrialTables | None:
         """Those of the trials, if they have parameters of their own."""
-        return TrialTables(TrialDraws.by_reml(self.model)) if self.model.trials else None
+        return NormalTrialTables(TrialDraws.by_reml(self.model)) if self.model.trials else None
 
     def save(self, folder: str | Path, report: bool = True) -> None:
         """Write the tables as CSV to `folder`, with `run.json` and any `report`."""

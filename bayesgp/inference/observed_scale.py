@@ -37,7 +37,8 @@ def trial_draws(model: Definition, draws: Draws) -> Draws:
         performance = performance - draws["uncalled"].sum(axis=1)
     members = members_of(layout.environment)
     scale = draws.get("trial_scale", np.ones((len(performance), members.shape[0])))
-    level = draws["predictor"] @ members.T - scale * (performance[:, layout.line] @ members.T)
+    predictor = draws["predictor"][:, : len(layout.line)]
+    level = predictor @ members.T - scale * (performance[:, layout.line] @ members.T)
     residual = np.array([term.residual for term in model.terms])
     new = ~residual & ~np.isin(np.arange(len(residual)), terms.places)
     explained = draws["variances"] * draws.get("scales", [term.scale for term in model.terms])

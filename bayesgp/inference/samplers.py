@@ -104,7 +104,8 @@ def companion(model: AnyModel) -> Any:
     if isinstance(model, MixedModel) and model.spec.family != GAUSSIAN:
         from bayesgp.inference.latent.companion import MOST_UNITS, propagated
 
-        plain = not (model.loci or model.parameters) and len(model.layout.unit_line) <= MOST_UNITS
+        lines = len(model.layout.unit_line) + len(model.plots.ungenotyped)
+        plain = not (model.loci or model.parameters) and lines <= MOST_UNITS
         with suppress(ConvergenceError):  # `cv` and `compare` go on without it
             return propagated(model) if plain else None
         return None

@@ -3,48 +3,55 @@
 Each kind adds normal effects to the predictor. They are nested in the trials, and have one variance
 for all of them. A trend has the AR1 × AR1 correlation of `design_strata`, with its fixed range. It
 keeps the eigenvectors whose eigenvalues exceed 1, since the others are rougher than a residual.
+
+The lines without genotypes are one more kind, with an independent effect for each line.
 """
 
+from itertools import compress
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
 from bayesgp.errors import Note
 from bayesgp.model.factors.structure import Stratum
 from bayesgp.model.factors.trial_design import design_strata
 from bayesgp.model.field_covariance import TREND
-from bayesgp.model.trial_prior import belief
+from bayesgp.model.plots import Plots
+from bayesgp.model.trial_prior import UNGENOTYPED, belief
 
 MOST_EFFECTS = 2000  # the sampler holds a dense matrix of them
 LAYOUT_EFFECT = "layout_effect"
 
 
 class Blocks:
-    """The effects that the records' `places` give. `trial` is each record's.
+    """The effects that the `plots` have.
 
     Attributes
     ----------
     kinds, variables
         The kinds that some trial has, and the name of each one's variance.
     design, kind
-        Records × effects, and each effect's place among the kinds.
+        Plots × effects, and each effect's place among the kinds.
+    of_layout
+        Which effects are the layout's, and not a line's.
     """
 
-    def __init__(self, places: pd.DataFrame, trial: np.ndarray) -> None:
-        designs = {own.name: _design(own, trial) for own in design_strata(places, trial)}
+    def __init__(self, plots: Plots) -> None:
+        strata = design_strata(plots.table, plots.trial)
+        designs = {own.name: _design(own, plots.trial) for own in strata}
         counts = np.cumsum([design.shape[1] for design in designs.values()], dtype=int)
-        self.kinds = [
-            name for name, count in zip(designs, counts, strict=True) if count <= MOST_EFFECTS
-        ]
-        self._left_out = tuple(name for name in designs if name not in self.kinds)
-        self.kinds = [name for name in self.kinds if designs[name].shape[1]]
-        kept = [designs[name] for name in self.kinds]
+        self._left_out = tuple(compress(designs, counts > MOST_EFFECTS))
+        designs[UNGENOTYPED] = plots.of_ungenotyped
+        self.kinds = [k for k, own in designs.items() if own.shape[1] and k not in self._left_out]
+        kept, count = [designs[name] for name in self.kinds], len(plots.trial)
         self.variables = [f"{name}_variance" for name in self.kinds]
-        self.design = sparse.hstack([sparse.csr_array((len(trial), 0)), *kept], format="csr")
+        self.design = sparse.hstack([sparse.csr_array((count, 0)), *kept], format="csr")
         self.kind = np.repeat(np.arange(len(kept)), np.array([own.shape[1] for own in kept], int))
-        self._shares = [own.power(2).sum() / len(trial) for own in kept]
+        self.of_layout = np.array(self.kinds, object)[self.kind] != UNGENOTYPED
+        self._shares = (
+            np.bincount(self.kind, self.design.power(2).sum(axis=0) * self.of_layout) / count
+        )
 
     def prior(self, scale: float) -> tuple[np.ndarray, np.ndarray]:
         """The means and SDs of the log variances, where the prior expects a total of `scale`."""
@@ -63,7 +70,7 @@ class Blocks:
         return [*map(pm.LogNormal, self.variables, *self.prior(scale))]
 
     def predictor(self, scale: float) -> Any:
-        """Inside a `pm.Model`: add the variables, and give each record's sum of the effects."""
+        """Inside a `pm.Model`: add the variables, and give each plot's sum of the effects."""
         import pymc as pm
         import pytensor.tensor as pt
 
@@ -78,7 +85,8 @@ class Blocks:
 
     def describe(self) -> list[str]:
         """The kinds, in words."""
-        return [f"Layout: {', '.join(self.kinds)}, nested in the trials"] * bool(self.kinds)
+        kinds = [name for name in self.kinds if name != UNGENOTYPED]
+        return [f"Layout: {', '.join(kinds)}, nested in the trials"] * bool(kinds)
 
     def describe_priors(self, scale: float) -> list[str]:
         """Their variances' priors, in words."""

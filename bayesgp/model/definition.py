@@ -28,6 +28,7 @@ from bayesgp.model.generate import draw_records
 from bayesgp.model.inputs import PriorChoice
 from bayesgp.model.layout import Layout
 from bayesgp.model.loci import Loci
+from bayesgp.model.plots import Plots
 from bayesgp.model.priors import Prior
 from bayesgp.model.spec import Spec
 from bayesgp.model.trial_scales import PlainTrials
@@ -57,7 +58,7 @@ def fitted_records(source: Records, genotypes: Genotypes, spec: Spec) -> Records
 
 def on_link_scale(source: Records, genotypes: Genotypes, spec: Spec) -> Records:
     """The `fitted_records` at the family's rough values, and marked as screened."""
-    spec = spec.changed(**spec.new_family().settled(source))
+    spec = spec.changed(**spec.new_family().settled(joined(source)))
     records = fitted_records(source, genotypes, spec)
     values = spec.new_family().fitted_to(records).tempered()
     return replace(records, table=records.table.assign(**{"value": values, SCREENED: True}))
@@ -72,14 +73,16 @@ class Definition(BaseModel):
     trials: Trials | None = None
     blocks: Blocks | None = None  # this and the next stand for `trials` under a family
     plain_trials: PlainTrials | None = None
+    places: pd.DataFrame | None = None  # the layout of the `plots`
 
     def _bind(self, source: Records) -> None:
-        self._forget("cautions")
-        if settled := self.spec.new_family().settled(source):
+        self._forget("cautions", "plots", "plot_family")
+        if settled := self.spec.new_family().settled(joined(source)):
             self.spec = self.spec.changed(**settled)
         spec, self.source, self.trait = self.spec, source, source.trait
         self.records = fitted_records(source, self.genome.genotypes, spec)
         self.records, places = with_layout(self.records, self.genome, spec, self.extras)
+        self.places = places
         self.family = spec.new_family().fitted_to(self.records)
         self._require_family_fits()
         self.line = self.genome.lines.get_indexer(self.records.table["line"])
@@ -92,9 +95,9 @@ class Definition(BaseModel):
         own = weights[: len(self.records)]
         self.layout = kind(self.genome, self.records, own, spec, added, central)
         if places is not None and spec.family != GAUSSIAN:
-            self.blocks = Blocks(places, self.layout.environment)
+            self.blocks = Blocks(self.plots)
             if spec.own_trials and self.layout.environment.any():
-                self.plain_trials = PlainTrials(self.layout, self.family)
+                self.plain_trials = PlainTrials(self.plots, self.plot_family)
         elif places is not None:
             self.trials = Trials(self.records, places, self.layout, self.design, spec, weights)
         large = any(isinstance(term, LargeEffects) for term in self.terms)
@@ -126,8 +129,21 @@ class Definition(BaseModel):
     @property
     def _usual_scale(self) -> float:
         """The variance that least squares leaves; with trials, in a typical one."""
-        trials: Any = self.trials or (not self.family.residual and self.plain_trials)
-        return self.variance_unit * (trials.typical_variance(self.residuals) if trials else 1)
+        unequal = self.trials or (self.plain_trials and not self.family.residual)
+        return self.variance_unit * (self.plots.typical_variance(self.residuals) if unequal else 1)
+
+    @cached_property
+    def plots(self) -> Plots:
+        """The records, and then those of any lines without genotypes."""
+        if self.trials:
+            return self.trials
+        weights = self._weights(joined(self.records))
+        return Plots(self.records, self.places, self.layout, self.design, self.spec, weights)
+
+    @cached_property
+    def plot_family(self) -> Family:
+        """The `family` on all the `plots`."""
+        return self.family.on_plots(self.records)
 
     @property
     def trial_variables(self) -> TrialVariables:
@@ -141,6 +157,10 @@ class Definition(BaseModel):
         other.records = other.source = with_values(self.records, values)
         other.trials = self.trials and self.trials.with_values(values)
         other.family = self.family.on(other.records)
+        other._forget("plots", "plot_family")
+        if self.places is not None and len(values) < len(self.places):
+            other.places = self.places[: len(values)]
+            other.blocks = self.blocks and Blocks(other.plots)
         other._respond(other.family.tempered())
         return other
 
@@ -226,7 +246,7 @@ class Definition(BaseModel):
             *(self.factor_model.describe() if self.factor_model else ()),
             *(self.trials.describe() if self.trials else ()),
             *(self.plain_trials.describe() if self.plain_trials else ()),
-            *(self.blocks.describe() if self.blocks else ()),
+            *([*self.blocks.describe(), *self.plots.describe()] if self.blocks else ()),
             "Terms:",
         ]
         for term in self.terms:

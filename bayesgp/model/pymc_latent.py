@@ -29,7 +29,7 @@ def latent_model(model: Definition, observed: bool = True) -> pm.Model:
         "term": [term.name for term in model.terms],
         "effect": design.names,
         "line": model.genome.lines.tolist(),
-        "record": range(len(model.trials.plots if model.trials else model.records)),
+        "record": range(len(model.plots.trial)),
         "unit": range(len(layout.unit_line)),
     }
     with pm.Model(coords=coords, model=None) as built:
@@ -59,7 +59,7 @@ def latent_model(model: Definition, observed: bool = True) -> pm.Model:
         if observed and model.trials:
             pm.Normal("y", mean, sigma, observed=model.trials.values, dims="record")
         elif observed:
-            observe(model.family, mean, sigma)
+            observe(model.plot_family, mean, sigma)
     return built
 
 
@@ -76,22 +76,24 @@ def parameters_model(model: Definition) -> pm.Model:
 
 
 def _add_records(model: Definition, of_units: Any, beta: Any, variance: Any) -> tuple[Any, Any]:
-    """Each record's predictor and residual variance, given the kernel terms' sum in each unit."""
-    layout, noise = model.layout, len(model.layout.kernel_terms)
-    predictor = pt.dot(model.design.matrix.toarray(), beta) + of_units[layout.unit]
+    """Each plot's predictor and residual variance, given the kernel terms' sum in each unit."""
+    layout, plots, noise = model.layout, model.plots, len(model.layout.kernel_terms)
+    predictor = pt.dot(plots.design.toarray(), beta) + of_units[plots.unit] * (plots.unit >= 0)
     if model.blocks:
         predictor += model.blocks.predictor(model.prior_scale)
     if layout.cell_term:
         term = model.terms[noise]
-        z = pm.Normal(latent_name(term, "standard"), shape=(layout.cell.max() + 1,))
-        predictor += pm.Deterministic(latent_name(term), pt.sqrt(variance[noise]) * z)[layout.cell]
-    residual = variance[noise + layout.cell_term + layout.group]
+        z = pm.Normal(latent_name(term, "standard"), shape=(plots.cell.max() + 1,))
+        cells = pt.sqrt(variance[noise]) * z
+        pm.Deterministic(latent_name(term), cells[: layout.cell.max() + 1])
+        predictor += cells[plots.cell]
+    residual = variance[noise + layout.cell_term + plots.group]
     if model.plain_trials:
-        values = model.trial_variables.add(variance[-1:])[0][layout.environment]
-        means = beta[layout.environment]
+        values = model.trial_variables.add(variance[-1:])[0][plots.trial]
+        means = beta[plots.trial]
         predictor = means + values[:, -1] * (predictor - means)
         residual = values[:, 0] if model.plain_trials.noise else residual
-    return predictor, residual / layout.weight
+    return predictor, residual / plots.weight
 
 
 def observe(family: Family, predictor: Any, sigma: Any) -> None:

@@ -8,7 +8,10 @@ The parameters are logarithms, on the scale of a typical trial. Those of one ter
 So trials that are alike share their information, and one failed trial can still stand apart.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 RESIDUAL, CELLS, SCALE, UNGENOTYPED = "residual", "line_by_environment", "scale", "ungenotyped"
 TAILS = 4  # Student's degrees of freedom
@@ -40,6 +43,11 @@ _BELIEFS = {
 def belief(term: str) -> Belief:
     """That of a `term`. Replicates, blocks, rows and the like are expected to be small."""
     return _BELIEFS.get(term, Belief(0.03, 1.5, 0.8))
+
+
+def medians(terms: Sequence[str], scale: float) -> np.ndarray:
+    """The prior median of each of the `terms`, where a typical trial's variance is `scale`."""
+    return np.array([belief(term).median * scale ** is_variance(term) for term in terms])
 
 
 def is_variance(term: str) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 from bayesgp.data.trial_checks import check_trials, flag_notes, typical_trials
 from bayesgp.errors import Note
 from bayesgp.families.family import Family
-from bayesgp.model.layout import Layout
+from bayesgp.model.plots import Plots
 from bayesgp.model.trial_prior import RESIDUAL, SCALE
 from bayesgp.model.trial_variables import TrialVariables
 from bayesgp.model.trials import Trials
@@ -22,17 +22,14 @@ from bayesgp.model.trials import Trials
 class PlainTrials:
     """What `TrialVariables` needs of `Trials`, for those of a `family`."""
 
-    ungenotyped = ()
+    ungenotyped = ()  # `Blocks` has them
 
-    def __init__(self, layout: Layout, family: Family) -> None:
-        self.names, self.noise = np.array(layout.environments, object), int(not family.residual)
+    def __init__(self, plots: Plots, family: Family) -> None:
+        self.names, self.noise = plots.names, int(not family.residual)
         self.terms, self.powers = [RESIDUAL] * self.noise, np.full(self.noise, 2.0)
-        self.trial = layout.environment
         self.has = np.ones((len(self.names), self.noise), bool)
-        self._flags = check_trials(layout.environment, layout.line, family.tempered())["flag"]
-        self.typical = typical_trials(self._flags.to_numpy(), layout.environment)
-
-    medians, typical_variance = Trials.medians, Trials.typical_variance
+        self._flags = check_trials(plots.trial, plots.line, family.tempered())["flag"]
+        self.typical = typical_trials(self._flags.to_numpy(), plots.trial)
 
     def variables(self, variance_unit: float) -> TrialVariables:
         """Their prior. No centre is free, so the prior's scale plays no part."""

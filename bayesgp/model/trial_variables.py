@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesgp.model.trial_prior import SCALE, TAILS, UNGENOTYPED, belief
+from bayesgp.model.trial_prior import SCALE, TAILS, UNGENOTYPED, belief, medians
 from bayesgp.model.trials import Trials
 
 VALUES, OTHERS, OTHERS_VARIANCE = "trial_parameter", "ungenotyped_value", "ungenotyped_variance"
@@ -42,7 +42,7 @@ class TrialVariables:
         self.doubts, self.spreads, self.firmness = np.array(
             [belief(term)[1:] for term in self.terms]
         ).T
-        self.medians = np.log(np.append(trials.medians(scale / variance_unit), 1))
+        self.medians = np.log(np.append(medians(trials.terms, scale / variance_unit), 1))
         self.others = (
             np.log(belief(UNGENOTYPED).median * scale / variance_unit),
             belief(UNGENOTYPED).doubt,

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesgp.data.ungenotyped import joined
 from bayesgp.errors import InputError, Note
 from bayesgp.inference.chains import Draws, as_rows
 from bayesgp.inference.observed_scale import ObservedScale, trial_draws
@@ -38,7 +39,7 @@ def add_family(
         groups["latent"][name] = (*_DRAWS, *axes), own.reshape(*shape, *own.shape[1:])
     groups["latent"]["predictor"] = (*_DRAWS, "record"), draws["predictor"].astype(np.float32)
     family, posterior = model.family, groups["posterior"]
-    groups["observed_data"]["y"] = ("record",), family.y
+    groups["observed_data"]["y"] = ("record",), model.plot_family.y
     free = {own.name: posterior[own.name][1] for own in family.parameters}
     reported = family.reported(groups["latent"]["level"][1].mean(axis=2), **free)
     for name in reported.keys() - free.keys():
@@ -49,14 +50,19 @@ def add_family(
 
 
 class FamilyDraws:
-    """The draws in a fit's `idata` that its fitted `records` depend on. They need no kernel."""
+    """The draws in a fit's `idata` that its fitted `records` depend on. They need no kernel.
+    With `all_plots`, the ungenotyped records count too."""
 
-    def __init__(self, idata: xr.DataTree, records: Records, spec: Spec) -> None:
-        self._idata, self.records = idata, records
+    def __init__(
+        self, idata: xr.DataTree, records: Records, spec: Spec, all_plots: bool = False
+    ) -> None:
+        self._idata, self.records, self._spec = idata, records, spec
         self.family = spec.new_family().fitted_to(records)
-        self._weight = records.numbers(spec.weights) if spec.weights else 1.0
+        if all_plots:
+            self.family, self.records = self.family.on_plots(records), joined(records)
+        self._weight = self.records.numbers(spec.weights) if spec.weights else 1.0
         self.trial = self.family.trial
-        self.predictor = self._rows("latent", "predictor")
+        self.predictor = self._rows("latent", "predictor")[:, : len(self.records)]
         named = {own.name: self._rows("posterior", own.name) for own in self.family.parameters}
         self.points = self.family.points(named, len(self.predictor))
         names = "level", "sigma", "new", "genetic", "not_genetic"
@@ -99,6 +105,8 @@ class FamilyDraws:
             raise InputError(
                 f"The family {self.family.keyword} discounts no record; student_t does."
             )
+        if self.records.ungenotyped is not None:
+            return FamilyDraws(self._idata, self.records, self._spec, all_plots=True).discounted()
         table = self.records.table[["line", "environment", "value"]].assign(
             fitted=self.predictor.mean(axis=0, dtype=float),
             weight=self._for_each(self.family.weight).mean(axis=0),

@@ -33,6 +33,7 @@ from bayesgp.model.definition import fitted_records
 from bayesgp.model.genome import Genome
 from bayesgp.model.inputs import Inputs
 from bayesgp.model.layout import PERFORMANCE
+from bayesgp.model.trials import with_layout
 from bayesgp.results.environments import ByEnvironment
 from bayesgp.results.family_draws import FamilyDraws
 from bayesgp.results.for_arviz import replicated_records
@@ -151,7 +152,11 @@ class Fit(WithTrials, Sampled, ByEnvironment, LociTables):
     def _records(self) -> Records:
         if isinstance(self._model, MixedModel):
             return self._model.records
-        return fitted_records(self.inputs.records, self.inputs.genotypes, self.inputs.spec)
+        inputs = self.inputs
+        records = fitted_records(inputs.records, inputs.genotypes, inputs.spec)
+        if records.ungenotyped is None or inputs.spec.family == GAUSSIAN:
+            return records
+        return with_layout(records, self.genome, inputs.spec, inputs.extras)[0]
 
     @property
     def line_names(self) -> pd.Index:

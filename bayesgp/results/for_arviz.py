@@ -133,8 +133,8 @@ def _of_family(
     model: MixedModel, idata: xr.DataTree, joint: bool, rng: np.random.Generator
 ) -> _Observations:
     """The `joint` likelihood has no closed form, so it is that given the predictors."""
-    observed, shape = model.family.y, idata["posterior"]["variance"].shape[:2]
-    own = FamilyDraws(idata, model.records, model.spec)
+    own = FamilyDraws(idata, model.records, model.spec, all_plots=joint)
+    observed, shape = own.family.y, idata["posterior"]["variance"].shape[:2]
     if joint:
         return (
             observed,

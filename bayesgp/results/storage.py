@@ -4,7 +4,7 @@ import io
 import json
 import zipfile
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from bayesgp.io.genotypes import Genotypes
 from bayesgp.io.records import Records
 from bayesgp.model.inputs import Extras, Inputs
 from bayesgp.model.spec import Spec
+from bayesgp.model.trial_variables import OTHERS_VARIANCE
 from bayesgp.results import format1
 from bayesgp.terms.covariance import Covariance
 from bayesgp.terms.kind import Kind
@@ -80,7 +81,7 @@ def read_fit(folder: Path, run: Mapping[str, Any]) -> tuple[xr.DataTree, Inputs]
         with np.load(folder / "inputs.npz", allow_pickle=False) as arrays:
             header = json.loads(arrays["header"].tobytes())
             if run["format_version"] > 1:
-                return idata, _inputs(header, arrays)
+                return idata, _as_sampled(_inputs(header, arrays), idata)
             inputs = _inputs(format1.header(header), arrays)
             inputs = format1.as_fitted(inputs, read_notes(run["notes"]))
             return format1.tree(idata, inputs), inputs
@@ -164,6 +165,13 @@ def _inputs(header: dict[str, Any], arrays: Any) -> Inputs:
             _table(arrays[key]) if (key := "environment_covariates") in arrays else None,
         ),
     )
+
+
+def _as_sampled(inputs: Inputs, idata: xr.DataTree) -> Inputs:
+    """A fit of a family has ungenotyped records only if its draws say that it used them."""
+    if inputs.spec.family == GAUSSIAN or OTHERS_VARIANCE in idata["posterior"]:
+        return inputs
+    return replace(inputs, records=replace(inputs.records, ungenotyped=None))
 
 
 def _options(header: dict[str, Any]) -> dict[str, Any]:

@@ -12,17 +12,19 @@ from bayesgp.errors import InputError
 from bayesgp.inference.chains import Draws
 from bayesgp.inference.shares import Labelled
 from bayesgp.inference.trials.draws import TrialDraws
+from bayesgp.inference.trials.family_tables import FamilyTrialTables
 from bayesgp.inference.trials.heritability import plot_variances
-from bayesgp.inference.trials.tables import TrialTables
+from bayesgp.inference.trials.tables import NormalTrialTables, TrialTables
+from bayesgp.model.blocks import LAYOUT_EFFECT
 from bayesgp.model.definition import Definition
 from bayesgp.model.trial_prior import SCALE
 from bayesgp.model.trial_variables import VALUES
 
 
-def pooled_draws(idata: xr.DataTree) -> Draws:
-    """A fit's posterior with its chains end to end, under the names that samplers use."""
+def pooled_draws(idata: xr.DataTree, group: str = "posterior") -> Draws:
+    """A `group` of a fit's draws with its chains end to end, under the names that samplers use."""
     names = {"fixed_effect": "fixed", "variance": "variances"}
-    arrays = {str(name): own.values for name, own in idata["posterior"].data_vars.items()}
+    arrays = {str(name): own.values for name, own in idata[group].data_vars.items()}
     return {names.get(k, k): own.reshape(-1, *own.shape[2:]) for k, own in arrays.items()}
 
 
@@ -54,9 +56,13 @@ class WithTrials:
     @cached_property
     def trial_tables(self) -> TrialTables | None:
         """None if the model has no such trials."""
-        if VALUES not in self.idata["posterior"]:
+        if VALUES in self.idata["posterior"]:
+            return NormalTrialTables(TrialDraws.of(self.model, pooled_draws(self.idata)))
+        of_family = {LAYOUT_EFFECT, "trial_scale"} & set(self.idata["posterior"])
+        if not (of_family and "scale" in self.idata["latent"] and self.model.blocks):
             return None
-        return TrialTables(TrialDraws.of(self.model, pooled_draws(self.idata)))
+        draws = pooled_draws(self.idata) | pooled_draws(self.idata, "latent")
+        return FamilyTrialTables(self.model, draws)
 
     def trials(self) -> pd.DataFrame:
         """`environment, records, lines, mean, residual, scale, heritability, cv, agreement, flag,
@@ -70,7 +76,7 @@ class WithTrials:
 
     def _other_parameters(self) -> Draws:
         """The draws of the trials' scales and correlations, for the table of parameters."""
-        if not self.trial_tables:
+        if VALUES not in self.idata["posterior"] or not self.trial_tables:
             return {}
         names, draws = self.trial_tables.own_draws
         return {

@@ -15,11 +15,14 @@ from bayesgp.inference.latent.companion import _Loss
 from bayesgp.inference.samplers import posterior_of
 from bayesgp.results.storage import read_fit
 
+OWN = "trial_scale", "trial_residual", "ungenotyped_variance"
+
 
 @cache
 def data():
     spreads = {"scale_spread": 0.6, "error_spread": 0.6, "heritability": 0.7}
-    return bgp.simulate(50, 126, qtl=60, environments=3, **spreads).dataset()
+    sim = bgp.simulate(58, 126, qtl=60, environments=3, **spreads)
+    return bgp.Dataset(sim.genotypes.iloc[8:], sim.phenotypes, sim.markers)
 
 
 def never_censored(**options):
@@ -34,7 +37,7 @@ def test_normal_records_give_what_the_gaussian_model_of_trials_gives():
         posterior = posterior_of(model, np.random.default_rng(0))
         draws = pooled(posterior.everything(Settings(ess=600)))
         left_out = pooled(posterior.leave_one_out(Settings(ess=50)))["pointwise"]
-        logs = np.log(np.hstack([draws["trial_scale"], draws["trial_residual"]]))
+        logs = np.log(np.column_stack([draws[name] for name in OWN]))
         scores = normal_columns(held_draws(model, model.records, draws))["log_score"]
         elpd = np.log(len(left_out)) - logsumexp(-left_out, axis=0)
         found.append((np.hstack([logs, draws["values"][:, -1]]), scores, elpd))

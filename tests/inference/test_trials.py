@@ -104,7 +104,7 @@ def test_the_field_table_splits_each_plot_as_the_dense_model_does():
     model = weighted("one field")
     variances, own, others = at_mode(model)[0]
     sigma, x, _ = dense.covariance(model, variances, own, others)
-    projected, plots = dense.solve(model, sigma, x)[0] @ model.trials.values, model.trials.plots
+    projected, plots = dense.solve(model, sigma, x)[0] @ model.trials.values, model.trials.table
     values = {term: value for (_, term), value in own.items()}
     layout = dense.field(plots, values | {"residual": 0, "line_by_environment": 0}, np.ones(len(x)))
     table = model.reml().trial_tables.field.merge(plots.reset_index()).sort_values("index")
@@ -438,7 +438,7 @@ def test_a_false_zero_of_a_check_is_set_aside():
     model = model_of(
         "blocks", plots=plots.assign(**{TRAIT: plots[TRAIT].mask(plots.index == row, 0)})
     )
-    assert len(model.trials.plots) == len(plots) - 1
+    assert len(model.trials.table) == len(plots) - 1
     assert any("lines without genotypes, zeros" in note.message for note in model.notes)
 
 

@@ -67,18 +67,13 @@ class FamilyRecords:
     """
 
     def __init__(self, model: Definition, further: sparse.csr_array | None = None) -> None:
-        self._model, self._layout, self._family = model, model.layout, model.family
-        further = sparse.csr_array((len(model.records), 0)) if further is None else further
-        self._size, self._fixed = (
-            np.sqrt(model.variance_unit),
-            len(model.offsets) + further.shape[1],
-        )
-        self._to_units, self._to_cells = (
-            members_of(model.layout.unit),
-            members_of(model.layout.cell),
-        )
-        self._rows = sparse.hstack([self._to_units.T, model.design.matrix, further], format="csr")
-        self._base = model.design.matrix @ model.offsets
+        self._model, self._layout, self._family = model, model.layout, model.plot_family
+        self._plots = plots = model.plots
+        further = sparse.csr_array((len(plots.trial), 0)) if further is None else further
+        self._size, self._to_cells = np.sqrt(model.variance_unit), plots.cell_sums
+        self._fixed = len(model.offsets) + further.shape[1]
+        self._rows = sparse.hstack([plots.of_units, plots.design, further], format="csr")
+        self._base = plots.design @ model.offsets
         means, sds = model.fixed_prior or (model.offsets, np.full(len(model.offsets), np.inf))
         flat = np.zeros(further.shape[1])
         self._prior_mean = np.r_[(means - model.offsets) / self._size, flat, self._family.start]
@@ -104,11 +99,11 @@ class FamilyRecords:
             self.watched = {**self.watched, "trial_scale": _WATCHED_TRIALS}
 
     def start(self, chains: int, rng: np.random.Generator) -> tuple[State, Latent]:
-        model, to_units = self._model, self._to_units
+        model, to_units = self._model, members_of(self._layout.unit)
         scales = self._trials.start(chains) if self._trials else None
-        common = model.residuals / (scales.of_effects[0] if scales else 1)
+        common = model.residuals / (scales.of_effects[0, : len(model.records)] if scales else 1)
         means = (to_units @ common) / to_units.sum(axis=1)
-        effects = np.append(np.zeros(self._fixed), self._family.guess())
+        effects = np.append(np.zeros(self._fixed), model.family.guess())
         noise = model.prior(model.prior.start[None])[1][0, len(self._layout.kernel_terms) :]
         if scales and not self._family.two_scales:  # the units are those of the wider trials
             left, freedom = common - means[self._layout.unit], len(common) - len(means)
@@ -244,7 +239,7 @@ class FamilyRecords:
         if self._trials and state.scales:
             draws |= self._trials.draws(state.scales, latent.noise[:, -1:])
         if self._layout.own_place is not None:
-            draws["cells"] = cells * self._size
+            draws["cells"] = cells[:, : self._layout.cell.max() + 1] * self._size
         return draws | self._family.named(self._point(latent))
 
     def _steadied(self, bends: np.ndarray, *draws: np.ndarray) -> np.ndarray:
@@ -288,7 +283,7 @@ class FamilyRecords:
         """Chains × records of the predictor and of σ, in the link's own units."""
         total = np.hstack([latent.values, latent.effects[:, : self._fixed]]) @ self._rows.T
         if self._layout.cell_term:
-            total = total + cells.take(self._layout.cell, axis=1)
+            total = total + cells.take(self._plots.cell, axis=1)
         predictor, sigma = self._base + self._size * total, self._sigma(latent)
         if not (scales := state.scales):
             return predictor, sigma
@@ -299,13 +294,13 @@ class FamilyRecords:
         """Those of the records' trials."""
         trials = slice(len(self._layout.environments))
         means = self._model.offsets[trials] + self._size * latent.effects[:, trials]
-        return means.take(self._layout.environment, axis=1)
+        return means.take(self._plots.trial, axis=1)
 
     def _sigma(self, latent: Latent) -> np.ndarray:
-        layout = self._layout
-        sizes = self._size * np.sqrt(latent.noise[:, int(layout.cell_term) :])
-        sizes = sizes if sizes.shape[1] == 1 else sizes[:, layout.group]
-        return sizes if (layout.weight == 1).all() else sizes / np.sqrt(layout.weight)
+        plots = self._plots
+        sizes = self._size * np.sqrt(latent.noise[:, int(self._layout.cell_term) :])
+        sizes = sizes if sizes.shape[1] == 1 else sizes[:, plots.group]
+        return sizes if (plots.weight == 1).all() else sizes / np.sqrt(plots.weight)
 
     def _point(self, latent: Latent) -> np.ndarray:
         return self._effects(latent)[:, self._fixed :]

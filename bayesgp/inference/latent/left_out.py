@@ -63,7 +63,9 @@ class _LeftOut:
             draws,
         )
         layout, self._variances = model.layout, draws.get(POLYGENIC, draws["variances"])
-        self._laid_out = model.blocks.design if model.blocks and model.blocks.kinds else None
+        blocks, records = model.blocks, slice(len(layout.line))
+        self._laid_out = blocks.design[records] if blocks and blocks.kinds else None
+        self._predictor = draws["predictor"][:, records]
         if self._laid_out is not None and LAYOUT_EFFECT not in draws:
             raise InputError("This fit did not keep the effects of its layout. Fit it again.")
         self._points = model.family.points(draws, len(self._variances))
@@ -79,15 +81,13 @@ class _LeftOut:
         self._blocks = [first[counts == size, None] + np.arange(size) for size in np.unique(counts)]
         self._packed, self._stack = Packed(len(line)), layout.stack()
         some = np.arange(0, len(self._points), -(-len(self._points) // _TYPICAL))
-        bends = self._family.derivatives(draws["predictor"][some].astype(float), **self._at(some))[
-            2
-        ]
+        bends = self._family.derivatives(self._predictor[some].astype(float), **self._at(some))[2]
         self._weight = typical_curvature(bends)
         self._weight /= (self._to_groups @ abs(bends).mean(axis=0))[self._group]
 
     def __call__(self, job: tuple[np.ndarray, np.random.Generator]) -> Draws:
         (some, rng), layout, family = job, self._layout, self._family
-        predictor, held, given = self._draws["predictor"][some], self._held(some), self._at(some)
+        predictor, held, given = self._predictor[some], self._held(some), self._at(some)
         _, slopes, bends = family.derivatives(predictor.astype(float), **given)
         scale, means = self._scale(some)
         held = means + scale * (held - means)

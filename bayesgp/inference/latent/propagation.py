@@ -20,7 +20,6 @@ import scipy.linalg
 from scipy import sparse
 
 from bayesgp.families import numerical
-from bayesgp.linalg.matrices import members_of
 from bayesgp.model.definition import Definition
 from bayesgp.model.trial_scales import multipliers
 
@@ -48,17 +47,17 @@ class Propagation:
 
     def __init__(self, model: Definition) -> None:
         assert model.fixed_prior
-        layout = self._layout = model.layout
-        self._family, self._units = model.family, len(layout.unit_line)
+        layout, plots = self._layout, self._plots = model.layout, model.plots
+        self._family, self._units = model.plot_family, len(layout.unit_line)
         self._kernels = [layout.unit_kernel(term) for term in layout.kernel_terms]
-        parts = [members_of(layout.unit).T, model.design.matrix]
+        parts = [plots.of_units, plots.design]
         self._kind = model.blocks.kind if model.blocks else np.zeros(0, int)
         self._rows = sparse.hstack(
             [*parts, *([model.blocks.design] if model.blocks else [])], "csr"
         )
-        self._base = model.design.matrix @ model.fixed_prior[0]
-        self._fixed, self._to_cells = np.diag(model.fixed_prior[1] ** 2), members_of(layout.cell)
-        self._cell_unit = layout.unit[np.unique(layout.cell, return_index=True)[1]]
+        self._base = plots.design @ model.fixed_prior[0]
+        self._fixed, self._to_cells = np.diag(model.fixed_prior[1] ** 2), plots.cell_sums
+        self._cell_unit = plots.unit[np.unique(plots.cell, return_index=True)[1]]
         self._weight = 1 / (model.variance_unit + self._family.rough()[1])
         self._pull = self._weight * (self._family.tempered() - self._base)
         self.sweeps = 0
@@ -72,7 +71,7 @@ class Propagation:
     ) -> tuple[float, np.ndarray]:
         """The log marginal likelihood at the terms' `variances`, the family's `point` φ, the log
         variances `of_layout` and any logs `of_trials`; and its gradient in those."""
-        layout, count, family = self._layout, len(self._kernels), self._family
+        layout, plots, count, family = self._layout, self._plots, len(self._kernels), self._family
         kernel = sum(own * each for own, each in zip(variances, self._kernels, strict=False))
         prior, residuals = (
             scipy.linalg.block_diag(kernel, self._fixed, np.diag(np.exp(of_layout)[self._kind])),
@@ -80,10 +79,10 @@ class Propagation:
         )
 
         scaled, own = of_trials is not None, slice(1, 1 + len(point))
-        scale, wider = (1, 1) if of_trials is None else multipliers(of_trials[layout.environment])
+        scale, wider = (1, 1) if of_trials is None else multipliers(of_trials[plots.trial])
 
         def integrated(step: np.ndarray) -> numerical.Derivatives:
-            sigma = wider * np.sqrt(residuals[layout.group] * np.exp(step[0]) / layout.weight)
+            sigma = wider * np.sqrt(residuals[plots.group] * np.exp(step[0]) / plots.weight)
             s, values = scale * np.exp(step[own.stop :].sum()), family.values(point + step[own])
             found = family.integrated(self._base + s * mean, s**2 * spread, sigma, **values)
             return found[0], s * found[1], s**2 * found[2]
@@ -114,18 +113,18 @@ class Propagation:
         gradient = [
             [(dual @ each @ dual - np.vdot(each, projected)) / 2 for each in self._kernels],
             [at.of_cells] * layout.cell_term,
-            np.bincount(layout.group, slopes[:, 0]) / residuals,
+            np.bincount(plots.group, slopes[:, 0]) / residuals,
             slopes[:, own].sum(axis=0),
             np.bincount(self._kind, of_effects, len(of_layout)) * np.exp(of_layout) / 2,
         ]
         if of_trials is not None:
-            by_trial = members_of(layout.environment) @ slopes[:, [0, -1]]
+            by_trial = plots.sums @ slopes[:, [0, -1]]
             gradient.append(by_trial[:, -of_trials.shape[1] :].ravel())
         return at.log_integral + float(np.sum(value - of_sites)), np.concatenate(gradient)
 
     def _normal(self, prior: np.ndarray, of_cells: float) -> _Normal:
         """A cell whose sites sum to W and H - Bv has the effect k(H - Bv) + N(0, k)."""
-        cell, weighted = self._layout.cell, sparse.diags_array(self._weight) @ self._rows
+        cell, weighted = self._plots.cell, sparse.diags_array(self._weight) @ self._rows
         lift, total, pull = (self._to_cells @ own for own in (weighted, self._weight, self._pull))
         share = 1 / (1 + of_cells * total)
         shrunk = sparse.diags_array(k := of_cells * share) @ lift
@@ -147,7 +146,7 @@ class Propagation:
         determinant = np.log(abs(factor[0].diagonal())).sum() - np.log(share).sum()
         return _Normal(
             rows @ centre + (k * pull)[cell],
-            variance_of(rows, self._layout.unit) + k[cell],
+            variance_of(rows, self._plots.unit) + k[cell],
             float(shift @ centre + k @ pull**2 - determinant) / 2,
             dual,
             inverse,

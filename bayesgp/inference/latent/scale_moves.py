@@ -13,7 +13,6 @@ from bayesgp.families.numerical import Gradient
 from bayesgp.inference.chains import Draws
 from bayesgp.inference.trials.moves import pooled_step
 from bayesgp.inference.trials.pooling import pool
-from bayesgp.linalg.matrices import members_of
 from bayesgp.model.definition import Definition
 from bayesgp.model.trial_scales import multipliers
 
@@ -33,10 +32,10 @@ class ScaleMoves:
     """Those of a `model` with `plain_trials`."""
 
     def __init__(self, model: Definition) -> None:
-        self.of, self._trial = model.trial_variables, model.layout.environment
-        self._sums = members_of(self._trial)
-        plots, squares = np.bincount(self._trial), self._sums @ model.residuals**2
-        ties = model.records.table.groupby([self._trial, "value"]).size().groupby(level=0).max()
+        self.of, self._trial = model.trial_variables, model.plots.trial
+        self._sums, trial = model.plots.sums, model.layout.environment
+        plots, squares = np.bincount(trial), np.bincount(trial, model.residuals**2)
+        ties = model.records.table.groupby([trial, "value"]).size().groupby(level=0).max()
         trust = (1 - ties.to_numpy() / plots) ** 2 * plots / (plots + 4)  # a limit hides the spread
         spread = np.log(squares / plots + 1e-9) / 2
         spread = trust * (spread - np.average(spread, weights=trust + 1e-9))

@@ -16,7 +16,7 @@ from bayesgp.inference.field_mode import Pool, PooledMode, pooled_mode
 from bayesgp.inference.latent.sides import NoiseEstimate
 from bayesgp.model.definition import Definition
 from bayesgp.model.priors import SplitPrior
-from bayesgp.model.trial_prior import SCALE, UNGENOTYPED, Belief, belief
+from bayesgp.model.trial_prior import SCALE, UNGENOTYPED, Belief, belief, medians
 from bayesgp.solvers.trials.likelihood import GivenTrials, HeldTrials, SolvedTrials, TrialLikelihood
 from bayesgp.solvers.trials.marginal import MarginalTrials
 
@@ -190,12 +190,12 @@ def _search(model: Definition) -> TrialMode:
 
 def _pools(likelihood: TrialLikelihood, typical: float) -> list[Pool]:
     """The prior, where a `typical` trial has this variance."""
-    trials, medians = likelihood.trials, likelihood.trials.medians(typical)
+    trials, centres = likelihood.trials, medians(likelihood.trials.terms, typical)
     pools = [Pool(likelihood.scales, belief(SCALE)._replace(doubt=_HELD), trials.typical)]
     for column, term in enumerate(trials.terms):
         places = likelihood.places[trials.has[:, column], column]
         among = trials.typical if column < trials.noise else True
-        pools.append(Pool(places, belief(term)._replace(median=medians[column]), among))
+        pools.append(Pool(places, belief(term)._replace(median=centres[column]), among))
     if len(trials.ungenotyped):
         own = belief(UNGENOTYPED)
         pools.append(Pool(np.array([likelihood.others]), own._replace(median=own.median * typical)))

@@ -22,7 +22,7 @@ class MarginalTrials:
     def __init__(self, model: Definition) -> None:
         self.model, self.terms, self._of = model, model.terms, model.trial_variables
         self._likelihood, self._size = TrialLikelihood(model), np.sqrt(model.variance_unit)
-        self.records, self.df = self._of.trials.plots, self._likelihood.df
+        self.records, self.df = self._of.trials.table, self._likelihood.df
         self.observed = self._likelihood.deviations * self._size
         self.loglik_shift = -self.df * np.log(self._size)
 
