@@ -98,15 +98,13 @@ class Definition(BaseModel):
             self.blocks = Blocks(self.plots)
             if spec.own_trials and self.layout.environment.any():
                 self.plain_trials = PlainTrials(self.plots, self.plot_family)
-        elif places is not None:
+        elif places is not None and not spec.factor_analytic:
             self.trials = Trials(self.records, places, self.layout, self.design, spec, weights)
         large = any(isinstance(term, LargeEffects) for term in self.terms)
         self.loci = Loci(self.genome, self.terms, self.layout.centre) if large else None
         self.variance_places = np.arange(len(self.terms))[None]
         self._respond(self.family.tempered())
         self.factor_model = environment_factors(self)
-        if self.factor_model:
-            self.records = self.records.using(*self.factor_model.headers)
 
     def _respond(self, values: np.ndarray) -> None:
         """Take least squares, and the standard units, from `values` on the link scale."""

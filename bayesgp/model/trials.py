@@ -45,7 +45,7 @@ def with_layout(
     """
     plain = replace(records, ungenotyped=None), None
     stated = spec.pool_replicates or spec.residual_by_environment is not None
-    if stated or spec.factor_analytic or extras.error_covariance is not None:
+    if (stated and not spec.factor_analytic) or extras.error_covariance is not None:
         return plain
     given = (*spec.covariates, *filter(None, [spec.weights]))
     numbers = [name for name in given if pd.api.types.is_numeric_dtype(records.column(name))]

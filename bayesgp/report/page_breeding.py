@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import pandas as pd
 
 from bayesgp.report import plot_breeding
 from bayesgp.report.findings import cautions
+from bayesgp.report.fit_parts.trials import of_traits
 from bayesgp.report.glossary import about_model, model_name
 from bayesgp.report.line_table import line_table, on_scale
 from bayesgp.report.page import Code, Page, Plot, Sections, Table, count, decimals, estimate, listed
@@ -226,6 +227,9 @@ def correlations_page(result: MultiTraitFit | MultiTraitReml) -> Page:
         sections["Heritability"] = [Table(shares, "Of one record.", "heritability.csv")]
         caption = "Every line's performance, ranked within each trait."
         sections["Lines"] = [line_table(result.lines("performance"), caption, "lines.csv")]
+        if result.model.held:
+            part = of_traits(cast("MultiTraitFit", result))
+            found, sections = found | part.findings, sections | part.sections
         sections["Model"] = [Code(str(result.model))]
     traits, lines = result.model.traits, result.model.genome.lines
     facts = {"Traits or environments": f"{len(traits):,}", "Lines": f"{len(lines):,}"}

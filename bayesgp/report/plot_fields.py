@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -10,12 +10,12 @@ from matplotlib import colormaps
 
 from bayesgp.data.field_layout import POSITIONS, grid_steps
 from bayesgp.errors import InputError
-from bayesgp.io.stage_one import StageOne
 from bayesgp.report import canvas as c
 
 if TYPE_CHECKING:
     from bayesgp.breeding.blues import Blues
     from bayesgp.inference.estimate import Reml
+    from bayesgp.inference.trials.tables import TrialTables
     from bayesgp.results.fit import Fit
 
 _MAPS = {"value": "Plots", "trend": "Trend", "residual": "Residuals"}
@@ -25,12 +25,12 @@ _WIDEST = 200  # a field with more rows or columns than this is drawn without it
 _GAP = 0.08
 
 
-def fields(result: Blues | Fit | Reml) -> c.Figure:
+def fields(result: Blues | Fit | Reml | TrialTables) -> c.Figure:
     """Each trial's plots, trend and residuals, from red (low) to blue (high). Flagged trials first.
 
     All the maps are images on one pair of axes, in inches, since axes are slow to draw.
     """
-    source = result if isinstance(result, StageOne) else result.trial_tables
+    source: Any = getattr(result, "trial_tables", result)
     if source is None or (field := source.field) is None:
         raise InputError("These trials have no field to map. Add the columns 'row' and 'column'.")
     trials = source.environments.sort_values("flag", key=lambda flag: flag == "", kind="stable")

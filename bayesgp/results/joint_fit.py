@@ -1,5 +1,6 @@
 """A converged posterior of several traits, and the tables that users read from it."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
@@ -10,6 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesgp.data.trial_checks import CHECKS
 from bayesgp.errors import InputError
 from bayesgp.inference.diagnostics import ess_bulk, r_hat
 from bayesgp.inference.summary import COLUMNS, line_table, stacked, summarise
@@ -20,6 +22,8 @@ from bayesgp.inference.traits.estimate import (
     term_weights,
     trait_pairs,
 )
+from bayesgp.inference.trials.draws import TrialDraws
+from bayesgp.inference.trials.tables import NormalTrialTables, TrialTables
 from bayesgp.io.genotypes import Genotypes
 from bayesgp.io.tables import Source
 from bayesgp.io.weights import Weights, read_weights
@@ -89,10 +93,36 @@ class MultiTraitFit(Sampled):
         return self._each(lambda fit: fit.lines(term))
 
     def trials(self) -> pd.DataFrame:
-        """`trait, environment, scale`, and the other parameters at which each trial was held."""
+        """`trait, environment, scale`, and the other parameters at which each trial was held;
+        and its `heritability, cv, agreement, flag` in that trait's own model."""
         if not self.model.held:
             raise InputError("This fit's trials are alike and have no layout, so none is listed.")
-        return stacked("trait", {own.own.trait: own.table() for own in self.model.held})
+        tables = {own.own.trait: own.table() for own in self.model.held}
+        for trait, own in self.tables_by_trait.items():
+            tables[trait][CHECKS[1:]] = own.environments[CHECKS[1:]]
+        return stacked("trait", tables)
+
+    def field(self) -> pd.DataFrame:
+        """`Fit.field` for each trait that has one, from that trait's own model."""
+        if not self._fields:
+            raise InputError(
+                "This fit has no field. That needs rows, columns or incomplete blocks."
+            )
+        return stacked("trait", self._fields)
+
+    @cached_property
+    def tables_by_trait(self) -> dict[str, TrialTables]:
+        """Those of the trials of each trait that has any, by the REML at which they are held."""
+        owns = (held.own for held in self.model.held if held.own.trials)
+        return {  # each copy keeps the search's large matrices
+            own.trait: NormalTrialTables(replace(TrialDraws.by_reml(copy.copy(own)), model=own))
+            for own in owns
+        }
+
+    @cached_property
+    def _fields(self) -> dict[str, pd.DataFrame]:
+        each = {trait: own.field for trait, own in self.tables_by_trait.items()}
+        return {trait: field for trait, field in each.items() if field is not None}
 
     def fixed_effects(self) -> pd.DataFrame:
         """`Fit.fixed_effects` for each trait."""
@@ -136,6 +166,8 @@ class MultiTraitFit(Sampled):
         }
         if self.model.held:
             tables["environments"] = self.trials()
+        if self._fields:
+            tables["field"] = self.field()
         if "predictions" in self.idata:
             tables["untested"] = self.untested()
         self._write(folder, "correlations", tables, report)

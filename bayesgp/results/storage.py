@@ -20,7 +20,7 @@ from bayesgp.io.genotypes import Genotypes
 from bayesgp.io.records import Records
 from bayesgp.model.inputs import Extras, Inputs
 from bayesgp.model.spec import Spec
-from bayesgp.model.trial_variables import OTHERS_VARIANCE
+from bayesgp.model.trial_variables import OTHERS, OTHERS_VARIANCE
 from bayesgp.results import format1
 from bayesgp.terms.covariance import Covariance
 from bayesgp.terms.kind import Kind
@@ -168,8 +168,9 @@ def _inputs(header: dict[str, Any], arrays: Any) -> Inputs:
 
 
 def _as_sampled(inputs: Inputs, idata: xr.DataTree) -> Inputs:
-    """A fit of a family has ungenotyped records only if its draws say that it used them."""
-    if inputs.spec.family == GAUSSIAN or OTHERS_VARIANCE in idata["posterior"]:
+    """A fit of a family or of factors has ungenotyped records only if its draws have them."""
+    always = inputs.spec.family == GAUSSIAN and not inputs.spec.factor_analytic
+    if always or {OTHERS, OTHERS_VARIANCE} & set(idata["posterior"]):
         return inputs
     return replace(inputs, records=replace(inputs.records, ungenotyped=None))
 

@@ -131,6 +131,14 @@ def _add_one_trait(groups: _Groups, model: MixedModel, draws: Draws, free: Label
     prior = variances.mean(axis=(0, 1))[terms.places, None] * corrected_priors(typical, terms)
     groups["constant_data"]["prior_variance"] = ("random_term", "line"), prior
     labels = {"marker": model.genome.genotypes.markers.index[model.genome.coding.columns]}
+    if "of_plots" in draws:
+        groups["field"] = {
+            "layout_variance": (
+                (*_DRAWS, "tested_environment", "layout_term"),
+                draws["layout_variance"],
+            ),
+            "of_plots": (("effect_on_plot", "plot"), draws["of_plots"].mean((0, 1), float)),
+        }
     if model.factor_model:
         return labels | model.factor_model.labels(draws["environment"].shape[2])
     return labels | {"environment": layout.environments}

@@ -10,6 +10,7 @@ import xarray as xr
 
 from bayesgp.errors import InputError
 from bayesgp.inference.chains import Draws
+from bayesgp.inference.factors.tables import FactorTrialTables
 from bayesgp.inference.shares import Labelled
 from bayesgp.inference.trials.draws import TrialDraws
 from bayesgp.inference.trials.family_tables import FamilyTrialTables
@@ -58,6 +59,8 @@ class WithTrials:
         """None if the model has no such trials."""
         if VALUES in self.idata["posterior"]:
             return NormalTrialTables(TrialDraws.of(self.model, pooled_draws(self.idata)))
+        if "field" in self.idata:
+            return FactorTrialTables(self.model, pooled_draws(self.idata), self.idata["field"])
         of_family = {LAYOUT_EFFECT, "trial_scale"} & set(self.idata["posterior"])
         if not (of_family and "scale" in self.idata["latent"] and self.model.blocks):
             return None

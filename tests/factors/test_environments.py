@@ -103,6 +103,7 @@ def test_the_pymc_model_has_the_samplers_covariance():
     rng, genotypes = np.random.default_rng(0), bgp.simulate(6, 63).dataset().genotypes
     line, place = np.tile(np.arange(6), 5), np.repeat([0, 0, 1, 1, 2], 6)
     table = pd.DataFrame({"line": genotypes.lines[line], "environment": np.take(NAMES, place)})
+    table.loc[[5, 11, 29], "line"] = "check"
     table = table.assign(y=rng.normal(size=30) * (1 + place), rep=np.arange(30) // 6)
     table = table.assign(row=np.where(place < 1, line, np.nan), column=table["rep"])
     model = bgp.Model(bgp.Dataset(genotypes, table), "y", "G", marker_by_environment="factors")
@@ -135,7 +136,7 @@ def test_the_pymc_model_has_the_samplers_covariance():
             values[index] = 0
     assert np.allclose(np.transpose(slopes) @ slopes, expected, atol=1e-6)
     assert np.allclose(sigma, (scales * residual**0.5)[column])
-    whole = sum(np.diag(own) for own in strata[0].covariances) + residual
+    whole = sum(np.diag(own) for own in strata[0].covariances[:2]) + residual
     assert variances @ [term.scale for term in model.terms] == pytest.approx(
         np.mean(whole * scales**2)
     )

@@ -51,13 +51,15 @@ def test_a_fit_agrees_with_each_trait_alone_and_reopens_with_what_was_held(tmp_p
     assert found["mean"] == pytest.approx(fit.draws("heritability")[:, 1].mean())
     assert abs(found["mean"] - alone.heritability) < found["sd"]
     listed = fit.trials().query("trait == 'b'")
-    np.testing.assert_allclose(
-        listed[["scale", "residual"]], alone.trial_tables.environments[["scale", "residual"]]
-    )
+    shown = ["scale", "residual", "heritability", "cv", "agreement"]
+    np.testing.assert_allclose(listed[shown], alone.trial_tables.environments[shown])
+    trend = fit.field().query("trait == 'b'")["trend"]
+    np.testing.assert_allclose(trend, alone.trial_tables.field["trend"])
     assert "b: each has its own scale, residual" in str(model)
     assert not any("set aside" in note.message for note in fit.notes)
 
-    fit.save(tmp_path / "fit", report=False)
+    fit.save(tmp_path / "fit")
+    assert "Fields of b." in (tmp_path / "fit/report.html").read_text(encoding="utf-8")
     run = json.loads((tmp_path / "fit/run.json").read_text())
     monkeypatch.setattr("bayesgp.multitrait.trial_mode", None)
     again = bgp.load(tmp_path / "fit")

@@ -14,12 +14,14 @@ from bayesgp.inference.factors.gibbs import FactorPosterior, Team
 from bayesgp.inference.line_values import Effects, LineValues
 from bayesgp.model.definition import Definition
 from bayesgp.model.factors.environments import AXES, summaries
+from bayesgp.model.trial_variables import OTHERS
 
 
 class EnvironmentPosterior(FactorPosterior):
     """See `Sampler`. Beside the usual draws, `noise` and `new` have the variances of a record's
     residual and of the other effects that are new to it: in each environment, and then in any
-    other.
+    other. `layout_variance` is environments × the residual and the layout's terms, and `of_plots`
+    has rows of each plot's trend and residual.
     """
 
     watched = (
@@ -36,6 +38,7 @@ class EnvironmentPosterior(FactorPosterior):
         self._identified = by_markers | model.layout.replicated
         tables = 2 * len(self._factors.names) + len(self._factors.covariates.names)
         each = (tables + 2 * len(model.terms) + 6) * len(model.genome.lines)
+        each += 2 * len(structure.values)
         super().__init__(structure, each + structure.columns**2 // 2, rng)
 
     def _named(self, chains: Chains) -> None:
@@ -48,7 +51,8 @@ class EnvironmentPosterior(FactorPosterior):
         raise InputError("A factor model has no leave-one-out densities. Compare it with `cv`.")
 
     def _keep(self, team: Team) -> Draws:
-        model, scales, lines = self._model, self._scales, team.lines.parameters
+        model, scales = self._model, self._scales
+        lines = team.lines.parameters.first(len(self._factors.sources))
         variances = np.column_stack(self._factors.variances(lines, team.residual.values, scales))
         fixed = (model.offsets + team.fixed * scales.mean()) / model.design.scales
         draws = self._values(team, variances, fixed) | summaries(
@@ -72,18 +76,24 @@ class EnvironmentPosterior(FactorPosterior):
         scales = np.hstack(
             [np.tile(self._scales, (len(new), 1)), rng.choice(self._scales, new.shape[:2])]
         )
-        parts, deviations, all_scores = {}, [], 0
-        for place, term in enumerate(self._factors.sources):
+        tables, all_scores = [], 0
+        for place in range(len(state.scores.parts)):
             scores, specific = self._lines.parts(state, place, rng)
             table = every @ scores
             table[:, :tested] += specific
             if new.size and (pool := state.specifics.variances.get(place)):
                 logs = rng.normal(pool.level, pool.spread, new.shape[:2])
                 table[:, tested:] += self._lines.prior(place, np.exp(logs), rng)
-            table *= scales[..., None]
-            parts[term.name] = table[:, :tested].mean(axis=1, keepdims=True)
-            deviations.append(table - parts[term.name])
+            tables.append(table * scales[..., None])
             all_scores = all_scores + scores
+        means, count = (
+            [own[:, :tested].mean(axis=1, keepdims=True) for own in tables],
+            len(layout.centre),
+        )
+        parts, deviations = {}, []
+        for term, table, mean in zip(self._factors.sources, tables, means, strict=False):
+            parts[term.name] = mean[..., :count]
+            deviations.append(table[..., :count] - parts[term.name])
         whole = sum(deviations)
         effects = Effects(variances, fixed, [parts.get(t.name, whole) for t in layout.kernel_terms])
         each = zip(self._factors.sources, deviations, strict=True)
@@ -92,19 +102,24 @@ class EnvironmentPosterior(FactorPosterior):
         }
         if covariates.names:
             slopes = loadings.slopes * self._scales.mean() / covariates.sds[:, None]
-            more["covariate_response"] = slopes @ all_scores
+            more["covariate_response"] = slopes @ np.asarray(all_scores)[..., :count]
         more = {
             name: np.float32(own - (own @ layout.centre)[..., None]) for name, own in more.items()
         }
+        if (overall := np.sum(means, axis=0)[:, 0]).shape[1] > count:
+            more[OTHERS] = overall[:, count:] - overall[:, :count] @ layout.centre[:, None]
         return self._line_values(effects, rng) | more
 
     def _noise(self, team: Team, variances: np.ndarray) -> Draws:
         terms, scales, count = self._model.terms, self._scales, len(self._factors.names)
-        design = np.zeros((len(variances), len(scales)))
+        each, trend = [team.residual.values], 0 * team.errors
         for state in team.strata[1:]:
-            design += state.specifics.variances[0].values * state.present
-        both = np.stack([team.residual.values, design]) * scales**2
+            each.append(state.specifics.variances[0].values * state.present)
+            trend += state.slots.on_records(state.values)
+        of_plots = np.float32(np.stack([trend, team.errors], 1) * scales[self._structure.column])
+        layout = np.stack(each, axis=2) * scales[:, None] ** 2
+        both = np.stack([layout[..., 0], layout[..., 1:].sum(axis=2)])
         others = both.mean(axis=2, keepdims=True).repeat(count - len(scales) + 1, axis=2)
         noise, new = np.concatenate([both, others], axis=2)
         new[:, -1] += variances @ [t.scale * (not (t.per_line or t.residual)) for t in terms]
-        return {"noise": noise, "new": new}
+        return {"noise": noise, "new": new, "layout_variance": layout, "of_plots": of_plots}

@@ -28,7 +28,8 @@ _TWO_TEAMS_FROM = 800  # lines; below this, threads would mostly wait for each o
 
 
 class Team:
-    """The state of some chains: their `strata`, `residual` variances and `fixed` effects."""
+    """The state of some chains: their `strata`, `residual` variances and `fixed` effects, and
+    the `errors` that these leave of the records."""
 
     fixed: np.ndarray
 
@@ -60,13 +61,13 @@ class Team:
         for sweep in range(1, sweeps + 1):
             whole = bool(self._nestings) or sweep % _SWEEPS == 0
             for state in self.strata:
-                means, state.specifics.within = state.slots.reduce(self._errors)
+                means, state.specifics.within = state.slots.reduce(self.errors)
                 before = state.values
                 shift = state.step(means + before, whole, self.rng)
-                self._errors -= state.slots.on_records(state.values - before + shift)
+                self.errors -= state.slots.on_records(state.values - before + shift)
             if whole:
                 for nesting in self._nestings:
-                    nesting.trade(self._errors, self.residual.values, self.rng)
+                    nesting.trade(self.errors, self.residual.values, self.rng)
                 for state in self.strata:
                     if isinstance(state, FactorState):
                         state.recentre(self.rng)
@@ -89,7 +90,7 @@ class Team:
             root = np.linalg.cholesky(gram.reshape(linear.shape[1], -1))
             shifted = linear[chain] + root @ self.fixed[chain]
             self.fixed[chain] = linalg.cho_solve((root, True), shifted, check_finite=False)
-        self._errors = left - (structure.design @ self.fixed.T).T
+        self.errors = left - (structure.design @ self.fixed.T).T
 
 
 class FactorPosterior(ABC):

@@ -135,7 +135,7 @@ class Pair:
 
 def neighbours(stratum: Stratum, bases: list[Basis]) -> list[Pair]:
     """Each kernel with the next, in a ring."""
-    kernels = [place for place, source in enumerate(stratum.sources) if source.among]
+    kernels = [place for place, own in enumerate(stratum.sources) if own.among and not own.apart]
     return [Pair(bases, *two) for two in pairwise(kernels + kernels[: len(kernels) > 2])]
 
 

@@ -33,9 +33,10 @@ class Prepared:
                 continue
             if source.among:
                 spectrum, axes = self.bases[place].among_levels
-                if not spectrum.all():
+                rows = axes.sum(axis=0, keepdims=True)
+                if (abs(rows[0, spectrum == 0]) > 1e-3).any():  # K has no constant values
                     continue
-                rows = axes.sum(axis=0, keepdims=True) / np.sqrt(spectrum)
+                rows = rows / np.sqrt(np.where(spectrum > 0, spectrum, np.inf))
             else:
                 group = (
                     (0 * stratum.recorded)

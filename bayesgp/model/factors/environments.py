@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from bayesgp.data.field_layout import read_layout
+from bayesgp.data.trial_checks import check_trials, flag_notes
 from bayesgp.errors import InputError, Note, some
 from bayesgp.model.factors.covariates import Covariates
 from bayesgp.model.factors.prior import (
@@ -25,9 +25,12 @@ from bayesgp.model.factors.prior import (
 )
 from bayesgp.model.factors.structure import Source, Stratum, Structure
 from bayesgp.model.factors.trial_design import design_strata
+from bayesgp.model.factors.ungenotyped import sources_with_ungenotyped
 from bayesgp.model.inputs import EDITED
 from bayesgp.model.layout import Layout
+from bayesgp.model.plots import Plots
 from bayesgp.model.spec import Spec
+from bayesgp.model.trial_variables import OTHERS
 from bayesgp.terms.independent import Independent
 from bayesgp.terms.term import Term
 
@@ -39,6 +42,7 @@ AXES = {
     "environment_additive": ("environment", "line"),
     "factor_share": ("factor_rank",),
     "covariate_response": ("covariate", "line"),
+    OTHERS: ("ungenotyped",),
 }
 _OWN, _OWN_BY_ENVIRONMENT = (
     Independent("line", name="line_effect"),
@@ -63,11 +67,6 @@ class FactorLayout(Layout):
                 f"A factor model needs records from 2 to {MOST_ENVIRONMENTS} environments, not "
                 f"{len(self.environments):,}."
             )
-        if not self.spans:
-            raise InputError(
-                "A factor model needs some lines with records in two environments, and there are "
-                "none. Use marker_by_environment 'all'."
-            )
         if spec.line_by_environment and not self.replicated:
             super()._random_terms(spec, ())  # refuses it
         return [*self.genome.terms, *added, _OWN, _OWN_BY_ENVIRONMENT]
@@ -87,44 +86,53 @@ class EnvironmentFactors:
         The SD of each tested one's records, in the trait's units. The prior takes these as given,
         so they stay as they are when a model is given other values.
     sources
-        The terms that have a value for each line, in the order of the lines' stratum.
+        The terms that have a value for each line, in the order of the lines' stratum. Any source of
+        the lines without genotypes follows them there.
+    layout_terms
+        The names of the other strata.
     """
 
     def __init__(self, model: Any) -> None:
-        layout, spec = model.layout, model.spec
-        self._layout, self._design, self._unit = layout, model.design.matrix, model.variance_unit
+        layout, plots = model.layout, model.plots
+        if plots.cell.max() < len(np.unique(plots.line)):
+            raise InputError(
+                "A factor model needs some lines with records in two environments, and there are "
+                "none. Use marker_by_environment 'all'."
+            )
+        self._layout, self._plots, self._unit = layout, plots, model.variance_unit
         self.covariates = Covariates(model.extras.environment_covariates, layout.environments)
         self.names = [*layout.environments, *self.covariates.untested]
         self._scales = _scales(model.residuals * model.record_units, layout.environment)
         self.sources = [term for term in layout.terms if term.per_line]
-        count, (*markers, own) = len(layout.environments), map(Source.of, self.sources)
-        lines = Stratum(
-            "line",
-            layout.line,
-            len(layout.centre),
-            (*markers, replace(own, specific=layout.replicated)),  # else it is the residual
-            min(count, MOST_FACTORS),
-            self.covariates.values[:count],
-            main=True,
-        )
-        places, notes = read_layout(model.records.table, spec.spatial == "auto")
-        self._strata = lines, *design_strata(places, layout.environment)
-        self.headers: list[str] = ["rep", *places.attrs["headers"]]
-        self.notes: tuple[Note, ...] = (*self.covariates.notes, *notes)
+        self._strata = self._strata_of(plots)
+        self.layout_terms = [stratum.name for stratum in self._strata[1:]]
+        flags = check_trials(plots.trial, plots.line, plots.values)["flag"].to_numpy()
+        self.notes: tuple[Note, ...] = (*self.covariates.notes, *flag_notes(plots.names, flags))
+
+    def _strata_of(self, plots: Plots) -> tuple[Stratum, ...]:
+        layout, sources = self._layout, [*map(Source.of, self.sources)]
+        if len(plots.ungenotyped):
+            sources = sources_with_ungenotyped(self.sources, layout.centre)
+        own, count = len(self.sources) - 1, len(plots.names)
+        sources[own] = replace(sources[own], specific=layout.replicated)  # else it is the residual
+        size, factors = len(layout.centre) + len(plots.ungenotyped), min(count, MOST_FACTORS)
+        covariates = self.covariates.values[:count]
+        lines = Stratum("line", plots.line, size, (*sources,), factors, covariates, main=True)
+        return lines, *design_strata(plots.table, plots.trial)
 
     def on(self, model: Any) -> tuple[Structure, np.ndarray]:
         """The structure of this `model` or of a copy, and its `scales`."""
         scales = self._scales * np.sqrt((model.spec.prior_scale or self._unit) / self._unit)
-        layout, by_record = self._layout, scales[self._layout.environment]
-        values = np.round(model.residuals * model.record_units / by_record, 10)
-        design = sparse.csr_array(self._design.multiply(scales.mean() / by_record[:, None]))
-        return Structure(
-            values, layout.environment, layout.weight, design, self._strata, OF_ENVIRONMENTS
-        ), scales
+        plots, by_plot = model.plots, scales[model.plots.trial]
+        values = np.round((plots.values - plots.design @ model.offsets) / by_plot, 10)
+        design = sparse.csr_array(plots.design.multiply(scales.mean() / by_plot[:, None]))
+        strata = self._strata if len(values) == len(self._plots.trial) else self._strata_of(plots)
+        return Structure(values, plots.trial, plots.weight, design, strata, OF_ENVIRONMENTS), scales
 
     def variances(self, lines: StratumParameters, residual: Any, scales: np.ndarray) -> list[Any]:
         """Each term's σ² in the trait's units, from parameters in numbers or in PyMC."""
-        matrices = [own * np.outer(scales, scales) for own in lines.covariances]
+        matrices = lines.first(len(self.sources)).covariances
+        matrices = [own * np.outer(scales, scales) for own in matrices]
         means = [own.mean(axis=(-2, -1)) for own in matrices]
         left = [(own * np.eye(len(scales))).sum(axis=(-2, -1)) / len(scales) for own in matrices]
         left = [whole - mean for whole, mean in zip(left, means, strict=True)]
@@ -159,14 +167,14 @@ class EnvironmentFactors:
             "environment": self.names[:count],
             "tested_environment": tested,
             "covariate": covariates,
+            "ungenotyped": self._plots.ungenotyped,
+            "layout_term": ["residual", *self.layout_terms],
         }
 
     def describe(self) -> list[str]:
         """What the environments have of their own, in words."""
-        design = [stratum.name for stratum in self._strata[1:]]
-        lines = [
-            f"Environments: each has its loadings, {', '.join(['scale', 'residual', *design])}"
-        ]
+        own = ", ".join(["loadings", "scale", "residual", *self.layout_terms])
+        lines = [f"Environments: each has its {own}", *self._plots.describe()]
         if names := self.covariates.names:
             lines.append(f"        and the covariates {some(names, 8)}")
         return lines
@@ -185,7 +193,8 @@ def environment_factors(model: Any) -> EnvironmentFactors | None:
 
 
 def summaries(lines: StratumParameters, residual: Any, scales: np.ndarray) -> dict[str, Any]:
-    """What a fit says of the tested environments, by name. None of it depends on the rotation."""
+    """What a fit says of the tested environments, by name, from the sources of genotyped `lines`.
+    None of it depends on the rotation."""
     whole: Any = sum(lines.covariances)
     count = len(scales)
     variance, (first, second) = (whole * np.eye(count)).sum(axis=-1), np.triu_indices(count, 1)

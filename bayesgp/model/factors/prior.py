@@ -48,6 +48,10 @@ class StratumParameters:
     spreads: list[Any]
     specific: list[Any]
 
+    def first(self, count: int) -> "StratumParameters":
+        """Those of the first `count` sources."""
+        return StratumParameters(self.loadings, self.spreads[:count], self.specific[:count])
+
     @property
     def covariances(self) -> list[Any]:
         """Each source's G."""

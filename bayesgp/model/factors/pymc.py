@@ -12,18 +12,21 @@ from bayesgp.model.factors.environments import AXES, summaries
 from bayesgp.model.factors.prior import StratumParameters, in_pymc, parameters_of
 from bayesgp.model.factors.structure import Stratum, Structure
 from bayesgp.model.pymc_latent import latent_name
+from bayesgp.model.trial_variables import OTHERS
 
 
 def factor_model(model: Any, observed: bool = True) -> pm.Model:
     """It has the variables of any latent form, and the summaries that a fit has. `GxE_value` holds
-    all that a line's value in an environment adds to its mean, with or without markers."""
-    layout, design, factors = model.layout, model.design, model.factor_model
+    all that a line's value in an environment adds to its mean, with or without markers. The records
+    of lines without genotypes come last."""
+    layout, design, factors, plots = model.layout, model.design, model.factor_model, model.plots
     structure, scales = factors.on(model)
     coords = {
         "term": [term.name for term in model.terms],
         "effect": design.names,
         "line": model.genome.lines.tolist(),
-        "record": range(len(model.records)),
+        "record": range(len(plots.trial)),
+        "ungenotyped": plots.ungenotyped,
         "environment": layout.environments,
         "tested_environment": layout.environments,
         "environment_pair": range(structure.columns * (structure.columns - 1) // 2),
@@ -35,7 +38,7 @@ def factor_model(model: Any, observed: bool = True) -> pm.Model:
             t.scale for t in model.terms
         ]
         pm.Deterministic("share", explained / explained.sum(), dims="term")
-        for name, summary in summaries(lines, residual, scales).items():
+        for name, summary in summaries(lines.first(len(factors.sources)), residual, scales).items():
             pm.Deterministic(name, summary, dims=AXES[name])
         beta = model.offsets + np.sqrt(model.variance_unit) * pm.Flat(
             "fixed_standard", dims="effect"
@@ -43,6 +46,14 @@ def factor_model(model: Any, observed: bool = True) -> pm.Model:
         pm.Deterministic("fixed_effect", beta / design.scales, dims="effect")
 
         tables = [scales[:, None] * table for table in _tables(structure.strata[0], lines)]
+        every, count = pt.add(*tables), len(layout.centre)
+        tables, values = (
+            [own[:, :count] for own in tables[: len(factors.sources)]],
+            every[:, :count],
+        )
+        if len(plots.ungenotyped):
+            unknown = every[:, count:].mean(axis=0) - values.mean(axis=0) @ layout.centre
+            pm.Deterministic(OTHERS, unknown, dims=AXES[OTHERS])
         for term, table in zip(factors.sources, tables, strict=True):
             pm.Deterministic(latent_name(term), table.mean(axis=0), dims="line")
         additive = pt.add(
@@ -51,19 +62,18 @@ def factor_model(model: Any, observed: bool = True) -> pm.Model:
         additive -= additive.mean(axis=0)
         additive -= (additive @ layout.centre)[:, None]
         pm.Deterministic("environment_additive", additive, dims=AXES["environment_additive"])
-        values = pt.add(*tables)
         for term in (term for term in model.terms if not (term.per_line or term.residual)):
             left = values - values.mean(axis=0) if term.per_environment else pt.zeros(1)
             pm.Deterministic(latent_name(term), left)
-        predictor = pt.dot(design.matrix.toarray(), beta) + values[layout.environment, layout.line]
+        predictor = pt.dot(plots.design.toarray(), beta) + every[plots.trial, plots.line]
         for stratum, own in zip(structure.strata[1:], others, strict=True):
-            sds = (scales * own.specific[0] ** 0.5)[layout.environment]
+            sds = (scales * own.specific[0] ** 0.5)[plots.trial]
             predictor += sds * _design_effects(structure, stratum)[stratum.place]
-        sds = (scales * residual**0.5)[layout.environment] / np.sqrt(layout.weight)
+        sds = (scales * residual**0.5)[plots.trial] / np.sqrt(plots.weight)
         mean = pm.Deterministic("predictor", predictor, dims="record")
         sigma = pm.Deterministic("sigma", sds, dims="record")
         if observed:
-            pm.Normal("y", mean, sigma, observed=model.y.to_numpy(float), dims="record")
+            pm.Normal("y", mean, sigma, observed=plots.values, dims="record")
     return built
 
 

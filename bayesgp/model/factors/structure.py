@@ -56,11 +56,13 @@ class Laws:
 @dataclass(frozen=True, eq=False)
 class Source:
     """One part of a stratum's values. `among` gives K for some places, and is None where they are
-    independent. Without a `specific` part, ψ is zero."""
+    independent. Without a `specific` part, ψ is zero. One that is `apart` is zero where the other
+    kernels vary, so the sampler does not trade it against them."""
 
     name: str
     among: Callable[[np.ndarray], np.ndarray] | None = None
     specific: bool = True
+    apart: bool = False
 
     @classmethod
     def of(cls, term: Term) -> "Source":

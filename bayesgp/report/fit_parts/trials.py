@@ -14,7 +14,9 @@ if TYPE_CHECKING:
 
     from bayesgp.inference.estimate import Reml
     from bayesgp.results.fit import Fit
+    from bayesgp.results.joint_fit import MultiTraitFit
 
+_MOST_MAPPED = 8  # traits
 FIELDS = (
     "Red is low and blue is high, on one scale for a trial's plots and trend. The first row is at "
     "the top, and grey has no record. The trend includes the blocks, rows and columns. Patches or "
@@ -35,21 +37,19 @@ def part(fit: Fit | Reml) -> Part | None:
         return None
     from bayesgp.report import plot_fields
 
-    trials, found = tables.environments, {}
+    trials, found, factors = tables.environments, {}, "trials" in tables.tables
     if len(trials) > 1:
         sds, scales = np.sqrt(trials["residual"]), trials["scale"]
         found["Trials"] = (
             f"Residual SDs run from {figure(sds.min())} to {figure(sds.max())}, and the scales of "
-            f"the lines' differences from {scales.min():.2f} to {scales.max():.2f}. A line's value "
-            "is that in a typical trial, of scale 1."
-        )
+            f"the lines' differences from {scales.min():.2f} to {scales.max():.2f}."
+        ) + " A line's value is that in a typical trial, of scale 1." * (not factors)
     caption = "field_variances.csv has each trial's own variances."
     if len(odd := trials["environment"][~trials["typical"]]):
         caption += f" Flagged or very small, so not counted as typical: {listed(odd)}."
     shown = trials[["environment", "records", *MEANINGS, "flag"]]
-    blocks: list[Block] = [
-        Table(shown, caption, "environments.csv", len(trials), meanings=MEANINGS)
-    ]
+    file = "trials.csv" if factors else "environments.csv"
+    blocks: list[Block] = [Table(shown, caption, file, len(trials), meanings=MEANINGS)]
     if "field" in tables.tables:
         blocks.append(Plot(partial(plot_fields.fields, fit), FIELDS))
     if (others := tables.tables.get("ungenotyped")) is not None:
@@ -66,6 +66,24 @@ def part(fit: Fit | Reml) -> Part | None:
             )
         )
     return Part(found | doubts(trials), {"Trials": blocks})
+
+
+def of_traits(fit: MultiTraitFit) -> Part:
+    """The same for a joint fit whose trials are held. Traits with a flag come first."""
+    from bayesgp.report import plot_fields
+
+    trials, each = fit.trials().dropna(subset="flag"), fit.tables_by_trait
+    shown = trials[["trait", "environment", *MEANINGS, "flag"]]
+    shown = shown.sort_values("flag", key=lambda flag: flag == "", kind="stable")
+    caption = "From each trait's own model, at which the joint one holds the trials."
+    blocks: list[Block] = [Table(shown, caption, "environments.csv", 30, meanings=MEANINGS)]
+    mapped = [trait for trait in shown["trait"].unique() if each[trait].field is not None]
+    for place, trait in enumerate(mapped[:_MOST_MAPPED]):
+        more = " field.csv has the other traits." * (len(mapped) > _MOST_MAPPED)
+        words = f"Fields of {trait}." + f" {FIELDS}{more}" * (not place)
+        blocks.append(Plot(partial(plot_fields.fields, each[trait]), words))
+    named = (trials["trait"] + " in " + trials["environment"]).str.removesuffix(" in ")
+    return Part(doubts(trials.assign(environment=named)), {"Trials": blocks})
 
 
 def doubts(trials: pd.DataFrame) -> dict[str, str]:
