@@ -73,10 +73,12 @@ def against_nuts(family):
 
 
 def unequal_model(family):
-    """Four trials of two replicates, each with its own scale and any residual."""
+    """Four trials of two replicates, each with its own scale and any residual. Six of the lines
+    have no genotypes."""
     design = {"environments": 4, "replicates": 2, "coverage": 0.7, "scale_spread": 0.4}
-    sim = bgp.simulate(30, 126, qtl=60, family=family, **OPTIONS.get(family, {}), **design)
-    return bgp.Model(sim.dataset(), "grain_yield", "G", family=family)
+    sim = bgp.simulate(36, 126, qtl=60, family=family, **OPTIONS.get(family, {}), **design)
+    data = bgp.Dataset(sim.genotypes.iloc[6:], sim.phenotypes, sim.markers)
+    return bgp.Model(data, "grain_yield", "G", family=family)
 
 
 def calibration(family, kind=bgp.Model, simulations=200, seed=1):
