@@ -35,6 +35,7 @@ class Mode:
     theta: np.ndarray
     root: np.ndarray  # of the covariance of the normal approximation
     log_posterior: float
+    derivatives: Derivatives  # of the likelihood
     others: tuple["Mode", ...] = ()
 
     @property
@@ -118,7 +119,7 @@ def _climb(
         else:
             break  # as close as rounding allows; the samplers need no more
         point, (log_posterior, theta, here) = point + step, trial
-    return Mode(point, theta, root, log_posterior)
+    return Mode(point, theta, root, log_posterior, here)
 
 
 def _evaluate(

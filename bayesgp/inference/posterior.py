@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
+from math import comb
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,8 @@ _MOST_JOINT = 72  # variances and covariances; the proposals get poorer and dear
 _SINGLE_FROM = 400  # lines; below this the factorisation is not what a draw costs
 _ITERATIVE_FROM = 140  # lines for each kernel, and for the preconditioner
 _ITERATIVE_BLOCK = 80  # draws that share each reading of the kernels
+_MOST_SOLVED = 96  # θ at which the iterative solver solves for the data in advance
+_AUDITED_LATE_FROM = 2500  # lines; iterative solves may then leave no factorisation to audit
 _SMOOTH_ESS = 8  # for each variance; with less, learning a function would take most of the draws
 
 
@@ -91,6 +94,7 @@ class Posterior:
     def __init__(self, model: AnyModel, rng: np.random.Generator) -> None:
         self._model, self._rng = model, rng
         self._rounding: float | None = None  # the error of single precision, while that is in use
+        self._late = isinstance(model, MixedModel) and model.reduced.units >= _AUDITED_LATE_FROM
         self._prior: Density = model.prior
         if isinstance(model, MixedModel) and not isinstance(model.prior, BuiltInPrior):
             self._prior = _NoiseFloor(model.prior, len(model.layout.kernel_terms))
@@ -105,7 +109,7 @@ class Posterior:
                 with suppress(ConvergenceError):
                     self.mode = find_mode(self._prior, model.likelihood.single, search)
                     self._audited = audit_points(self._prior, self.mode, rng)
-                    self._rounding = self._rounding_error(self._audited)
+                    self._rounding = self._rounding_error(self._audited, self._late)
             if self._rounding is None:
                 self.mode = find_mode(self._prior, exact, search)
 
@@ -154,6 +158,8 @@ class Posterior:
             chains = self.variances(settings)
             shape, thetas = chains.draws["theta"].shape[:2], as_rows(chains.draws)["theta"]
             with suppress(FactorisationError):
+                if self._late and self._rounding is not None:
+                    self._audit_draws(thetas)
                 conditional = self.conditional(conditional_on)
                 for name, rows in smooth_draws(
                     conditional, thetas, settings.ess, self._rng
@@ -281,12 +287,15 @@ class Posterior:
                 refit=refit if explore else None,
             )
         thetas = np.vstack(list(chains.draws["theta"]))
+        solved = np.zeros(len(thetas), bool)
+        if solver and chains.info["sampler"] == "tuned":
+            solved = solver.is_near(thetas)
+            chains.info["iterative_share"] = float(solved.mean())
         if errors:
-            if explore or sparse:  # the draws may have gone far from the points of the first audit
+            # The draws may have gone far from the points of the first audit, or there was none.
+            if explore or sparse or (self._late and not solved.all()):
                 errors.append(self._audit_draws(thetas))
             chains.info["rounding_error"] = max(errors)
-        if solver and chains.info["sampler"] == "tuned":
-            chains.info["iterative_share"] = float(solver.is_near(thetas).mean())
         return chains
 
     def _surrogates(self, model: MixedModel, known: np.ndarray | None) -> tuple[Refit, Refit]:
@@ -294,7 +303,8 @@ class Posterior:
         if model.parameters:
             surrogate = InterpolatedSurrogate(model, self.mode, self._rng)
             return (lambda theta: surrogate), surrogate.extended
-        local = partial(Surrogate, model.likelihood, within=model.within, known=known)
+        here = None if known is None else self.mode.derivatives
+        local = partial(Surrogate, model.likelihood, within=model.within, known=known, here=here)
         return local, WideSurrogate(model.likelihood, self._rng).fitted
 
     def _features(self, thetas: np.ndarray) -> np.ndarray:
@@ -309,8 +319,12 @@ class Posterior:
         if not (large and isinstance(working, DenseLikelihood) and self._rounding is not None):
             return None
         kernels = [layout.unit_kernel(term, np.float32) for term in layout.kernel_terms]
+        count = min(comb(len(model.terms) + 2, 3), _MOST_SOLVED)  # as many as a cubic in θ needs
+        others = self._prior(
+            self.mode.scatter(self._rng.normal(size=(count, len(self.mode.point))))
+        )
         with cores.one_blas_thread():
-            solver = IterativeLikelihood(working, kernels, self.mode.theta)
+            solver = IterativeLikelihood(working, kernels, self.mode.theta, others[1])
             error = solver.rounding_error(model.dense, self._audited)
         return (solver, error) if error < TOLERANCE else None
 
@@ -323,11 +337,12 @@ class Posterior:
         shares = self._root_shares(thetas[:, self._model.variance_places]) ** 2
         return shares[..., len(self._model.layout.kernel_terms) :].sum(axis=2).min(axis=1)
 
-    def _rounding_error(self, thetas: np.ndarray) -> float | None:
-        """That of single precision at these θ; None where it is not safe."""
+    def _rounding_error(self, thetas: np.ndarray, trusted: bool = False) -> float | None:
+        """That of single precision at these θ, or 0 if it is `trusted`; None where it is unsafe."""
         if self._noise_shares(thetas).min() <= 1e-3:  # the line values would suffer first
             return None
-        error = ratio_error(self._model.likelihood.single, self._model.likelihood, thetas)
+        exact = self._model.likelihood
+        error = 0.0 if trusted else ratio_error(exact.single, exact, thetas)
         return error if error < TOLERANCE else None
 
     def _audit_draws(self, thetas: np.ndarray) -> float:

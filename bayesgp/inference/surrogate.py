@@ -24,7 +24,7 @@ from bayesgp.solvers.likelihood import Derivatives, Likelihood
 
 class Surrogate:
     """Maps rows of θ to log-likelihoods, relative to that at `theta`. `known` is the leading block
-    of F, if that has been found already."""
+    of F, and `here` the derivatives at `theta`, if they have been found already."""
 
     def __init__(
         self,
@@ -32,8 +32,9 @@ class Surrogate:
         theta: np.ndarray,
         within: Likelihood | None = None,
         known: np.ndarray | None = None,
+        here: Derivatives | None = None,
     ) -> None:
-        whole = _moments(likelihood, theta, known)
+        whole = _moments(likelihood, theta, known, here)
         if within is None or within.df >= likelihood.df:
             self._parts = [_Part(theta, *whole)]
         else:
@@ -140,14 +141,21 @@ def non_negative_fit(design: np.ndarray, target: np.ndarray) -> np.ndarray:
 
 
 def _moments(
-    likelihood: Likelihood, theta: np.ndarray, known: np.ndarray | None = None
+    likelihood: Likelihood,
+    theta: np.ndarray,
+    known: np.ndarray | None = None,
+    here: Derivatives | None = None,
 ) -> list[np.ndarray]:
     """S, t, q, A and F. F is minus the derivative of t, and a difference costs half of what the
-    products of matrices in its definition would."""
+    products of matrices in its definition would. A single last row follows from Fθ = t."""
     first, second = 0 if known is None else len(known), np.empty((len(theta), len(theta)))
-    steps = np.diag(1e-5 * np.maximum(theta, 1e-3 * theta.max()))[first:]
-    here, *nearby = cores.spread(likelihood.derivatives, np.vstack([theta, theta + steps]))
-    second[first:] = [here.traces - there.traces for there in nearby] / steps.sum(axis=1)[:, None]
+    if here and known is not None and first == len(theta) - 1:
+        second[-1, :-1] = (here.traces[:-1] - known @ theta[:-1]) / theta[-1]
+        second[-1, -1] = (here.traces[-1] - second[-1, :-1] @ theta[:-1]) / theta[-1]
+    else:
+        steps = np.diag(1e-5 * np.maximum(theta, 1e-3 * theta.max()))[first:]
+        here, *nearby = cores.spread(likelihood.derivatives, np.vstack([theta, theta + steps]))
+        second[first:] = [here.traces - there.traces for there in nearby] / steps.sum(1)[:, None]
     if known is not None:
         second[:first] = np.hstack([known, second[first:, :first].T])
     second = (second + second.T) / 2

@@ -13,6 +13,10 @@ so a single z leaves little noise. β is drawn from a normal approximation to it
 weighted by the true density over that one, which is unbiased too. Metropolis-Hastings with an
 unbiased likelihood that stays with its draw has the exact posterior (Andrieu and Roberts 2009).
 
+Two savings leave one system for each θ. Matheron's rule solves for simulated data anyway, and those
+give z. The weights then tilt them, but a draw is independent of its own simulated data.
+And V⁻¹r lies close to the span of its values at a few other θ, so that system starts nearly solved.
+
 A θ whose E may be large is factorised. That choice depends on θ alone, so it adds no bias.
 """
 
@@ -34,11 +38,16 @@ _SLAB = 256
 class IterativeLikelihood:
     """Stands in for `dense` around `theta`. `kernels` are among the units, in its precision.
 
-    `second` holds tr(P K_l P K_m) at `theta`, which the products here give for nothing.
+    The data are solved for in advance at those `others` that are near. `second` holds
+    tr(P K_l P K_m) at `theta`, which the products here give for nothing.
     """
 
     def __init__(
-        self, dense: DenseLikelihood, kernels: Sequence[np.ndarray], theta: np.ndarray
+        self,
+        dense: DenseLikelihood,
+        kernels: Sequence[np.ndarray],
+        theta: np.ndarray,
+        others: np.ndarray,
     ) -> None:
         self._dense, self._kernels, self._centre = dense, kernels, theta[: len(kernels)]
         self._theta, at = theta, dense.solve(theta)
@@ -60,6 +69,9 @@ class IterativeLikelihood:
         start = np.random.default_rng(0).standard_normal((len(kernels), len(inverse)))
         alone = self._solve(np.diag(self._centre), 0 * start, start, 1e-6)
         self._largest_shares = alone.nodes.max(axis=1)
+        self._span = self._solved_span(np.vstack([theta, others[self.is_near(others)]]))
+        self._moved = np.array([self._times(self._span, kernel) for kernel in kernels])
+        self._in_span = np.vstack([self._moved, [self._span * self._noise]]) @ self._span.T
 
     def log_likelihoods(self, thetas: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """For each θ, the log of an unbiased estimate of the likelihood."""
@@ -101,16 +113,18 @@ class IterativeLikelihood:
         For any x near V⁻¹r, 2r'x - x'Vx gives the quadratic form to second order, and needs only
         products. The traces must obey tr(SK) = tr(SKSV⁰), which holds as far as S inverts V⁰.
         """
-        thetas = np.vstack([self._theta, thetas[self.is_near(thetas)]])
+        thetas = np.vstack([self._theta, thetas[self.is_near(thetas)]]).repeat(2, axis=0)
         *_, residuals, noise = self._draw_fixed(thetas, np.random.default_rng(0))
         scale, steps, shifts = self._departures(thetas)
-        white = self._whiten(residuals / np.sqrt(scale)).astype(float)
-        solved = self._solve(steps, shifts, white, 1e-5)
-        duals = self._whiten(solved.solutions, back=True) / np.sqrt(scale)
+        guess, left = self._guess(thetas, noise, residuals)
+        guess[::2], left[::2] = 0, residuals[::2]  # as for the simulated data
+        solved = self._solve(steps, shifts, self._whiten(left / np.sqrt(scale)).astype(float), 1e-5)
+        duals = guess + self._whiten(solved.solutions, back=True) / np.sqrt(scale)
         products = noise * duals
         for kernel, variances in zip(exact.stack, thetas.T, strict=False):
             products += variances[:, None] * [exact.packed.times(kernel, dual) for dual in duals]
-        errors = solved.forms(lambda e: 1 / (1 + e)) - np.vecdot(2 * residuals - products, duals)
+        errors = np.vecdot(guess, residuals + left) + solved.forms(lambda e: 1 / (1 + e))
+        errors -= np.vecdot(2 * residuals - products, duals)
         trace_errors = self._products @ self._centre + self._diagonals @ self._noise - self._traces
         return float(np.ptp(errors) + abs(steps @ trace_errors).max()) / 2
 
@@ -130,21 +144,50 @@ class IterativeLikelihood:
         deviances, betas, residuals, noise = map(np.concatenate, zip(*drawn, strict=True))
         scale, steps, shifts = self._departures(thetas)
 
-        sides = [residuals]
-        if simulated is not None:
-            sides.append(residuals - simulated - np.sqrt(noise) * rng.standard_normal(noise.shape))
-        white = self._whiten(np.vstack(sides / np.sqrt(scale)))
-        right = np.vstack([rng.standard_normal(noise.shape), white])
-        copies = len(sides) + 1, 1
-        solved = self._solve(np.tile(steps, copies), np.tile(shifts, copies), right, _TOLERANCE)
+        guess, left = self._guess(thetas, noise, residuals)
+        probes, root = rng.standard_normal(noise.shape), np.sqrt(scale)
+        if simulated is not None:  # their covariance is then I + E
+            probes = self._whiten((simulated + np.sqrt(noise) * probes) / root)
+        right = np.vstack([probes, self._whiten(left / root)], dtype=float)
+        solved = self._solve(np.tile(steps, (2, 1)), np.tile(shifts, (2, 1)), right, _TOLERANCE)
+
+        def remainder(e: np.ndarray) -> np.ndarray:
+            return np.expm1(np.log1p(e) - e + e * e / 2) / (1 if simulated is None else 1 + e)
 
         squared = np.vecdot(steps @ self._products + 2 * shifts @ self._diagonals.T, steps)
         squared += np.vecdot(self._times(shifts, self._squares), shifts)
         deviances += self._determinant + rows.units * np.log(scale[:, 0]) - squared / 2
-        deviances += solved.forms(lambda e: np.expm1(np.log1p(e) - e + e * e / 2))[:count]
-        deviances += solved.forms(lambda e: 1 / (1 + e))[count : 2 * count]
-        duals = self._whiten(solved.solutions[-count:], back=True) / np.sqrt(scale)
+        deviances += solved.forms(remainder)[:count] + np.vecdot(guess, residuals + left)
+        deviances += solved.forms(lambda e: 1 / (1 + e))[count:]
+        of_simulated, of_data = np.split(solved.solutions, 2)
+        duals = guess + self._whiten(of_data - of_simulated, back=True) / root
         return -0.5 * (deviances + self._dense.df * np.log(2 * np.pi)), betas, duals
+
+    def _solved_span(self, thetas: np.ndarray) -> np.ndarray:
+        """Rows that span V⁻¹r at these θ."""
+
+        def solve(some: np.ndarray) -> np.ndarray:
+            residuals = self._draw_fixed(some, np.random.default_rng(0))[2]
+            scale, steps, shifts = self._departures(some)
+            white = self._whiten(residuals / np.sqrt(scale)).astype(float)
+            return self._solve(steps, shifts, white, _TOLERANCE / 10).solutions
+
+        solutions = np.vstack(cores.spread(solve, np.array_split(thetas, min(2, len(thetas)))))
+        _, sizes, axes = np.linalg.svd(solutions, full_matrices=False)
+        return self._whiten(axes[sizes**2 > _TOLERANCE], back=True).astype(float)
+
+    def _guess(
+        self, thetas: np.ndarray, noise: np.ndarray, residuals: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """An x in that span that is near V⁻¹r, and what it leaves: s = r - Vx. Whatever x is,
+        r'V⁻¹r = x'(r + s) + s'V⁻¹s."""
+        variances = thetas[:, : len(self._kernels)]
+        weights = np.c_[variances, np.mean(noise / self._noise, axis=1)]
+        among = np.tensordot(weights, self._in_span, 1)
+        mixing = np.linalg.solve(among, (residuals @ self._span.T)[..., None])[..., 0]
+        guess = mixing @ self._span
+        signal = np.tensordot(variances[..., None] * mixing[:, None], self._moved, 2)
+        return guess, residuals - signal - noise * guess
 
     def _draw_fixed(self, thetas: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
         """β, with V⁻¹ projected on the span U of the mode's V⁻¹B, as U(U'VU)⁻¹U'. Before it comes

@@ -22,8 +22,9 @@ def around_the_mode(design, name, options):
     kernels = [model.layout.unit_kernel(term, np.float32) for term in model.layout.kernel_terms]
     steps = np.random.default_rng(0).standard_normal((60, len(mode.point))) @ mode.root.T
     steps *= np.linspace(1, 4, len(steps))[:, None]
-    iterative = IterativeLikelihood(model.dense.single, kernels, mode.theta)
-    return model, dense, iterative, mode.theta, model.prior(mode.point + steps)[1]
+    thetas = model.prior(mode.point + steps)[1]
+    iterative = IterativeLikelihood(model.dense.single, kernels, mode.theta, thetas[10:20])
+    return model, dense, iterative, mode.theta, thetas
 
 
 def covariance(model, theta):
@@ -58,10 +59,13 @@ def test_weighted_draws_have_the_exact_likelihood_and_conditionals(case):
         loglik, betas, duals = iterative.condition(np.tile(theta, (count, 1)), simulated, rng)
         weights = np.exp(loglik - at.value)
         assert abs(weights.mean() - 1) < 4 * weights.std() / np.sqrt(count) + 1e-3
+        alone = np.exp(iterative.log_likelihoods(np.tile(theta, (count, 1)), rng) - at.value)
+        assert abs(alone.mean() - 1) < 4 * alone.std() / np.sqrt(count) + 1e-3
 
         scores = np.linalg.solve(at.beta_root.T, (betas - at.beta).T).T
-        spread = np.sqrt(np.diag(np.linalg.inv(whole) + at.gain.T @ at.gain))
-        scores = np.hstack([scores, (duals - at.dual) / spread])
+        projection = np.linalg.inv(whole) - at.gain.T @ at.gain
+        spread = np.sqrt(np.diag(genetic - genetic @ projection @ genetic))
+        scores = np.hstack([scores, (simulated + (duals - at.dual) @ genetic) / spread])
         for power, expected in ((1, 0), (2, 1)):
             gaps = weights[:, None] * (scores**power - expected)
             assert (abs(gaps.mean(axis=0)) < 4.5 * gaps.std(axis=0) / np.sqrt(count)).all()
