@@ -323,7 +323,7 @@ class Posterior:
         others = self._prior(
             self.mode.scatter(self._rng.normal(size=(count, len(self.mode.point))))
         )
-        with cores.one_blas_thread():
+        with cores.blas_for(len(layout.unit_line)) if self._late else cores.one_blas_thread():
             solver = IterativeLikelihood(working, kernels, self.mode.theta, others[1])
             error = solver.rounding_error(model.dense, self._audited)
         return (solver, error) if error < TOLERANCE else None

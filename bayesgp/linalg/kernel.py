@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from bayesgp.limits import require_memory
+from bayesgp.linalg.lapack import triangular_times
 from bayesgp.linalg.packed import quick_root, square_root
 
 _SLAB = 256  # columns
@@ -15,7 +16,7 @@ class Kernel:
 
     A large one may be held in single precision."""
 
-    nugget = 0.0
+    nugget, _triangular = 0.0, False
 
     def __init__(self, matrix: np.ndarray) -> None:
         self._matrix = matrix
@@ -57,13 +58,28 @@ class Kernel:
             roots[dtype] = self._factor().astype(dtype, copy=False)
         return roots[dtype]
 
+    def draws(self, count: int, rng: np.random.Generator, dtype: type = np.float64) -> np.ndarray:
+        """So many rows of normals with this covariance."""
+        root = self.root(dtype)
+        normals = rng.standard_normal((count, root.shape[1]), dtype=root.dtype)
+        if self._triangular:
+            return triangular_times(normals, root, transposed=True, lower=True)
+        values = normals @ root.T
+        if self.nugget:
+            values += self.nugget**0.5 * rng.standard_normal(values.shape, dtype=root.dtype)
+        return values
+
     @cached_property
     def _roots(self) -> dict[type, np.ndarray]:
         return {}
 
     def _factor(self) -> np.ndarray:
-        root = quick_root(self.matrix) if self.matrix.dtype == np.float32 else None
-        return square_root(self.matrix)[0] if root is None else root
+        if self.matrix.dtype == np.float32 and (root := quick_root(self.matrix)) is not None:
+            self._triangular = True
+            return root
+        root, basis = square_root(self.matrix)
+        self._triangular = np.array_equal(basis, np.arange(len(root)))
+        return root
 
 
 class LowRankKernel(Kernel):

@@ -53,3 +53,13 @@ def checked(name: str, like: np.ndarray, *arguments: Argument) -> None:
     call(name, like, *arguments, status)
     if status[0]:
         raise np.linalg.LinAlgError("the matrix is not positive definite")
+
+
+def triangular_times(
+    rows: np.ndarray, triangle: np.ndarray, transposed: bool = False, lower: bool = False
+) -> np.ndarray:
+    """Rows times an upper or `lower` `triangle`, or its transpose, at half the cost of a square."""
+    out, n = np.array(rows, triangle.dtype, order="C"), len(triangle)
+    form = b"L", b"U" if lower else b"L", b"T" if transposed else b"N", b"N"
+    call("trmm", out, *form, n, len(out), 1.0, triangle, n, out, n)
+    return out

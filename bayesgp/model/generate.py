@@ -23,14 +23,11 @@ def draw_term(
 
     A term has one copy, unless it is independent `within` environments or other levels.
     """
-    root, nugget = term.kernel.root(dtype), term.kernel.nugget
     copies = layout.unit_level(term).max() + 1
-    count = len(variances) * copies
-    values = rng.standard_normal((count, root.shape[1]), dtype=root.dtype) @ root.T
-    if nugget:
-        values += nugget**0.5 * rng.standard_normal(values.shape, dtype=root.dtype)
-    values = values.reshape(len(variances), copies, -1)
-    values *= np.sqrt(variances, dtype=root.dtype)[:, None, None]
+    values = term.kernel.draws(len(variances) * copies, rng, dtype).reshape(
+        len(variances), copies, -1
+    )
+    values *= np.sqrt(variances, dtype=values.dtype)[:, None, None]
     return values
 
 

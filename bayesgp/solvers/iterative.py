@@ -26,7 +26,7 @@ import numpy as np
 
 from bayesgp import cores
 from bayesgp.linalg.krylov import Krylov, conjugate_gradients
-from bayesgp.linalg.lapack import call
+from bayesgp.linalg.lapack import triangular_times
 from bayesgp.solvers.dense import DenseLikelihood
 from bayesgp.solvers.reduced import draw_fixed
 
@@ -219,10 +219,7 @@ class IterativeLikelihood:
 
     def _whiten(self, right: np.ndarray, back: bool = False) -> np.ndarray:
         """L⁻¹b for each row b, or L⁻ᵀb going `back`."""
-        out, n = np.array(right, self._whitener.dtype, order="C"), len(self._whitener)
-        form = b"L", b"L", b"T" if back else b"N", b"N"
-        call("trmm", out, *form, n, len(out), 1.0, self._whitener, n, out, n)
-        return out
+        return triangular_times(right, self._whitener, back)
 
     @staticmethod
     def _times(right: np.ndarray, matrix: np.ndarray) -> np.ndarray:

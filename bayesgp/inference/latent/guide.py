@@ -17,7 +17,8 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from bayesgp.inference.latent.sides import Latent, Slope, Working
-from bayesgp.inference.latent.solvers import times, triangular_times
+from bayesgp.inference.latent.solvers import times
+from bayesgp.linalg.lapack import triangular_times
 from bayesgp.linalg.packed import Packed
 
 _RIDGE = 1e-3  # of the mean precision of a unit

@@ -13,7 +13,7 @@ import scipy.linalg
 
 from bayesgp import cores
 from bayesgp.linalg.krylov import Krylov, conjugate_gradients
-from bayesgp.linalg.lapack import call
+from bayesgp.linalg.lapack import call, triangular_times
 from bayesgp.linalg.packed import Packed
 from bayesgp.solvers.likelihood import BySolution, Derivatives
 
@@ -199,11 +199,3 @@ class Iterative:
 def times(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     """A product in the precision of the `matrix`, given back in double."""
     return (rows.astype(matrix.dtype, copy=False) @ matrix).astype(float, copy=False)
-
-
-def triangular_times(rows: np.ndarray, upper: np.ndarray, transposed: bool = False) -> np.ndarray:
-    """Rows times an `upper` triangular matrix or its transpose, at half the cost of a full one."""
-    out, n = np.array(rows, upper.dtype, order="C"), len(upper)
-    form = b"L", b"L", b"T" if transposed else b"N", b"N"
-    call("trmm", out, *form, n, len(out), 1.0, upper, n, out, n)
-    return out
