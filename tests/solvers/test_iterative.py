@@ -5,6 +5,7 @@ import pytest
 
 from bayesgp.inference.mode import find_mode
 from bayesgp.linalg.krylov import conjugate_gradients
+from bayesgp.solvers import iterative as solver
 from bayesgp.solvers.iterative import IterativeLikelihood
 from tests.cases import pair, population
 
@@ -100,3 +101,14 @@ def test_the_audit_sees_rounding(case, spoiled):
     assert iterative.rounding_error(model.dense, thetas) < 1e-3
     getattr(iterative, spoiled)[:] *= 1.02
     assert iterative.rounding_error(model.dense, thetas) > 0.01
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_random_signs_estimate_the_squares(case, monkeypatch):
+    model, _, exact, _, thetas = around_the_mode(*case)
+    monkeypatch.setattr(solver, "_SIGNS", 20_000)
+    monkeypatch.setattr(solver, "_SIGNS_FROM", 0)
+    rough, near = around_the_mode(*case)[2], thetas[exact.is_near(thetas)]
+    ours, theirs = (own.log_likelihoods(near, np.random.default_rng(0)) for own in (rough, exact))
+    assert 0 < abs(ours - theirs).max() < 0.01
+    assert rough.rounding_error(model.dense, thetas) < 1e-3
