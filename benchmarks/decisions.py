@@ -14,6 +14,7 @@ from sampling import SCRATCH, TRAIT, bglr_rate, files, model_of
 
 import bayesgp as bgp
 from bayesgp.breeding.goal import Goal
+from bayesgp.breeding.marker_values import MarkerValues
 from bayesgp.simulation.genomes import _cross
 
 CROSSES, PROGENY = 10, 200
@@ -110,11 +111,11 @@ def subgenomes(panels: tuple[str, ...] = PANELS, count: int = 90, model: str = "
             markers = places.loc[~hidden, ["chromosome"]].rename_axis("marker").reset_index()
             data = bgp.Dataset(some.loc[:, ~hidden], records.rename(TRAIT).reset_index(), markers)
             fit = bgp.Model(data, TRAIT, model).sample(seed, ess=100, progress=False)
-            goal, true = Goal(fit), true.loc[fit.line_names]
+            values, true = MarkerValues(Goal(fit)), true.loc[fit.line_names]
             for own in true.columns[true.std() > 0]:
-                mask = (goal.genotypes.markers["subgenome"] == own).to_numpy()
-                plain = fit.line_draws(own) if model == "ABD" else goal.summed(mask)
-                for way, draws in {"fit": plain, "select": goal.subgenome_draws[own]}.items():
+                mask = (fit.inputs.genotypes.markers["subgenome"] == own).to_numpy()
+                plain = fit.line_draws(own) if model == "ABD" else values.summed(mask)
+                for way, draws in {"fit": plain, "select": values.by_subgenome[own]}.items():
                     rows.append(_claims(draws, true[own]).assign(panel=name, genes=genes, way=way))
     every = pd.concat(rows)
     for by in (["panel", "way"], ["genes", "way"], ["way"]):

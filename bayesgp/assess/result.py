@@ -48,7 +48,10 @@ class Result(Shown):
         """Write the tables as CSV to `folder`, with `run.json` and any `report`."""
         page = self if report else None
         with result_folder(folder, self.kind, self.details, self.notes, page) as out:
-            write_tables(self.tables, out)
+            self._write(out)
+
+    def _write(self, folder: Path) -> None:
+        write_tables(self.tables, folder)
 
     def __repr__(self) -> str:
         parts = [

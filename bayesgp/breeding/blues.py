@@ -18,11 +18,10 @@ from bayesgp.data.field_layout import SPATIAL, field_table
 from bayesgp.data.screen import KEEP_ALL, screen
 from bayesgp.data.trial_checks import CHECKS, MOST_SHOWN, flag_notes, shown_trials
 from bayesgp.errors import Note, unknown
-from bayesgp.folders import result_folder
 from bayesgp.io.phenotypes import Phenotypes, read_phenotypes
 from bayesgp.io.sources import Sources
 from bayesgp.io.stage_one import FACTORS, StageOne
-from bayesgp.io.writing import write_matrix, write_tables
+from bayesgp.io.writing import write_matrix
 from bayesgp.model.cautions import connected_sets
 
 RESIDUALS = ("by-environment", "one")
@@ -45,16 +44,13 @@ class Blues(Result, StageOne):
     field: pd.DataFrame | None = None  # each plot's layout, value, trend and residual
     field_variances: pd.DataFrame | None = None  # environment, term, estimate
 
-    def save(self, folder: str | Path, report: bool = True) -> None:
-        """Write the tables, the error covariance and `run.json`, and any `report`, to `folder`."""
-        lines, page = pd.Index(self.blues["line"]), self if report else None
-        with result_folder(folder, self.kind, self.details, self.notes, page) as stage:
-            write_tables(self.tables, stage)
-            columns = pd.Index(["own", *(f"shared{k}" for k in range(1, self.factors.shape[1]))])
-            write_matrix(self.factors, lines, columns, stage / FACTORS)
-            if len(lines) <= MOST_LINES_IN_MATRIX:
-                matrix = self.error_covariance.to_numpy()
-                write_matrix(matrix, lines, lines, stage / "covariance.csv")
+    def _write(self, folder: Path) -> None:
+        super()._write(folder)
+        lines = pd.Index(self.blues["line"])
+        columns = pd.Index(["own", *(f"shared{k}" for k in range(1, self.factors.shape[1]))])
+        write_matrix(self.factors, lines, columns, folder / FACTORS)
+        if len(lines) <= MOST_LINES_IN_MATRIX:
+            write_matrix(self.error_covariance.to_numpy(), lines, lines, folder / "covariance.csv")
 
     def shown(self) -> dict[str, pd.DataFrame]:
         """The variances and the trials' checks, by title."""

@@ -8,6 +8,7 @@ import pandas as pd
 
 from bayesgp.assess.result import Result
 from bayesgp.breeding.goal import Goal
+from bayesgp.breeding.marker_values import MarkerValues
 from bayesgp.breeding.weighing import Fits
 from bayesgp.data.marker_sets import marker_labels, sorted_labels
 from bayesgp.errors import InputError, Note
@@ -48,13 +49,14 @@ def chromosome_values(
     ChromosomeValues
         Each line's value for each set, and each set's variance.
     """
-    return split_values(Goal(fit, trait_weights), by)
+    goal = Goal(fit, trait_weights)
+    return split_values(goal, MarkerValues(goal), by)
 
 
-def split_values(goal: Goal, by: str) -> ChromosomeValues:
-    """`chromosome_values` for a `goal` whose fits are open already."""
+def split_values(goal: Goal, markers: MarkerValues, by: str) -> ChromosomeValues:
+    """`chromosome_values` for a `goal` whose fits are open already, and its `markers`."""
     labels = marker_labels(goal.genotypes.markers, by)
-    names = sorted_labels(labels[goal.in_use])
+    names = sorted_labels(labels[markers.in_use])
     if not names:
         raise InputError(f"No marker of this fit has a {by}. Fit again with a map (--markers).")
     if len(names) > _MOST_SETS:
@@ -62,12 +64,12 @@ def split_values(goal: Goal, by: str) -> ChromosomeValues:
             f"The map has {len(names):,} sets by {by}, and the limit is {_MOST_SETS}. "
             "Merge some in a column of the map."
         )
-    masks = {name: (labels == name).to_numpy() & goal.in_use for name in names}
-    if (rest := (labels == "").to_numpy() & goal.in_use).any():
+    masks = {name: (labels == name).to_numpy() & markers.in_use for name in names}
+    if (rest := (labels == "").to_numpy() & markers.in_use).any():
         masks[UNPLACED] = rest
     summaries, spreads = [], []
     for mask in masks.values():
-        draws = goal.summed(mask)
+        draws = markers.summed(mask)
         summaries.append(summarise(draws))
         spreads.append(draws[:, goal.phenotyped].var(axis=1))
     values = line_table(goal.lines, list(masks), np.stack(summaries, axis=1))

@@ -17,6 +17,7 @@ from bayesgp.assess.result import Result
 from bayesgp.breeding.culling import Culling, SingleTraits, beside
 from bayesgp.breeding.goal import Goal
 from bayesgp.breeding.linkage import Linkage, read_linkage
+from bayesgp.breeding.marker_values import MarkerValues
 from bayesgp.breeding.pair_search import allowed_pairs, choose
 from bayesgp.breeding.progeny import PROGENY, Progeny
 from bayesgp.breeding.targets import Environments
@@ -131,8 +132,9 @@ def crosses(
         f"searching all pairs of {len(places):,} parents",
         "List fewer with --parents, such as the best lines of `select`.",
     )
-    linkage = read_linkage(goal.genotypes.markers, goal.in_use, map_unit, cm_per_mb)
-    family = _progeny(goal, places, linkage, progeny)
+    markers = MarkerValues(goal)
+    linkage = read_linkage(goal.genotypes.markers, markers.in_use, map_unit, cm_per_mb)
+    family = _progeny(goal, markers, places, linkage, progeny)
     intensity = NormalDist().pdf(NormalDist().inv_cdf(top)) / top
     values = goal.line_means("additive")[places]
     first, second, related = allowed_pairs(family.centred, max_relatedness)
@@ -164,13 +166,12 @@ def crosses(
         upper=useful[3],
         relatedness=related[chosen].astype(float),
     )
-    by_subgenome = _complementarity(goal, table, one, two, variances[1:], sign)
+    by_subgenome = _complementarity(markers, table, one, two, variances[1:], sign)
     track = goal.track_record
     table = table.assign(rank=np.arange(len(table)) + 1, **track.on_scale(table["usefulness"]))
-    for k in "12":
-        table = table.assign(
-            **{n + k: own for n, own in track.of_lines(table[f"parent{k}"]).items()}
-        )
+    for side in "12":
+        for name, counts in track.of_lines(table[f"parent{side}"]).items():
+            table[name + side] = counts
     table = beside(table, traits.values(one, two))
     notes = [*goal.notes, *linkage.notes]
     if other := goal.other_terms:
@@ -186,7 +187,11 @@ def crosses(
     kind = "doubled haploids" if progeny == "dh" else "selfed lines"
     end = "lowest" if lower_is_better else "highest"
     criterion = f"additive value of {goal.name} in the {end} {100 * top:g}% of {kind}"
-    options |= {"parents": len(places), "map_unit": linkage.unit, "cm_per_mb": linkage.cm_per_mb}
+    options |= {
+        "parents": len(places),
+        "map_unit": linkage.map_unit,
+        "cm_per_mb": linkage.cm_per_mb,
+    }
     options["cull"] = [*map(str, traits.limits)]
     return Crosses(
         title=f"Searched {len(first):,} pairs for the {criterion}\n"
@@ -219,8 +224,10 @@ def _parents(goal: Goal, places: np.ndarray, sign: int, used: np.ndarray) -> pd.
     return table.sort_values("rank", ignore_index=True)
 
 
-def _progeny(goal: Goal, parents: np.ndarray, linkage: Linkage, kind: str) -> Progeny:
-    used, genotypes = goal.in_use, goal.genotypes
+def _progeny(
+    goal: Goal, markers: MarkerValues, parents: np.ndarray, linkage: Linkage, kind: str
+) -> Progeny:
+    used, genotypes = markers.in_use, goal.genotypes
     # The effects belong to mean-imputed scores, whose variance is the call rate times the true one.
     lines, dosage = goal.coded[goal.fits[0][0]], impute(genotypes).dosage
     called = ~np.isnan(lines.dosage).compress(used, axis=1)
@@ -230,9 +237,9 @@ def _progeny(goal: Goal, parents: np.ndarray, linkage: Linkage, kind: str) -> Pr
     return Progeny(
         dosage=dosage[parents].compress(used, axis=1),
         means=marker_moments(genotypes.dosage)[0][used],
-        effects=goal.marker_effects[:_DRAWS, used] * np.sqrt(rates),
+        effects=markers.effects[:_DRAWS].compress(used, axis=1) * np.sqrt(rates),
         linkage=linkage,
-        sets=pd.Index(goal.subgenomes).get_indexer(genotypes.markers["subgenome"][used]) + 1,
+        sets=pd.Index(markers.subgenomes).get_indexer(genotypes.markers["subgenome"][used]) + 1,
         progeny=kind,
         called=called[parents],
     )
@@ -243,7 +250,7 @@ def _sd(variances: np.ndarray) -> np.ndarray:
 
 
 def _complementarity(
-    goal: Goal,
+    markers: MarkerValues,
     table: pd.DataFrame,
     one: np.ndarray,
     two: np.ndarray,
@@ -254,13 +261,13 @@ def _complementarity(
     better parent's copy of every subgenome would beat the better parent."""
     parents = table[["parent1", "parent2"]]
     columns = [*parents, "subgenome", "value1", "value2", "p_first", "sd"]
-    if not goal.subgenomes:
+    if not markers.subgenomes:
         return pd.DataFrame(columns=columns)
-    draws = np.stack(list(goal.subgenome_draws.values()))
-    lead = sign * (draws[:, :, one] - draws[:, :, two])
+    draws = markers.by_subgenome.values()
+    lead = sign * np.array([own[:, one] - own[:, two] for own in draws])
     gain = np.minimum(np.maximum(lead, 0).sum(axis=0), np.maximum(-lead, 0).sum(axis=0))
     table["complementarity"] = gain.mean(axis=0, dtype=float)
-    means = draws.mean(axis=1, dtype=float)
+    means = np.array([own.mean(axis=0, dtype=float) for own in draws])
     rows = [
         parents.assign(
             subgenome=name,
@@ -269,7 +276,7 @@ def _complementarity(
             p_first=(lead[place] > 0).mean(axis=0),
             sd=_sd(variances[place]).mean(axis=0),
         )
-        for place, name in enumerate(goal.subgenomes)
+        for place, name in enumerate(markers.subgenomes)
     ]
     return pd.concat(rows).sort_index(kind="stable", ignore_index=True)
 

@@ -45,8 +45,9 @@ class Division:
         dosage, removed = genome.own.dosage[lines], genome.own.scores[lines]
 
         def scores(places: np.ndarray) -> np.ndarray:
-            centred = genome.coding.centred(dosage, places, removed)
-            return (centred - centred.mean(axis=0)).astype(np.float32)
+            centred = genome.coding.centred(dosage, places, removed).astype(np.float32)
+            centred -= centred.mean(axis=0)
+            return centred
 
         with cores.blas_for(len(lines)):
             kernels = np.stack([sum(w @ w.T for w in map(scores, chunks(own))) for own in sets])
@@ -58,9 +59,11 @@ class Division:
             product, square, excess = 0.0, float(np.vdot(finders, finders)), 0.0
             for own, scale, contrast in zip(sets, scales, contrasts.T, strict=True):
                 genes = scores(own[evenly_spaced(len(own), _MOST_GENES)]) / np.sqrt(scale)
-                weight, h = len(own) / genes.shape[1], (genes * (inverse @ genes)).sum(axis=0)
-                true = contrast[:, None, None] * genes
-                found = (finders @ genes - true * h) / (1 - h)
+                weight = len(own) / genes.shape[1]
+                h = np.einsum("lg,lg->g", genes, inverse @ genes)
+                true, found = contrast[:, None, None] * genes, finders @ genes
+                found -= true * h
+                found /= 1 - h
                 product += weight * float(np.vdot(found, true))
                 square += weight * float(np.vdot(found, found))
                 excess += weight * (h**2 / (1 - h)).sum()

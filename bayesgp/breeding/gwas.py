@@ -28,6 +28,7 @@ _OF_THE_MODEL = (
     "residual_by_environment",
     "spatial",
 )
+_OF_THE_MAP = "chromosome", "position", "counted_allele"
 _CLOSEST, _LINKED = 5, 0.7  # the markers that say where another lies, and their least |r| with it
 
 
@@ -136,14 +137,15 @@ def gwas(
         error_covariance=errors,
         stretch=stretch,
     )
-    places = data.genotypes.markers[["chromosome", "position", "counted_allele"]].reset_index()
-    table = pd.concat([places, found.table.drop(columns="marker")], axis=1).dropna(subset="p")
-    if table.empty:
+    if not (tested := found.table["p"].notna().to_numpy()).any():
         raise InputError(f"No marker can be tested at min_maf = {min_maf:g}. Lower it.")
-    inflation, whole = _inflation(table["p"]), _inflation(table.pop("p_whole_kinship"))
+    columns = {"marker": data.genotypes.markers.index[tested]}
+    columns |= {name: data.genotypes.markers[name].array[tested] for name in _OF_THE_MAP}
+    columns |= {name: found.table[name].to_numpy()[tested] for name in found.table.columns[1:]}
+    inflation, whole = _inflation(columns["p"]), _inflation(columns.pop("p_whole_kinship"))
     threshold, notes = found.threshold(alpha), (*data.notes, *map_notes, *found.notes)
-    table = table.assign(significant=table["p"] < threshold).reset_index(drop=True)
-    rare = table["significant"] & (np.abs(table["frequency"] - 0.5) > 0.5 - RARE)
+    table = pd.DataFrame(columns | {"significant": columns["p"] < threshold})
+    rare = (columns["p"] < threshold) & (np.abs(columns["frequency"] - 0.5) > 0.5 - RARE)
     if rare.any():
         message = (
             f"{rare.sum():,} significant markers have a minor allele frequency under {RARE:g}, so "
@@ -180,9 +182,9 @@ def _misplaced(table: pd.DataFrame, genotypes: Genotypes) -> tuple[Note, ...]:
 
     The test of such a marker is right, but the locus that it detects lies elsewhere.
     """
-    hits = table[table["significant"] & (table["chromosome"] != "")]
-    if hits.empty:
+    if not (placed := table["significant"] & (table["chromosome"] != "")).any():
         return ()
+    hits = table[placed]
     markers, dosage, items = genotypes.markers, genotypes.dosage, []
     peaks = markers.index.get_indexer(hits.sort_values("p").drop_duplicates("chromosome")["marker"])
     coding = Coding.of(np.arange(len(markers)), marker_moments(dosage))
@@ -207,18 +209,18 @@ def _misplaced(table: pd.DataFrame, genotypes: Genotypes) -> tuple[Note, ...]:
     return (Note("misplaced markers", message, tuple(items)),) if items else ()
 
 
-def _inflation(p: pd.Series) -> float:
-    return float(chdtri(1, p.median()) / chdtri(1, 0.5))
+def _inflation(p: np.ndarray) -> float:
+    return float(chdtri(1, np.median(p)) / chdtri(1, 0.5))
 
 
 def _stretches(
-    markers: pd.DataFrame, window: float, unit: str | None, cm_per_mb: float | None
+    markers: pd.DataFrame, window: float, map_unit: str | None, cm_per_mb: float | None
 ) -> tuple[np.ndarray | None, tuple[Note, ...]]:
     """Each marker's stretch of `window` cM, numbered with a gap between chromosomes; -1 if none."""
     if not window:
         return None, ()
-    linkage = read_linkage(markers, np.ones(len(markers), bool), unit, cm_per_mb)
-    if linkage.unit is None:
+    linkage = read_linkage(markers, np.ones(len(markers), bool), map_unit, cm_per_mb)
+    if linkage.map_unit is None:
         message = (
             "Without map positions (--markers), each marker is tested with its neighbours in the "
             "kinship, which can hide a large locus"

@@ -1,5 +1,6 @@
 """Genetic distances from a map, in whatever unit its positions are."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,7 @@ from bayesgp.io.subgenomes import is_placed, whole_chromosomes
 
 UNITS = ("cM", "M", "bp", "Mb")
 CHROMOSOME_CM = 150.0  # near the average in wheat, canola, cotton and oat, whatever their size
+_PIECE = re.compile(r"(?i)(?:part\d|[1-7][A-Z][SL])$")
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,26 +22,26 @@ class Linkage:
 
     chromosome: np.ndarray
     morgans: np.ndarray
-    unit: str | None
+    map_unit: str | None
     cm_per_mb: float | None
     notes: tuple[Note, ...]
 
 
 def read_linkage(
-    markers: pd.DataFrame, in_use: np.ndarray, unit: str | None, cm_per_mb: float | None
+    markers: pd.DataFrame, in_use: np.ndarray, map_unit: str | None, cm_per_mb: float | None
 ) -> Linkage:
     """The linkage of the markers `in_use`. All of the map goes to judge its unit and length."""
-    if unit is not None:
-        if (found := find_header(UNITS, [unit.casefold()])) is None:
-            raise unknown("map unit", unit, UNITS)
-        unit = found
+    if map_unit is not None:
+        if (found := find_header(UNITS, [map_unit.casefold()])) is None:
+            raise unknown("map unit", map_unit, UNITS)
+        map_unit = found
     if cm_per_mb is not None and not 0 < cm_per_mb < np.inf:
         raise InputError(f"cm_per_mb must be a positive rate, not {cm_per_mb:g}.")
     chromosomes, positions = _join_parts(markers, markers["position"].to_numpy(float))
     genetic = _centimorgans(markers)
-    if genetic is not None and unit in (None, "cM") and cm_per_mb is None:
+    if genetic is not None and map_unit in (None, "cM") and cm_per_mb is None:
         genetic = _join_parts(markers, genetic)[1]
-        positions, unit = _fill_in(genetic, positions, chromosomes), "cM"
+        positions, map_unit = _fill_in(genetic, positions, chromosomes), "cM"
     placed = is_placed(markers["chromosome"]) & ~np.isnan(positions)
     ends = pd.Series(positions[placed]).groupby(chromosomes[placed])
     spans = (ends.max() - ends.min()).to_numpy()
@@ -47,19 +49,21 @@ def read_linkage(
         message = "The fit has no map positions, so every marker was taken as unlinked"
         note = Note("map", f"{message}; fit with --markers for the spread that linkage gives")
         return Linkage(np.full(in_use.sum(), -1), np.zeros(in_use.sum()), None, None, (note,))
-    unit = unit or _guess_unit(positions[placed], physical=cm_per_mb is not None)
+    map_unit = map_unit or _guess_unit(positions[placed], physical=cm_per_mb is not None)
     # Weighting by length keeps a heap of short scaffolds from counting as chromosomes.
     typical, how = spans @ spans / spans.sum(), ""
-    if unit in ("bp", "Mb"):
-        megabases = 1e-6 if unit == "bp" else 1.0
+    if map_unit in ("bp", "Mb"):
+        megabases = 1e-6 if map_unit == "bp" else 1.0
         cm_per_mb = cm_per_mb or float(f"{CHROMOSOME_CM / (typical * megabases):.3g}")
         scale, how = cm_per_mb * megabases, f" at {cm_per_mb:g} cM/Mb (--cm-per-mb)"
     elif cm_per_mb is not None:
-        raise InputError(f"cm_per_mb is for a map in bp or Mb, not one in {unit}. Leave it out.")
+        raise InputError(
+            f"cm_per_mb is for a map in bp or Mb, not one in {map_unit}. Leave it out."
+        )
     else:
-        scale = 100.0 if unit == "M" else 1.0
+        scale = 100.0 if map_unit == "M" else 1.0
     message = (
-        f"Map positions were taken as {unit} (--map-unit){how}: {len(spans):,} chromosomes, "
+        f"Map positions were taken as {map_unit} (--map-unit){how}: {len(spans):,} chromosomes, "
         f"typically {typical * scale:,.0f} cM long"
     )
     notes = [Note("map", message)]
@@ -68,26 +72,25 @@ def read_linkage(
         notes.append(Note("unplaced markers", message, loose))
     chromosome = np.where(placed, pd.factorize(chromosomes)[0], -1)
     morgans = np.where(placed, positions * scale / 100, 0)
-    return Linkage(chromosome[in_use], morgans[in_use], unit, cm_per_mb, tuple(notes))
+    return Linkage(chromosome[in_use], morgans[in_use], map_unit, cm_per_mb, tuple(notes))
 
 
 def _join_parts(markers: pd.DataFrame, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each marker's whole chromosome, and its position once parts or arms lie end to end."""
-    names, whole = markers["chromosome"], whole_chromosomes(markers)
-    whole = whole.mask((whole == "") | names.str.endswith("_random"), names)
+    codes, names = pd.factorize(markers["chromosome"].to_numpy(object))
+    whole = whole_chromosomes(pd.DataFrame({"chromosome": names})).to_numpy(object)
+    whole = np.where((whole == "") | [name.endswith("_random") for name in names], names, whole)
     positions = positions.copy()
     overlap = 1.0 if in_base_pairs(positions) else 0.5  # arms' genetic places may interleave
-    several = (names.groupby(whole.array).transform("nunique") > 1).to_numpy()
-    pieces = several & names.str.contains(r"(?i)(?:part\d|[1-7][A-Z][SL])$").to_numpy()
+    pieces = [k for k, name in enumerate(names) if _PIECE.search(name)]
     ends: dict[str, float] = {}
-    for name in sorted(names[pieces].unique(), key=lambda name: (name[-1] in "Ll", name)):
-        rows = (names == name).to_numpy() & ~np.isnan(positions)
-        if rows.any():
-            chromosome = whole[rows].iloc[0]
-            if positions[rows].min() < overlap * ends.get(chromosome, 0):  # it starts afresh
-                positions[rows] += ends[chromosome]
-            ends[chromosome] = positions[rows].max()
-    return whole.to_numpy(), positions
+    for k in sorted(pieces, key=lambda k: (names[k][-1] in "Ll", names[k])):
+        if (rows := (codes == k) & ~np.isnan(positions)).any():
+            end = ends.get(whole[k], 0)
+            if positions[rows].min() < overlap * end:  # it starts afresh
+                positions[rows] += end
+            ends[whole[k]] = positions[rows].max()
+    return whole[codes], positions
 
 
 def _centimorgans(markers: pd.DataFrame) -> np.ndarray | None:

@@ -13,6 +13,7 @@ from bayesgp.assess.result import Result
 from bayesgp.breeding.chromosomes import split_values
 from bayesgp.breeding.culling import Culling, SingleTraits, beside
 from bayesgp.breeding.goal import VALUES, Goal
+from bayesgp.breeding.marker_values import MarkerValues
 from bayesgp.breeding.targets import Environments
 from bayesgp.breeding.weighing import Fits
 from bayesgp.errors import InputError, Note, unknown
@@ -141,10 +142,10 @@ def select(
     if traits.limits:
         message = f"{len(culled):,} candidates missed {' or '.join(map(str, traits.limits))}"
         goal.notes.append(Note("culled", message, tuple(culled["line"])))
-    lines, size = goal.lines[places], _top_size(top, len(places))
-    draws, criterion, weights = _criterion(goal, value, subgenome_weights)
+    lines, size, markers = goal.lines[places], _top_size(top, len(places)), MarkerValues(goal)
+    draws, criterion, weights = _criterion(goal, markers, value, subgenome_weights)
     sign = direction(lower_is_better, goal.weights, weights)
-    table = _ranking(draws[:, places], lines, size, sign)
+    columns = _ranking(draws.take(places, axis=1), size, sign)
     later = genotypes is not None or "pedigree" in reading
     if value == "performance" and weights is None and not later and not goal.environments:
         for own, weight in goal.fits:
@@ -154,41 +155,28 @@ def select(
             raise unknown("check line", check, goal.lines)
         check, standard = found, draws[:, [goal.lines.get_loc(found)]]
         beats = (sign * (draws[:, places] - standard) > 0).mean(axis=0)
-        table["p_beats_check"] = np.where(lines == check, np.nan, beats)
-    table["phenotyped"] = goal.phenotyped[places]
-    parts = {name: values[:, places] for name, values in goal.subgenome_draws.items()}
-    ranked = cores.spread(lambda values: _ranking(values, lines, size, sign), parts.values())
-    rankings = [
-        own.assign(subgenome=name, overall_rank=table["rank"])
-        for name, own in zip(parts, ranked, strict=True)
-    ]
-    subgenomes = pd.concat(rankings or [table[:0].assign(subgenome="")])
-    table = table.assign(**goal.track_record.of_lines(lines))
+        columns["p_beats_check"] = np.where(lines == check, np.nan, beats)
+    columns |= {"phenotyped": goal.phenotyped[places], **goal.track_record.of_lines(lines)}
     if weights is None:
-        table = table.assign(**goal.track_record.on_scale(table["mean"]))
+        columns |= goal.track_record.on_scale(columns["mean"])
     if (observed := goal.observed(value)) and weights is None:
         scale, values = observed[0], observed[1][:, places]
-        table["trait_scale"] = scale.expected(values).mean(axis=0)
+        columns["trait_scale"] = scale.expected(values).mean(axis=0)
         if no_worse_than is not None:
             lowest = sign * goal.fits[0][1] < 0
-            table["p_no_worse"] = scale.no_worse(values, no_worse_than, lowest)
+            columns["p_no_worse"] = scale.no_worse(values, no_worse_than, lowest)
     elif no_worse_than is not None:
         raise InputError("no_worse_than needs one fit with a --family, and no subgenome weights.")
-    table = beside(table, traits.values(places))
-    subgenomes.insert(0, "subgenome", subgenomes.pop("subgenome"))
+    table = beside(pd.DataFrame({"line": lines} | columns), traits.values(places))
+    parts = {name: values.take(places, axis=1) for name, values in markers.by_subgenome.items()}
+    subgenomes = _subgenome_rankings(parts, lines, columns["rank"], size, sign)
     if parts and goal.has("structure"):
         goal.notes.append(Note("structure", "The removed structure is in no subgenome's value"))
-    split = split_values(goal, "chromosome").values if chromosomes else None
-    subgenomes = subgenomes.sort_values(["subgenome", "rank"], ignore_index=True)
+    split = split_values(goal, markers, "chromosome").values if chromosomes else None
     criterion = f"{'lowest' if lower_is_better else 'highest'} {criterion}"
-    options: dict[str, Any] = {
-        "value": value,
-        "subgenome_weights": weights,
-        "top": top,
-        "check": check,
-        "no_worse_than": no_worse_than,
-    }
-    options |= {"candidates": len(places), "lower_is_better": lower_is_better, "best": best}
+    options: dict[str, Any] = {"value": value, "subgenome_weights": weights, "top": top}
+    options |= {"check": check, "no_worse_than": no_worse_than, "candidates": len(places)}
+    options |= {"lower_is_better": lower_is_better, "best": best}
     options["cull"] = [*map(str, traits.limits)]
     return Selection(
         title=f"Ranked {len(table):,} lines by the {criterion}\np_top is the chance of being among "
@@ -220,34 +208,62 @@ def _top_size(top: float, candidates: int) -> int:
 
 
 def _criterion(
-    goal: Goal, value: str, given: Weights | None
+    goal: Goal, markers: MarkerValues, value: str, given: Weights | None
 ) -> tuple[np.ndarray, str, dict[str, float] | None]:
     if given is None:
         name = value if value == "performance" else f"{value} value"
         return goal.line_draws(value), f"{name} of {goal.name}", None
-    if not goal.subgenomes:
+    if not markers.subgenomes:
         raise InputError(
             "Weights on subgenomes need a fit with markers on two or more. "
             + why_no_subgenomes(goal.genotypes.markers)
         )
-    weights = read_weights(given, goal.subgenomes, "subgenome")
-    draws = np.sum([w * goal.subgenome_draws[name] for name, w in weights.items()], axis=0)
+    weights = read_weights(given, markers.subgenomes, "subgenome")
+    draws = np.sum([w * markers.by_subgenome[name] for name, w in weights.items()], axis=0)
     return draws, f"additive value of {goal.name} in {formula(weights)}", weights
 
 
-def _ranking(draws: np.ndarray, lines: pd.Index, size: int, sign: int) -> pd.DataFrame:
-    """A row for each line, in the order of `lines`."""
-    summary, ranks = dict(zip(COLUMNS, summarise(draws), strict=True)), np.empty(draws.shape, "i4")
-    order = np.argsort(np.multiply(draws, -sign, order="C"), axis=1)
-    order += len(lines) * np.arange(len(draws))[:, None]
-    ranks.ravel()[order] = np.arange(1, len(lines) + 1, dtype="i4")
-    ranks.sort(axis=0)
-    tail, rank = int(0.025 * (len(draws) - 1)), np.argsort(-sign * summary["mean"], stable=True)
-    return pd.DataFrame(
-        {"line": lines, "rank": np.argsort(rank) + 1, **summary}
-        | {"p_top": (ranks <= size).mean(axis=0)}
-        | {"rank_lower": ranks[tail], "rank_upper": ranks[-1 - tail]}
-    )
+def _ranking(draws: np.ndarray, size: int, sign: int) -> dict[str, Any]:
+    """The columns of a table, for the lines in the order of the draws."""
+    count, lines = draws.shape
+    summary, order = dict(zip(COLUMNS, summarise(draws), strict=True)), _orders(-sign * draws)
+    ranks = np.empty((lines, count), "i4")
+    ranks.ravel()[order * count + np.arange(count)[:, None]] = np.arange(1, lines + 1, dtype="i4")
+    ranks.sort(axis=1)
+    tail = int(0.025 * (count - 1))
+    return {
+        "rank": np.argsort(np.argsort(-sign * summary["mean"], stable=True)) + 1,
+        **summary,
+        "p_top": np.bincount(order[:, :size].ravel(), minlength=lines) / count,
+        "rank_lower": ranks[:, tail],
+        "rank_upper": ranks[:, -1 - tail],
+    }
+
+
+def _orders(draws: np.ndarray) -> np.ndarray:
+    """Each row's `argsort`, in half the time. A single-precision number leaves the last 29 bits of
+    a double empty, so there each carries its place through a plain sort."""
+    keys = draws.astype(np.float32, copy=False).astype(float)
+    bits = keys.view(np.int64)
+    bits |= np.arange(draws.shape[1])
+    keys.sort(axis=1)
+    bits &= 2**29 - 1
+    return bits
+
+
+def _subgenome_rankings(
+    parts: dict[str, np.ndarray], lines: pd.Index, overall: np.ndarray, size: int, sign: int
+) -> pd.DataFrame:
+    """The `lines` in order of rank on each subgenome, from the draws of its `parts`."""
+
+    def ranked(name: str) -> pd.DataFrame:
+        own = _ranking(parts[name], size, sign)
+        table = pd.DataFrame({"subgenome": name, "line": lines, **own, "overall_rank": overall})
+        return table.take(np.argsort(own["rank"]))
+
+    if not parts:
+        return pd.DataFrame(columns=["subgenome", "line", "rank"])
+    return pd.concat(cores.spread(ranked, parts), ignore_index=True)
 
 
 def _correlations(parts: dict[str, np.ndarray]) -> pd.DataFrame:
@@ -256,7 +272,7 @@ def _correlations(parts: dict[str, np.ndarray]) -> pd.DataFrame:
     def standard(values: np.ndarray) -> np.ndarray:
         centred = np.vstack([values, values.mean(axis=0)])
         centred -= centred.mean(axis=1, keepdims=True)
-        return centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-30)
+        return centred / np.maximum(np.sqrt(np.vecdot(centred, centred))[:, None], 1e-30)
 
     scores, rows = {name: standard(values) for name, values in parts.items()}, []
     for first, second in combinations(parts, 2):

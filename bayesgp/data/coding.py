@@ -87,8 +87,9 @@ class Coding:
         self, dosage: np.ndarray, places: np.ndarray, scores: np.ndarray | None = None
     ) -> np.ndarray:
         """W at some of the markers; less the removed components, given the lines' `scores`."""
-        centred = dosage.take(self.columns[places], axis=1) - self.mean[places]
-        np.copyto(centred, 0, where=np.isnan(centred))
+        calls = dosage.take(self.columns[places], axis=1)
+        centred = calls - self.mean[places]
+        centred.put(np.flatnonzero(np.isnan(calls)), 0)
         if scores is not None and scores.size:
             centred -= scores @ self.loadings[places].T
         return centred

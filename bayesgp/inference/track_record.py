@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -47,9 +47,11 @@ class TrackRecord:
     def of_sum(cls, parts: Sequence[Self], weights: Sequence[float], apart: bool = False) -> Self:
         """That of a weighted sum of traits. As a rule they share their plots, so a line has the
         counts of its best-tested trait. Those of traits that lie `apart`, in other trials, add."""
+        level = float(np.dot(weights, [part.level for part in parts]))
+        if len(parts) == 1:
+            return cls(parts[0].counts, level)
         by_line = pd.concat([part.counts for part in parts]).groupby(level=0)
-        level = np.dot(weights, [part.level for part in parts])
-        return cls(by_line.sum() if apart else by_line.max(), float(level))
+        return cls(by_line.sum() if apart else by_line.max(), level)
 
     def among(self, weights: Mapping[str, float] | None) -> Self:
         """With the level of some target environments, whose `weights` sum to one. One that had no
@@ -62,7 +64,7 @@ class TrackRecord:
         places = self.counts.index.get_indexer(lines)  # -1 picks the zero
         return {name: np.append(column, 0)[places] for name, column in self.counts.items()}
 
-    def on_scale(self, deviations: pd.Series) -> dict[str, pd.Series]:
+    def on_scale(self, deviations: pd.Series | np.ndarray) -> dict[str, Any]:
         """The column `trait_scale`, if there is a `level`."""
         return {} if np.isnan(self.level) else {"trait_scale": deviations + self.level}
 

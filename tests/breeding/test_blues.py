@@ -110,6 +110,16 @@ def test_each_model_matches_a_dense_fit(model, residuals):
     np.testing.assert_allclose(result.blues["se_deviation"] ** 2, deviation)
 
 
+def test_the_likelihood_is_that_of_the_blues_where_trials_differ_in_scale():
+    plots = trials(20, years=1, coverage=1)
+    plots[TRAIT] *= 2.5 ** codes_of(plots, "environment")
+    result = bgp.blues(plots, TRAIT)
+    assert "scales" in [note.topic for note in result.notes]
+    kernels = np.array(list(dense_terms(plots, result.variances["term"])))
+    x, y = pd.get_dummies(plots["line"]).to_numpy(float), plots[TRAIT].to_numpy()
+    assert result.loglik == pytest.approx(dense_fit(result.variances["reml"], kernels, x, y)[0])
+
+
 def test_heritability_follows_its_formula_from_a_dense_fit_with_random_lines():
     plots = bgp.simulate(12, 42, years=3, locations=2, replicates=2, variances=VARIANCES).phenotypes
     result = bgp.blues(plots, TRAIT, model="full")

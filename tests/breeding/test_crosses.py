@@ -6,6 +6,7 @@ import pytest
 import bayesgp as bgp
 from bayesgp.breeding.goal import Goal
 from bayesgp.breeding.linkage import read_linkage
+from bayesgp.breeding.marker_values import MarkerValues
 from bayesgp.breeding.pair_search import choose
 from bayesgp.breeding.progeny import Progeny
 from bayesgp.io.genotypes import marker_table
@@ -56,11 +57,12 @@ def test_ranking_equals_brute_force_over_pairs_and_draws(sign):
     fit, parents = fitted(), [f"L{k:02}" for k in range(1, 90, 6)]
     result = bgp.crosses(fit, count=12, top=0.05, parents=parents, lower_is_better=sign < 0)
     goal, markers = Goal(fit), fit.inputs.genotypes.markers
+    effects = MarkerValues(goal).effects[:500]
     chromosome, position = markers["chromosome"].to_numpy(str), markers["position"].to_numpy()
     rho = (chromosome == chromosome[:, None]) * np.exp(-abs(position - position[:, None]) / 50)
     values, dense = fit.line_draws("additive").mean(axis=0), {}
     for pair in combinations(range(0, 89, 6), 2):
-        steps = goal.marker_effects[:500] * np.subtract(*goal.genotypes.dosage[[*pair]]) / 2
+        steps = effects * np.subtract(*goal.genotypes.dosage[[*pair]]) / 2
         sd = np.sqrt(np.vecdot(steps @ rho, steps)).mean()
         dense[frozenset(goal.lines[[*pair]])] = sign * values[[*pair]].mean() + 2.062713 * sd
     best = sorted(dense, key=dense.get, reverse=True)[:12]
@@ -92,7 +94,7 @@ def test_limits_hold_and_complementarity_is_the_gain_from_the_better_copies():
     w = (fit.inputs.genotypes.dosage - fit.inputs.genotypes.dosage.mean(axis=0))[pair]
     cosine = w[0] @ w[1] / np.linalg.norm(w, axis=1).prod()
     assert table["relatedness"][0] == pytest.approx(cosine, abs=1e-5)
-    draws = np.stack([own[:, pair] for own in Goal(fit).subgenome_draws.values()])
+    draws = np.stack([own[:, pair] for own in MarkerValues(Goal(fit)).by_subgenome.values()])
     gain = draws.max(axis=2).sum(axis=0) - draws.sum(axis=0).max(axis=1)
     assert table["complementarity"][0] == pytest.approx(gain.mean(), abs=1e-5)
     assert np.allclose(result.complementarity["value2"][:3], draws[:, :, 1].mean(axis=1), atol=1e-5)
@@ -108,13 +110,15 @@ def test_limits_hold_and_complementarity_is_the_gain_from_the_better_copies():
         (600.0, {}, "Mb", 1.5),
         (600e6, {"cm_per_mb": 0.5}, "bp", 3.0),
         (60.0, {"cm_per_mb": 2}, "Mb", 1.2),
-        (600.0, {"unit": "cm"}, "cM", 6.0),
+        (600.0, {"map_unit": "cm"}, "cM", 6.0),
     ],
 )
 def test_map_units(end, given, unit, morgans):
     markers = marker_table([*"abc"], chromosome=["1A", "1A", "Un"], position=[0, end, 5])
-    linkage = read_linkage(markers, np.ones(3, bool), **{"unit": None, "cm_per_mb": None} | given)
-    assert (linkage.unit, linkage.morgans[1]) == (unit, pytest.approx(morgans))
+    linkage = read_linkage(
+        markers, np.ones(3, bool), **{"map_unit": None, "cm_per_mb": None} | given
+    )
+    assert (linkage.map_unit, linkage.morgans[1]) == (unit, pytest.approx(morgans))
     assert ("cM/Mb" in linkage.notes[0].message) == (unit in ("bp", "Mb"))
     assert linkage.notes[1].items == ("c",)
 

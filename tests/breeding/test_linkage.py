@@ -23,5 +23,5 @@ def test_parts_of_a_chromosome_lie_end_to_end(first, second, start):
 
 def test_centimorgans_are_used_and_their_gaps_filled():
     got = linkage([*"111122"], [1, 10, 15, 20, 2, 10], cm=[0.0, 30, 0, 40, 0, 0])
-    assert got.unit == "cM"
+    assert got.map_unit == "cM"
     assert_allclose(got.morgans, [0, 0.3, 0.35, 0.4, 0.04, 0.2])

@@ -7,6 +7,7 @@ import pytest
 import bayesgp as bgp
 from bayesgp.breeding.division import Division
 from bayesgp.breeding.goal import Goal
+from bayesgp.breeding.marker_values import MarkerValues
 from bayesgp.cli.app import run
 from bayesgp.io.weights import read_weights
 from tests.breeding.decisions import fitted, population
@@ -88,7 +89,7 @@ def test_a_new_division_keeps_each_sum_and_moves_lost_certainty_into_the_errors(
 
 def test_weights_on_subgenomes_select_on_their_terms():
     fit = fitted()
-    alone, draws = bgp.select(fit, subgenome_weights="0,0,1"), Goal(fit).subgenome_draws
+    alone, draws = bgp.select(fit, subgenome_weights="0,0,1"), MarkerValues(Goal(fit)).by_subgenome
     expected = trusted(fit, fit.lines("D")["mean"], fit.lines("additive")["mean"])
     assert np.allclose(by_line(alone.table)["mean"], expected, atol=1e-5)
     assert list(alone.best.query("subgenome == 'D'")["line"]) == list(alone.table["line"][:10])
@@ -130,7 +131,7 @@ def test_chromosome_values_are_ridge_regression_summed_by_chromosome():
 
 def test_marker_effects_rebuild_additive_values_with_structure_and_genes():
     goal = Goal(fitted(model="RRBLUP", pcs=3, fixed_markers="Rht"))
-    rebuilt = goal.marker_effects @ goal.genotypes.dosage.T
+    rebuilt = MarkerValues(goal).effects @ goal.genotypes.dosage.T
     rebuilt -= rebuilt[:, goal.phenotyped].mean(axis=1, keepdims=True)
     assert np.allclose(rebuilt, goal.line_draws("additive"), atol=2e-3)
 

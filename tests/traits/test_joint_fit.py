@@ -7,6 +7,7 @@ from scipy import stats
 
 import bayesgp as bgp
 from bayesgp.breeding.goal import Goal
+from bayesgp.breeding.marker_values import MarkerValues
 from bayesgp.cli.app import run
 from bayesgp.inference import posterior
 from bayesgp.inference.chains import Settings
@@ -122,7 +123,7 @@ def test_an_index_keeps_the_traits_joint_uncertainty():
     table = bgp.select(fit, trait_weights="yield=1,protein=-2").table.sort_values("line")
     assert np.allclose(table["sd"], draws.std(axis=0, ddof=1), atol=1e-4)
     goal = Goal(fit, [1, -2])
-    rebuilt = goal.summed(np.ones(420, bool))
+    rebuilt = MarkerValues(goal).summed(np.ones(420, bool))
     assert (rebuilt - goal.line_draws("additive")).std() < 0.15 * draws.std()  # the nugget
     assert len(bgp.crosses(fit, count=3).complementarity) == 9
 

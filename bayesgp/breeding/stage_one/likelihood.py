@@ -117,9 +117,8 @@ class SeriesLikelihood:
         trials, at, design = self.trials, self._solve(theta), self._design
         own, levels = trials.own[self._own], len(trials.term)
         projected = at.absorbed @ at.residual  # Py
-        shared_diagonal = at.products.diagonal() - ((at.products @ at.root) ** 2).sum(
-            axis=1
-        )  # Z'PZ
+        # That of Z'PZ.
+        shared_diagonal = at.products.diagonal() - ((at.products @ at.root) ** 2).sum(axis=1)
         own_traces, diagonal = at.own_traces.copy(), at.absorbed.diagonal() * trials.count
         step = max(1, _ENTRIES_AT_ONCE // len(projected))
         for start in range(0, len(at.root), step):

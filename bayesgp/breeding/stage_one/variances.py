@@ -95,8 +95,8 @@ def estimate_variances(design: Design, by_environment: bool) -> Variances:
     if by_environment and (scales := _unequal_scales(deviations, environment, checks)) is not None:
         value = trial_means[environment] + deviations / scales[environment]
         trials = CellMeans(value, environment, [*design.shared.values()], [*design.own.values()])
-        likelihood = SeriesLikelihood(trials, common, fixed_lines=False)
-        rescaled = maximise(likelihood, random.theta, random_lower, tolerance=1e-3)
+        on_one_scale = SeriesLikelihood(trials, common, fixed_lines=False)
+        rescaled = maximise(on_one_scale, random.theta, random_lower, tolerance=1e-3)
         message = "The trials differ in scale, so heritability is that on a common scale"
         notes.append(Note("scales", message))
     return Variances(
@@ -118,10 +118,8 @@ def _unequal_scales(
     """Each trial's genetic SD over the typical one; None where they are much alike."""
     plots, heritability = np.bincount(trial), checks["heritability"].to_numpy()
     genetic = np.bincount(trial, deviations**2) / plots * heritability.clip(_LEAST_HERITABILITY)
-    logs, typical = (
-        np.log(genetic.clip(_EXACT)) / 2,
-        typical_trials(checks["flag"].to_numpy(), trial),
-    )
+    logs = np.log(genetic.clip(_EXACT)) / 2
+    typical = typical_trials(checks["flag"].to_numpy(), trial)
     logs -= logs[typical].mean()
     by_chance = np.mean(1 / (plots * heritability.clip(_LEAST_HERITABILITY) ** 2)[typical])
     return np.exp(logs) if logs[typical].var() > _LEAST_SPREAD**2 + by_chance else None
