@@ -141,11 +141,11 @@ def calibrate(
         truths = true_variances(model, prior, rng, simulations)
         if model.parameters:
             truths = np.hstack([truths, model.parameters.model.draw(rng, simulations)])
+        prepare_roots(held.layout.kernel_terms)
     model = held
     if model.marginal:
         with cores.blas_for(len(model.layout.unit_line)):
             _ = model.likelihood  # the simulations share its factorisation
-    prepare_roots(model.layout.kernel_terms)
 
     def run(job: tuple[np.ndarray | Truth, np.random.Generator]) -> Outcome | str:
         own, rng = job

@@ -105,13 +105,11 @@ def compare(
         message = "A top marker was chosen with all the records, which flatters it; `cv` does not"
         added += (Note("top marker", message),)
     labels = _fixed_effect_labels(variants)
-    if (
-        len(set(labels.values())) > 1
-        or len({own.spec.prior_scale for own in variants.values()}) > 1
-    ):
+    unlike = len(set(labels.values())) > 1
+    if unlike or len({own.spec.prior_scale for own in variants.values()}) > 1:
         scale = next(iter(variants.values())).prior_scale
         variants = {name: own.with_prior(own.extras.prior, scale) for name, own in variants.items()}
-    if len(set(labels.values())) > 1:
+    if unlike:
         message = (
             "The models' fixed effects differ, so only elpd ranks them. Bayes factors, AIC and "
             "tests are given only for pairs with the same fixed_effects label"
@@ -139,7 +137,7 @@ def compare(
     table.insert(3, "elpd_diff", [(own["elpd"] - best).sum() for own in points])
     table.insert(4, "diff_se", [_sum_error(own["elpd"] - best, 0) for own in points])
     factors = _bayes_factors(table)
-    if len(set(labels.values())) > 1:
+    if unlike:
         table[["log_evidence", "log_evidence_se", "loglik", "aic"]] = np.nan
     options = {"models": list(variants), "no_line_effect": no_line_effect, "ess": ess}
     return Comparison(

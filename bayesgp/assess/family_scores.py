@@ -152,8 +152,8 @@ class _Forecast:
         precision = np.diag(abs(free).max(axis=0) ** 2) / family.effect_sd**2
         effects = start = (family.tempered() - mean) @ free
         for _ in range(12 * bool(free.size)):
-            _, slope, bend = family.integrated(mean + free @ effects, variance, sigma, **values)
-            curvature = free.T * np.maximum(bend, abs(bend).mean() / 4) @ free + precision
+            _, slope, second = family.integrated(mean + free @ effects, variance, sigma, **values)
+            curvature = free.T * np.maximum(second, abs(second).mean() / 4) @ free + precision
             effects = effects + np.linalg.solve(
                 curvature, slope @ free - precision @ (effects - start)
             )

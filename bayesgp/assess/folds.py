@@ -47,7 +47,7 @@ def make_folds(
     seed: int,
     scheme: str = "lines",
 ) -> tuple[list[Fold], tuple[Note, ...]]:
-    """Random folds of the `scheme`'s units, those of a table, or the levels of a column."""
+    """Random folds of the `scheme`'s groups, those of a table, or the levels of a column."""
     if scheme not in SCHEMES:
         raise unknown("scheme", scheme, SCHEMES)
     line, names = pd.factorize(records.table["line"], sort=True)
@@ -128,11 +128,11 @@ def _random_labels(
 ) -> list[np.ndarray]:
     """For each repeat, every record's fold. Cells are dealt trial by trial, so that each fold takes
     its share of every trial."""
-    unit = records.table.groupby(SCHEMES[scheme]).ngroup().to_numpy()
+    group = records.table.groupby(SCHEMES[scheme]).ngroup().to_numpy()
     environment, names = pd.factorize(records.table["environment"], sort=True)
     if scheme != "lines" and len(names) < 2:
         raise InputError(f"The scheme {scheme!r} needs records from two or more environments.")
-    count, trial = unit.max() + 1, environment[np.unique(unit, return_index=True)[1]]
+    count, trial = group.max() + 1, environment[np.unique(group, return_index=True)[1]]
     if scheme == "environments" and isinstance(folds, int) and folds >= count:
         return [records.table["environment"].to_numpy(str)]  # every repeat would be this one
     require_count("folds", folds, 2, count)
@@ -140,7 +140,7 @@ def _random_labels(
     turns = [rng.permutation(count) for _ in range(repeats)]
     if scheme == "cells":
         turns = [np.argsort(np.lexsort((turn, trial))) for turn in turns]
-    return [(turn % folds + 1).astype(str)[unit] for turn in turns]
+    return [(turn % folds + 1).astype(str)[group] for turn in turns]
 
 
 def _levels(records: Records, name: str) -> np.ndarray:

@@ -55,9 +55,7 @@ def beside_line_means(lines: pd.DataFrame, cells: pd.DataFrame, by: list[str]) -
     table = _correlations(lines, by, "line_mean", "target")["r"].rename("line_means").to_frame()
     for name, column in (("within_trials", "predicted"), ("line_means_within_trials", "line_mean")):
         each = _correlations(cells.dropna(), [*by, "environment"], column, "observed")
-        each = each[each["count"] >= _LEAST_LINES].fillna(
-            0
-        )  # no spread ranks no better than chance
+        each = each[each["count"] >= _LEAST_LINES].fillna(0)  # no spread ranks as chance does
         sums = each.assign(r=each["r"] * each["count"]).groupby(by).sum()
         table[name] = sums["r"] / sums["count"]
     return table.reset_index()

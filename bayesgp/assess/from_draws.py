@@ -48,41 +48,48 @@ def held_draws(model: MixedModel, held: Records, draws: Draws) -> HeldDraws:
     random, variances = len(terms.random), draws["variances"]
     values = draws["values"][:, :random].sum(axis=1)
     genetic = values[:, line] + draws["offset"][:, :random].sum(axis=1, keepdims=True, dtype=float)
-    new, seen = np.zeros(genetic.shape), environment >= 0
+    seen = environment >= 0
     if "environment" in draws:
         genetic += seen * draws["environment"][:, environment, line]
         genetic += seen * draws["environment_offset"][:, environment]
-    for place, term in enumerate(model.terms):
-        if not (term.residual or place in terms.places):
-            size = term.kernel.diagonal()[line] * ~seen if term.per_environment else term.scale
-            new += variances[:, [place]] * size
-    if model.blocks:
-        new += np.reshape(model.blocks.added(draws), (-1, 1))
-    effects = draws["fixed"] * model.design.scales
+    effects, means = draws["fixed"] * model.design.scales, len(names)
     weights = held.numbers(model.spec.weights) if model.spec.weights else 1
+    if model.factor_model:
+        new, residual = draws["new"][:, environment], draws["noise"][:, environment] / weights
+        return HeldDraws(held, environment, effects @ design.T, genetic, new, residual, free)
+    new = _new_variance(model, draws, line, seen)
     if model.trials:
         level, scale, cell, layout, residual = (
             own[:, environment] for own in TrialDraws.of(model, draws).for_new_plots()
         )
-        fixed = level + scale * (effects[:, len(names) :] @ design.T[len(names) :])
         own_cells = model.layout.cell_term and model.layout.own_place is None
         new = scale**2 * (new - own_cells * variances[:, -2:-1]) + own_cells * cell + layout
-        return HeldDraws(held, environment, fixed, scale * genetic, new, residual / weights, free)
-    if "trial_scale" in draws:  # under a family, or of one trait among several
-        scale, means = np.where(seen, draws["trial_scale"][:, environment], 1), len(names)
-        fixed = effects[:, :means] @ design.T[:means] + scale * (
-            effects[:, means:] @ design.T[means:]
-        )
+        residual = residual / weights
+    elif "trial_scale" in draws:  # under a family, or of one trait among several
+        level = effects[:, :means] @ design.T[:means]
+        scale = np.where(seen, draws["trial_scale"][:, environment], 1)
         own = draws.get("trial_residual", variances[:, [-1] * means])
+        new *= scale**2
         residual = np.where(seen, own[:, environment], variances[:, -1:]) / weights
-        return HeldDraws(held, environment, fixed, scale * genetic, scale**2 * new, residual, free)
-    if model.factor_model:
-        new, residual = draws["new"][:, environment], draws["noise"][:, environment] / weights
-    elif model.layout.own_place is not None and not model.layout.cell_term:
-        residual = np.zeros(genetic.shape)  # it is the line's own part, which `genetic` holds
     else:
+        level, scale = effects[:, :means] @ design.T[:means], np.ones(1)
         residual = variances @ noise_loadings(model, held, environment).T
-    return HeldDraws(held, environment, effects @ design.T, genetic, new, residual, free)
+        if model.layout.own_place is not None and not model.layout.cell_term:
+            residual[:] = 0  # it is the line's own part, which `genetic` holds
+    fixed = level + scale * (effects[:, means:] @ design.T[means:])
+    return HeldDraws(held, environment, fixed, scale * genetic, new, residual, free)
+
+
+def _new_variance(
+    model: MixedModel, draws: Draws, line: np.ndarray, seen: np.ndarray
+) -> np.ndarray:
+    """Draws × records of that of the effects that have no draws, on the common scale."""
+    new, drawn = np.zeros((len(draws["variances"]), len(line))), LineTerms(model).places
+    for place, term in enumerate(model.terms):
+        if not (term.residual or place in drawn):
+            size = term.kernel.diagonal()[line] * ~seen if term.per_environment else term.scale
+            new += draws["variances"][:, [place]] * size
+    return new + np.reshape(model.blocks.added(draws), (-1, 1)) if model.blocks else new
 
 
 def normal_columns(held: HeldDraws) -> Columns:

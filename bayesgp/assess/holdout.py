@@ -144,14 +144,13 @@ class HeldTrait:
             between = np.tensordot(kernels, self._along, 1)
             between -= left[units] @ (right[units].T @ (self._spread.T @ free))
             moved = between[self._unit] + fixed[count:] @ (fixed[count:].T @ free)
-            moved += (
-                own[:, None] * free + cell[:, None] * (members_of(self._cell) @ free)[self._cell]
-            )
+            moved += own[:, None] * free
+            moved += cell[:, None] * (members_of(self._cell) @ free)[self._cell]
             moved += (uncalled[:, None] * (members_of(self._line) @ free))[self._line]
             variance[count:] += np.vecdot(free @ (free.T @ moved) - 2 * moved, free)
             mean[count:] = self._project(mean[count:])
-        unit = self._variance_unit * self._scale**2
-        return np.stack([mean * np.sqrt(unit), np.maximum(variance, 1e-12) * unit])
+        factor = self._variance_unit * self._scale**2
+        return np.stack([mean * np.sqrt(factor), np.maximum(variance, 1e-12) * factor])
 
     def _halves(
         self, kernels: np.ndarray, at: Solved | JointSolution

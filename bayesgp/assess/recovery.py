@@ -168,11 +168,9 @@ def _line_values(model: AnyModel, values: np.ndarray) -> _Quantities:
 def _by_reml(fit: Reml | MultiTraitReml) -> _Quantities:
     """Each quantity's estimates and standard errors. Several traits have no lines' values."""
     model, scales = fit.model, np.array([term.scale for term in fit.model.terms])
-    found = _scalars(
-        model, np.stack([fit.estimates, fit.errors]), {}, scales
-    )  # right for variances
+    found = _scalars(model, np.stack([fit.estimates, fit.errors]), {}, scales)
     for part in model.parts:
-        found[part.trait, _HERITABILITY][1] = np.nan
+        found[part.trait, _HERITABILITY][1] = np.nan  # a ratio of errors is not the ratio's error
     if isinstance(fit, MultiTraitReml):
         for term in model.terms:
             for row in fit.correlations(term.name).itertuples():

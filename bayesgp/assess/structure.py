@@ -52,12 +52,8 @@ class Structure(Result):
     def shown(self) -> dict[str, pd.DataFrame]:
         shown = super().shown()
         pairs = self.kernel_correlations
-        wide = {
-            "kernel_correlations": (
-                pairs.assign(term=pairs["term1"] + "," + pairs["term2"]),
-                "correlation",
-            )
-        }
+        pairs = pairs.assign(term=pairs["term1"] + "," + pairs["term2"])
+        wide = {"kernel_correlations": (pairs, "correlation")}
         wide["variances"] = self.variances, "mean" if "mean" in self.variances else "reml"
         for name, (table, value) in wide.items():
             if len(table):
@@ -110,12 +106,8 @@ def structure(
     def fit(job: tuple[tuple[int, ...], int]) -> tuple[pd.DataFrame, pd.DataFrame]:
         assert isinstance(model, MixedModel)
         options = replace(spec, pcs=job[0], squared_pcs=spec.squared_pcs and bool(job[0]))
-        own = MixedModel.on(
-            Genome(genotypes, options, loadings, model.extras.terms),
-            model.source,
-            options,
-            model.extras,
-        )
+        without = Genome(genotypes, options, loadings, model.extras.terms)
+        own = MixedModel.on(without, model.source, options, model.extras)
         return _variances(own, settings if method == "bayes" else None, job[1])
 
     jobs = cores.stream(fit, zip(sets, seeds, strict=False), ahead=1)
@@ -154,9 +146,8 @@ def _variances(
     if settings:
         chains = posterior_of(model, generator(seed)).variances(settings)
         table[list(COLUMNS)] = summarise(draws := pooled(chains)["variances"]).T
-        among = (
-            among if model.spec.family == GAUSSIAN else pd.DataFrame(draws, columns=names).corr()
-        )
+        if model.spec.family != GAUSSIAN:
+            among = pd.DataFrame(draws, columns=names).corr()
     pairs = [(a, b, among.loc[a, b]) for a, b in combinations(among, 2)]
     return table, pd.DataFrame(pairs, columns=["term1", "term2", "correlation"])
 

@@ -5,6 +5,7 @@ import tempfile
 import time
 from contextlib import closing
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -85,10 +86,8 @@ def study(
     waiting = [cell for cell in cells if not _finished(home / cell.name)]
     states: dict[str, dict[str, Any]] = {cell.name: {"status": "reused"} for cell in cells}
     if waiting:
-        contents = {
-            path: path.read_bytes() for path in {p for c in waiting for p in _paths(c.options)}
-        }
-        jobs = [(cell, {path: contents[path] for path in _paths(cell.options)}) for cell in waiting]
+        read = cache(Path.read_bytes)
+        jobs = [(cell, {path: read(path) for path in _paths(cell.options)}) for cell in waiting]
         outcomes = (
             run_on_cluster(_run_cell, data, jobs, scheduler)
             if scheduler
@@ -98,12 +97,8 @@ def study(
             for place, outcome in tracked("Running cells", outcomes, len(waiting), progress):
                 states[waiting[place].name] = _keep(home / waiting[place].name, outcome)
     places = {cell.name: {"cell": cell.name} | _labels(cell.point) for cell in cells}
-    table = pd.DataFrame(
-        [
-            places[name] | {"status": "", "seconds": None, "error": ""} | states[name]
-            for name in places
-        ]
-    )
+    blank = {"status": "", "seconds": None, "error": ""}
+    table = pd.DataFrame([places[name] | blank | states[name] for name in places])
     failed = table["status"] == "failed"
     errors = tuple(table["cell"][failed] + ": " + table["error"][failed])
     counts = ", ".join(f"{n:,} {status}" for status, n in table["status"].value_counts().items())
@@ -136,9 +131,8 @@ def _run_cell(data: Dataset, job: Job) -> tuple[dict[str, bytes], float]:
         quiet = {} if cell.analysis == "reml" else {"progress": False}
         folder = Path(scratch, "result")
         analysis_function(cell.analysis)(model, **options, **quiet).save(folder, report=False)
-        return {
-            file.name: file.read_bytes() for file in folder.iterdir()
-        }, time.perf_counter() - start
+        files = {file.name: file.read_bytes() for file in folder.iterdir()}
+    return files, time.perf_counter() - start
 
 
 def _paths(options: dict[str, Any]) -> list[Path]:

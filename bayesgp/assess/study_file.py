@@ -7,6 +7,7 @@ import math
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from functools import cache
 from importlib import import_module
 from itertools import product
 from pathlib import Path
@@ -64,11 +65,11 @@ def read_study(file: Path) -> tuple[Dataset, list[Cell], dict[str, Any]]:
             f"The grid has {count:,} cells, and needs from 1 to {MOST_CELLS:,}. Check its lists."
         )
     data = _dataset(plan, file.parent)
-    digests: dict[Path, str] = {}
     inputs = {role: entry["sha256"] for role, entry in data.checksums.items()}
 
+    @cache
     def digest(path: Path) -> str:
-        return digests.get(path) or digests.setdefault(path, checksums(file=path)["file"]["sha256"])
+        return checksums(file=path)["file"]["sha256"]
 
     cells = {}
     for values in product(*grid.values()):

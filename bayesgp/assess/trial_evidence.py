@@ -14,7 +14,7 @@ from bayesgp.inference.trials.mode import trial_mode
 from bayesgp.inference.trials.whole_prior import WholePrior
 from bayesgp.solvers.mixed import MixedModel
 
-_LEAST_BEND = 0.25  # that the prior is taken to have along any coordinate
+_LEAST_CURVATURE = 0.25  # that the prior is taken to have along any coordinate
 
 
 def trial_evidence(
@@ -28,9 +28,9 @@ def trial_evidence(
         *(prior(points.mean(axis=0) + way) for way in (steps, -steps)), strict=True
     )
     slopes = np.linalg.solve(2 * steps, above - below)
-    bends = (2 * prior(points.mean(axis=0)[None])[0] - up - down) / steps.diagonal() ** 2
+    of_prior = (2 * prior(points.mean(axis=0)[None])[0] - up - down) / steps.diagonal() ** 2
     curvature = slopes @ trial_mode(model).found.information @ slopes.T
-    root = np.linalg.cholesky(curvature + np.diag(np.maximum(bends, _LEAST_BEND)))
+    root = np.linalg.cholesky(curvature + np.diag(np.maximum(of_prior, _LEAST_CURVATURE)))
 
     def exact(white: np.ndarray) -> np.ndarray:
         log_prior, psis = prior(np.linalg.solve(root.T, white.T).T)

@@ -77,11 +77,8 @@ def simulate_traits(
         return records, values[None]
     if departures.get("error_df"):
         raise InputError(f"error_df is for Gaussian models, and this one is {model.spec.family}.")
-    family, layout, residual = (
-        model.family,
-        model.layout,
-        np.array([t.residual for t in model.terms]),
-    )
+    family, layout = model.family, model.layout
+    residual = np.array([term.residual for term in model.terms])
     random, values = simulate_truth(true_model, variances * ~residual, rng, **departures)
     predictor = random + model.design.matrix @ rng.normal(*model.fixed_prior)  # type: ignore[misc]
     sigma = np.sqrt(variances[residual][layout.group] / layout.weight)

@@ -107,15 +107,17 @@ def _build[M: BaseModel](base: M, inputs: Inputs) -> M:
     joint, usual = (extras.provenance.get("joint") for extras in (inputs.extras, base.extras))
     if (joint is None) != (usual is None):
         raise InputError("Models of one trait and joint models do not compare. Assess each alone.")
-    same_kernels = inputs.genotypes is base.genome.genotypes and joint == usual
-    if not same_kernels or inputs.extras.terms != base.extras.terms:
+    same = inputs.genotypes is base.genome.genotypes and joint == usual
+    same &= inputs.extras.error_covariance is base.extras.error_covariance
+    same &= inputs.extras.environment_covariates is base.extras.environment_covariates
+    if not same or inputs.extras.terms != base.extras.terms:
         return type(base).of(inputs)
     model = base if inputs.records is base.source else base.with_records(inputs.records)
     before = asdict(_as_asked(base).spec)
     if changes := {k: v for k, v in asdict(inputs.spec).items() if v != before[k]}:
         model = model.with_options(**changes)
-    same = inputs.extras.prior is base.extras.prior
-    return model if same else model.with_prior(inputs.extras.prior)
+    prior = inputs.extras.prior
+    return model if prior is base.extras.prior else model.with_prior(prior)
 
 
 def _same_records(base: BaseModel, variants: Mapping[str, Inputs]) -> dict[str, Inputs]:

@@ -27,7 +27,6 @@ _ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM
 # glibc otherwise hands each freed matrix back to the system, and faults its pages in again.
 _KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**28), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
 
-
 _WORTH_PROCESSES = 10.0  # seconds of work left; starting them takes about two
 _PYTHON_BELOW = 800  # lines; with more, the time goes to BLAS, which threads share well
 _MOST_COPIED = 2**27  # bytes of genotypes
@@ -59,7 +58,7 @@ def _in_processes[T, R](work: Callable[[T], R], jobs: Sequence[T], count: int) -
     batches = [jobs[start:end] for start, end in pairwise(ends)]
     done: dict[int, list[R]] = {}
     turn = 0
-    with closing(run_locally(_run_batch, work, batches, count, count)) as outcomes:
+    with closing(run_locally(cores.spread, work, batches, count, count)) as outcomes:
         for place, outcome in outcomes:
             if isinstance(outcome, BaseException):
                 raise outcome
@@ -67,10 +66,6 @@ def _in_processes[T, R](work: Callable[[T], R], jobs: Sequence[T], count: int) -
             while turn in done:
                 yield from done.pop(turn)
                 turn += 1
-
-
-def _run_batch[T, R](work: Callable[[T], R], batch: Sequence[T]) -> list[R]:
-    return cores.spread(work, batch)
 
 
 def run_locally[R](
@@ -100,10 +95,8 @@ def run_locally[R](
                 (place, pool), error = running.pop(future), future.exception()
                 if isinstance(error, BrokenProcessPool):
                     pool.shutdown(kill_workers=True)
-                    pool, error = (
-                        start(),
-                        MemoryError("A worker's process died, perhaps for memory."),
-                    )
+                    pool = start()
+                    error = MemoryError("A worker's process died, perhaps for memory.")
                 idle.append(pool)
                 ended.append((place, error or future.result()))
     finally:

@@ -1,11 +1,12 @@
 """The commands `cv`, `compare` and `calibrate`."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+import bayesgp as bgp
 from bayesgp.cli.data_options import ModelData
 from bayesgp.cli.model_options import AssessedOptions
-from bayesgp.cli.options import NoReport, Out, Sampler
+from bayesgp.cli.options import NoReport, Out, Sampler, passed_on
 from bayesgp.cli.show import save_and_show
 from bayesgp.folders import check_destination
 
@@ -52,21 +53,7 @@ def cv(
         The effective sample size of each Bayesian fold.
     """
     check_destination(out, "cv")
-    from bayesgp.assess.cv import cv
-
-    result = cv(
-        (model or AssessedOptions()).build_either(data.load()),
-        models,
-        method=method,
-        folds=folds,
-        repeats=repeats,
-        leave_out=leave_out,
-        scheme=scheme,
-        forward=forward,
-        seed=seed,
-        ess=ess,
-        sampler=sampler,
-    )
+    result = bgp.cv(**passed_on(locals()) | {"model": _built(model, data)})
     save_and_show(result, out, no_report)
 
 
@@ -99,17 +86,7 @@ def compare(
         The effective sample size of each model.
     """
     check_destination(out, "compare")
-    from bayesgp.assess.compare import compare
-
-    result = compare(
-        (model or AssessedOptions()).build_either(data.load()),
-        models,
-        no_line_effect=no_line_effect,
-        refit_above=refit_above,
-        seed=seed,
-        ess=ess,
-        sampler=sampler,
-    )
+    result = bgp.compare(**passed_on(locals()) | {"model": _built(model, data)})
     save_and_show(result, out, no_report)
 
 
@@ -145,20 +122,13 @@ def calibrate(
         The effective sample size of each fit.
     """
     check_destination(out, "calibrate")
-    from bayesgp.assess.calibrate import calibrate
-
-    result = calibrate(
-        (model or AssessedOptions()).build_either(data.load()),
-        simulations=simulations,
-        truth=truth,
-        qtl=qtl,
-        error_df=error_df,
-        seed=seed,
-        ess=ess,
-        sampler=sampler,
-    )
+    result = bgp.calibrate(**passed_on(locals()) | {"model": _built(model, data)})
     save_and_show(result, out, no_report)
     if not result.enough_converged:
         print(f"NOT passed: {result.failures:,} simulations did not converge.")
     else:
         print("The ranks are uniform." if result.passed else "Some ranks are NOT uniform.")
+
+
+def _built(model: AssessedOptions | None, data: ModelData) -> Any:
+    return (model or AssessedOptions()).build_either(data.load())

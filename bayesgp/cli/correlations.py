@@ -9,7 +9,7 @@ from cyclopts import Group, Parameter
 from bayesgp.cli.data_options import ModelData, PhenotypeOptions
 from bayesgp.cli.model_options import JointOptions, SamplingOptions
 from bayesgp.cli.options import NoReport, Out
-from bayesgp.cli.show import show_notes, show_table
+from bayesgp.cli.show import show_model, show_table
 from bayesgp.errors import InputError
 from bayesgp.folders import check_destination
 
@@ -50,8 +50,7 @@ def correlations(
     ):
         model.covariance = "unstructured"
     joint = model.build_joint(data.load() if data.genotypes else PhenotypeOptions.load(data))
-    print(joint if method == "bayes" else str(joint).partition("\nPriors:")[0])
-    show_notes(joint.notes)
+    show_model(joint, priors=method == "bayes")
     fit = joint.sample(**asdict(sampling or SamplingOptions())) if method == "bayes" else None
     result = fit or joint.reml()
     result.save(out, report=not no_report)

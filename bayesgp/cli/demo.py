@@ -3,8 +3,9 @@
 from pathlib import Path
 
 import bayesgp as bgp
-from bayesgp.cli.fit import show_fit, show_model
+from bayesgp.cli.fit import show_fit
 from bayesgp.cli.options import NoReport, Out
+from bayesgp.cli.show import show_model
 from bayesgp.errors import Note
 from bayesgp.folders import check_destination
 

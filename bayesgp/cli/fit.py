@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING
 from bayesgp.cli.data_options import LaterOptions, ModelData
 from bayesgp.cli.model_options import ModelOptions, SamplingOptions, named_files
 from bayesgp.cli.options import NoReport, Out
-from bayesgp.cli.show import show_notes, show_table
+from bayesgp.cli.show import show_model, show_notes, show_table
 from bayesgp.folders import check_destination, result_folder
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from bayesgp.api import Model
     from bayesgp.inference.trials.tables import TrialTables
     from bayesgp.results.fit import Fit
 
@@ -90,13 +89,6 @@ def predict(
     show_notes(notes)
     show_best(table[table["term"] == "performance"])
     print(f"\nResults are in {out}")
-
-
-def show_model(model: Model, priors: bool = True) -> Model:
-    """Print a model, with or without its `priors`, and its notes; then give it back."""
-    print(model if priors else str(model).partition("\nPriors:")[0])
-    show_notes(model.notes)
-    return model
 
 
 def show_fit(result: Fit, variances: pd.DataFrame, lines: pd.DataFrame) -> None:

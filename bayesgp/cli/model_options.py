@@ -177,16 +177,15 @@ class AssessedOptions(ModelOptions, JointOptions):
             raise InputError("Give either --trait, or --traits for a joint model.")
         usual, joint = asdict(AssessedOptions()), bool(self.traits)
         given = {name: value for name, value in asdict(self).items() if value != usual[name]}
-        for name in given.keys() - {
-            f.name for f in fields(JointOptions if joint else ModelOptions)
-        }:
+        taken = {field.name for field in fields(JointOptions if joint else ModelOptions)}
+        for name in given.keys() - taken:
             wanted = "--trait" if joint else "--traits"
             raise InputError(
                 f"--{name.replace('_', '-')} needs {wanted}. Use that, or leave it out."
             )
-        return (
-            JointOptions(**given).build_joint(data) if joint else ModelOptions(**given).build(data)
-        )
+        if joint:
+            return JointOptions(**given).build_joint(data)
+        return ModelOptions(**given).build(data)
 
 
 @Parameter(name="*", group=Group("Sampling"))
@@ -208,9 +207,8 @@ def named_files(entries: list[str]) -> dict[str, Path]:
     """NAME=FILE entries; a bare FILE lends its own name."""
     files = {}
     for entry in entries:
-        name, _, file = (
-            entry.partition("=") if "=" in entry else (Path(entry).name.split(".")[0], "", entry)
-        )
+        stem = Path(entry).name.split(".")[0]
+        name, file = entry.split("=", 1) if "=" in entry else (stem, entry)
         if name in files:
             raise InputError(f"Two kernels are called {name!r}. Name each with NAME=FILE.")
         files[name] = Path(file)

@@ -55,5 +55,5 @@ Cull = Annotated[
 
 def passed_on(arguments: dict[str, Any]) -> dict[str, Any]:
     """Of a command's `locals()`, those that its Python function takes under the same names."""
-    own = ("data", "folders", "later", "out", "no_report")
+    own = ("data", "files", "columns", "thresholds", "folders", "later", "out", "no_report")
     return {name: value for name, value in arguments.items() if name not in own}

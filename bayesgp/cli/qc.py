@@ -7,8 +7,9 @@ from typing import Literal
 from cyclopts import Group, Parameter
 
 from bayesgp.cli.data_options import ColumnOptions, GenotypeOptions
-from bayesgp.cli.options import KeepConstant, KeepOutliers, KeepZeros, NoReport, Out
+from bayesgp.cli.options import KeepConstant, KeepOutliers, KeepZeros, NoReport, Out, passed_on
 from bayesgp.cli.show import show_notes, show_table
+from bayesgp.folders import check_destination
 
 
 @Parameter(name="*", group=Group("Thresholds, which replace the preset's"))
@@ -72,26 +73,12 @@ def qc(
     seed
         The seed of the forest and of Beagle.
     """
-    from bayesgp.data import quality
-    from bayesgp.folders import check_destination
-
     check_destination(out, "qc")
+    options = passed_on(locals()) | asdict(files) | asdict(columns or ColumnOptions())
+    from bayesgp.data import quality
+
     quality.protect_inputs(out, [*files.genotypes, files.markers, files.genes, *(phenotypes or ())])
-    cleaned = quality.qc(
-        phenotypes=phenotypes,
-        preset=preset,
-        impute=impute,
-        heterozygotes=heterozygotes,
-        duplicate_identity=duplicate_identity,
-        traits=traits,
-        keep_zeros=keep_zeros,
-        keep_outliers=keep_outliers,
-        keep_constant=keep_constant,
-        seed=seed,
-        **asdict(files),
-        **asdict(columns or ColumnOptions()),
-        **asdict(thresholds or ThresholdOptions()),
-    )
+    cleaned = quality.qc(**options, **asdict(thresholds or ThresholdOptions()))
     cleaned.save(out, report=not no_report)
     options = cleaned.details["options"]
     shown = ("preset", *asdict(ThresholdOptions()), "impute", "heterozygotes")

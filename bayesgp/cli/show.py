@@ -13,12 +13,20 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from bayesgp.assess.result import Result
+    from bayesgp.model.base import BaseModel
 
 
 def show_notes(notes: Iterable[Note]) -> None:
     """Print each note with its first few items; `run.json` lists them all."""
     for note in notes:
         print(f"Note: {note}")
+
+
+def show_model[M: BaseModel](model: M, priors: bool = True) -> M:
+    """Print a model, with or without its `priors`, and its notes; then give it back."""
+    print(model if priors else str(model).partition("\nPriors:")[0])
+    show_notes(model.notes)
+    return model
 
 
 def show_table(title: str, table: pd.DataFrame) -> None:

@@ -50,6 +50,8 @@ def structure(
     """
     if (model is None) != (data.phenotypes is None):
         raise InputError("The variances need both --phenotypes and --trait. Give both or neither.")
+    if data.pedigree and model is None:
+        raise InputError("--pedigree is for the variances. Give --phenotypes and --trait too.")
     check_destination(out, "structure")
     from bayesgp.data.dataset import checksums
 

@@ -147,6 +147,7 @@ class BaseModel(DefinedInPymc, ABC):
         other.spec = self.spec.changed(**changes)
         if any(getattr(other.spec, name) != getattr(self.spec, name) for name in GENOME_OPTIONS):
             other.genome = Genome(self.genome.genotypes, other.spec, added=self.extras.terms)
+            other.genome.share_products(self.genome)
             other._set_parameters()
         other._bind(self.source)
         return other

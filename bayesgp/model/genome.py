@@ -86,6 +86,13 @@ class Genome:
         self._kernels: dict[Hashable, Kernel] = {}
         self._excess: dict[bytes, float] = {}
 
+    def share_products(self, other: "Genome") -> None:
+        """Keep the additive covariances in common with another coding of the same genotypes, if
+        that gives the same ones."""
+        own, theirs = ((each.coding.columns, each.coding.loadings) for each in (self, other))
+        if all(map(np.array_equal, own, theirs)):
+            self.pairs.of_sets = other.pairs.of_sets
+
     def beyond_preset(self, given: Sequence[Term]) -> list[Term]:
         """A model's terms besides `terms`: the `preset_extras`, unless those `given` replace
         them; those given; and first any that these need."""

@@ -103,12 +103,6 @@ def is_tiled(canvas: Any) -> bool:
     return getattr(canvas, "tiled", False)
 
 
-def tiles(canvas: figure.Figure) -> Iterator[list[Artist]]:
-    """What each tile shows: a panel, and the figure's own text."""
-    for ax in canvas.axes:
-        yield [ax, *canvas.texts]
-
-
 def panels(
     count: int = 1,
     height: float = 2.6,

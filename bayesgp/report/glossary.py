@@ -82,7 +82,7 @@ _WORDS = [
         "EP",
         r"\bep\b",
         "Expectation propagation: an approximation to the likelihood, which stands for REML where "
-        "records are not normal. The files have it in their columns reml and reml_se.",
+        "records are not normal. Some files have it in the columns reml and reml_se.",
     ),
     ("BLUP", r"\bblups?\b", "A line's predicted value. The less is known, the nearer to the mean."),
     ("BLUE", r"\bblues?\b(?! is high)", "A line's mean, corrected for its trials, and not shrunk."),

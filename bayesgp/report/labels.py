@@ -10,15 +10,10 @@ def plain(name: object, most: int = 200) -> str:
 
 def inches(text: str, size: float = 9) -> float:
     """About how wide text is, in the widest of the usual fonts."""
-    ems = (
-        0.36
-        if letter in " fijlrtI.,:;'()-|"
-        else 1
-        if letter in "mwMW%…" or letter > "\u2e7f"
-        else 0.64
-        for letter in text
-    )
-    return (sum(ems) + 0.06 * sum(map(str.isupper, text))) * size / 72
+    narrow = sum(letter in " fijlrtI.,:;'()-|" for letter in text)
+    wide = sum(letter in "mwMW%…" or letter > "\u2e7f" for letter in text)
+    ems = 0.36 * narrow + wide + 0.64 * (len(text) - narrow - wide)
+    return (ems + 0.06 * sum(map(str.isupper, text))) * size / 72
 
 
 def fitted(name: object, width: float, size: float = 9) -> str:

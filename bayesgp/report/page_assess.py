@@ -1,4 +1,4 @@
-"""The pages of `cv`, `compare`, `structure` and `study`."""
+"""The pages of `cv`, `structure` and `study`."""
 
 from __future__ import annotations
 

@@ -54,10 +54,7 @@ def fit_page(fit: Fit) -> Page:
         "variances.csv",
         most=70,
     )
-    sections: Sections = {
-        "Lines": _lines(fit),
-        "Variances": _variances(fit, variances),
-    }
+    sections: Sections = {"Lines": _lines(fit), "Variances": _variances(fit, variances)}
     last: Sections = {
         "Fixed effects": [effects_table(fit.fixed_effects())],
         "Diagnostics": _diagnostics(fit, bool(model) and _has_normal_errors(fit)),
@@ -77,16 +74,8 @@ def fit_page(fit: Fit) -> Page:
         call["sampler"] = "nuts"
     python = "" if sampler == "pymc" else python_calls(fit.inputs, fit.options, "sample", call)
     title = f"{fit.trait}: {model_name(fit.options)} model"
-    return Page(
-        title,
-        found,
-        facts,
-        sections | last,
-        [variances],
-        python,
-        glossary,
-        about_model(fit.options),
-    )
+    about = about_model(fit.options)
+    return Page(title, found, facts, sections | last, [variances], python, glossary, about)
 
 
 def _has_normal_errors(fit: Fit) -> bool:

@@ -1,4 +1,4 @@
-"""The pages of `qc`, `blues`, `gwas`, `training-set` and `experiment`."""
+"""The pages of `qc`, `blues`, `training-set` and `experiment`."""
 
 from __future__ import annotations
 
@@ -8,18 +8,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bayesgp.report import plot_breeding, plot_fields, plot_markers
-from bayesgp.report.findings import cautions
 from bayesgp.report.fit_parts.trials import FIELDS, MEANINGS, doubts
 from bayesgp.report.page import Block, Page, Plot, Sections, Table, count, figure, listed
 
 if TYPE_CHECKING:
     from bayesgp.breeding.blues import Blues
     from bayesgp.breeding.experiment import Experiment
-    from bayesgp.breeding.gwas import Associations
     from bayesgp.breeding.training_set import TrainingSet
     from bayesgp.data.quality import Cleaned
 
-_INFLATED = 1.2
 _OF_BLUES = {
     "blue": "The line's mean over the trials, corrected for their effects.",
     "se": "Its standard error, with that of the overall mean, which all lines share.",
@@ -89,14 +86,7 @@ def blues_page(result: Blues) -> Page:
                 "BLUEs are not shrunk, so lines with few records crowd both ends. The intervals "
                 "are for a line's deviation from the mean of all lines.",
             ),
-            Table(
-                ranked,
-                "The highest first.",
-                "blues.csv",
-                most=15,
-                find="Find a line",
-                meanings=_OF_BLUES,
-            ),
+            Table(ranked, "The highest first.", "blues.csv", 15, "Find a line", _OF_BLUES),
         ],
         "Variances": [
             Table(result.variances, "With lines fixed.", "variances.csv", most=15),
@@ -126,42 +116,6 @@ def blues_page(result: Blues) -> Page:
         "Environments": f"{len(trials):,}",
     }
     return Page(f"{result.trait}: BLUEs", found, facts, sections, [Table(table, most=5)])
-
-
-def gwas_page(result: Associations) -> Page:
-    """The page for a `result` of `gwas`."""
-    table = result.table.sort_values("p")
-    best, hits = table.iloc[0], int(table["significant"].sum())
-    where = f" on {best['chromosome']}" if best["chromosome"] else ""
-    whole = result.whole_kinship_inflation
-    inflation = f"The median χ² is {result.inflation:.2f} times what chance gives"
-    if whole != result.inflation:
-        inflation += (
-            f". Real loci raise that too. With every marker in the kinship it is {whole:.2f}"
-        )
-    verdict = "so p may be too small" if whole > _INFLATED else "which is fine"
-    found = cautions(result.notes) | {
-        "Significant": f"{hits:,} of {len(table):,} markers have p below {result.threshold:.2g}.",
-        "Top marker": (
-            f"{best['marker']}{where}: {figure(best['effect'])} ± {figure(best['se'], 2)} per copy "
-            f"of the counted allele, p = {best['p']:.2g}. An effect that is picked as the most "
-            "significant tends to be overstated."
-        ),
-        "Inflation": f"{inflation}, {verdict}.",
-    }
-    sections: Sections = {
-        "Scan": [
-            Plot(partial(plot_markers.manhattan, result), "The line is Bonferroni's threshold."),
-            Plot(
-                partial(plot_markers.qq, result),
-                "Points that leave the band only at the right end suggest true associations. The "
-                "band takes the markers as independent, so linked ones stray more.",
-            ),
-        ],
-        "Top markers": [Table(table, "", "associations.csv", most=15)],
-    }
-    facts = {"Lines": f"{result.lines:,}", "Markers tested": f"{len(table):,}"}
-    return Page(f"{result.trait}: associations", found, facts, sections, [Table(table, most=5)])
 
 
 def training_page(result: TrainingSet) -> Page:

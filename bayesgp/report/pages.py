@@ -20,7 +20,7 @@ _PAGES = {
     "DataFrame": "page_estimates.predictions_page",
     "Cleaned": "page_trials.qc_page",
     "Blues": "page_trials.blues_page",
-    "Associations": "page_pairs.associations_page",
+    "Associations": "page_gwas.gwas_page",
     "TrainingSet": "page_trials.training_page",
     "Experiment": "page_trials.experiment_page",
     "Selection": "page_breeding.selection_page",

@@ -53,7 +53,9 @@ def picture(plot: Plot) -> Picture:
         figure = plot.draw()
         figure.set_dpi(72)
         wide = not canvas.is_tiled(figure)
-        tiles: list[Sequence[Artist]] = [[figure]] if wide else [*canvas.tiles(figure)]
+        tiles: list[Sequence[Artist]] = (
+            [[figure]] if wide else [[ax, *figure.texts] for ax in figure.axes]
+        )
         key = {label: _symbol(entry) for label, entry in getattr(figure, "key", {}).items()}
         return Picture([_image(figure, artists) for artists in tiles], key, wide)
 
@@ -101,9 +103,9 @@ class _Renderer(RendererSVG):
         """An axis of plain numbers, as `canvas.panels` styles it. matplotlib would make five
         artists for each tick, which is a third of the time that a plot takes."""
         (low, high), places = sorted(axis.get_view_interval()), axis.get_majorticklocs()
-        box, slack = axis.axes.bbox, 1e-9 * (high - low)
+        box, margin = axis.axes.bbox, 1e-9 * (high - low)
         for place, label in zip(places, axis.major.formatter.format_ticks(places), strict=True):
-            if not low - slack <= place <= high + slack:
+            if not low - margin <= place <= high + margin:
                 continue
             x, y = axis.axes.transData.transform((place, place))
             if axis.axis_name == "x":
@@ -159,13 +161,7 @@ def _symbol(entry: Any) -> list[dict[str, str]]:
     if marker:
         shape = marker.get_path().transformed(marker.get_transform()).transformed(_KEY_SIZE)
         outlines: Any = shape.to_polygons(closed_only=False)
-        paths.append(
-            {
-                "d": "".join(
-                    "M" + " ".join(f"{x:.1f},{y:.1f}" for x, y in own) for own in outlines
-                ),
-                "fill": to_hex(entry.get_markerfacecolor()),
-                "stroke": to_hex(entry.get_markeredgecolor()),
-            }
-        )
+        steps = "".join("M" + " ".join(f"{x:.1f},{y:.1f}" for x, y in own) for own in outlines)
+        fill, edge = to_hex(entry.get_markerfacecolor()), to_hex(entry.get_markeredgecolor())
+        paths.append({"d": steps, "fill": fill, "stroke": edge})
     return paths

@@ -42,10 +42,8 @@ def environments(result: Blues) -> c.Figure:
     areas = 12 + 90 * table["records"] / table["records"].max()
     ax.scatter(table["mean"], sd, areas, c.WHOLE, alpha=0.6)
     for place in sd.nlargest(3).index if np.ptp(sd) else ():
-        text, where = (
-            c.fitted(table["environment"][place], 1.5, 8),
-            (table["mean"][place], sd[place]),
-        )
+        text = c.fitted(table["environment"][place], 1.5, 8)
+        where = table["mean"][place], sd[place]
         side = "right" if where[0] > (table["mean"].min() + table["mean"].max()) / 2 else "left"
         ax.annotate(text, where, (0, 7), textcoords="offset points", ha=side, size=8)
     ax.margins(0.1)

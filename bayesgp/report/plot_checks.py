@@ -53,21 +53,20 @@ def calibration(result: Calibration) -> c.Figure:
     figure, axes = c.panels(
         len(levels), 0.2 + 0.24 * len(names), left=c.room(names), gap=0.4, top=0.65
     )
-    by_reml = c.GREY
     for ax, (level, part) in zip(axes, levels.items(), strict=True):
         rows = c.name_rows(ax, names, show=ax is axes[0])
         part = part.set_index("quantity").loc[names]
         ax.hlines(rows, part["least"], part["most"], color=c.PALE, linewidth=12, zorder=1)
         tints = np.where(part["within"], c.WHOLE, c.ALERT)
         ax.scatter(part["posterior"], rows, 26, tints, zorder=3, linewidths=0)
-        ax.plot(part["reml"], rows, "|", color=by_reml, ms=9, mew=1.6)
+        ax.plot(part["reml"], rows, "|", color=c.GREY, ms=9, mew=1.6)
         c.guide(ax, x=level, tint=c.INK)
         c.name(ax, f"{level:.0%} intervals", "Share that hold the truth")
     entries = {"Posterior": c.stroke(c.WHOLE, "o", ""), "Allowed by chance": c.swatch(c.PALE)}
     if not coverage["within"].all():
         entries["Outside that"] = c.stroke(c.ALERT, "o", "")
     if coverage["reml"].notna().any():
-        entries[check_of(result.details["options"])] = c.stroke(by_reml, "|", "")
+        entries[check_of(result.details["options"])] = c.stroke(c.GREY, "|", "")
     c.key(figure, entries)
     return figure
 
@@ -127,10 +126,8 @@ def sensitivity(result: Examination) -> c.Figure:
     if table.empty:
         raise InputError("No other prior was tried. Run examine with its default priors.")
     wholes = table[table["quantity"].isin(["heritability", "epistatic_share"])]
-    parts, names = (
-        dict(list(wholes.groupby("quantity", sort=False))),
-        table["prior"].unique().tolist(),
-    )
+    parts = dict(list(wholes.groupby("quantity", sort=False)))
+    names = table["prior"].unique().tolist()
     figure, axes = c.panels(len(parts), 0.2 + 0.26 * len(names), left=c.room(names), gap=0.5)
     for ax, (quantity, part) in zip(axes, parts.items(), strict=True):
         rows = c.name_rows(ax, part["prior"].tolist(), show=ax is axes[0])

@@ -57,11 +57,6 @@ def replicates(fit: Fit) -> c.Figure:
         ax.fill_between(middle, lower, upper, color=c.GREY, alpha=0.4, linewidth=0)
         c.cloud(ax, middle, observed, c.ALERT, 4, 1)
         c.name(ax, x="Quantile of the replicates", y="Quantile of the records")
-    c.key(
-        figure,
-        {
-            "Records": c.stroke(c.ALERT, "o", ""),
-            "Replicates": c.stroke(c.GREY, "o") if len(shares) > 1 else c.swatch(c.GREY, 0.4),
-        },
-    )
+    entry = c.stroke(c.GREY, "o") if len(shares) > 1 else c.swatch(c.GREY, 0.4)
+    c.key(figure, {"Records": c.stroke(c.ALERT, "o", ""), "Replicates": entry})
     return figure

@@ -24,12 +24,12 @@ def lines(result: Fit | Reml, term: str = "performance", top: int = 20) -> c.Fig
     table, terms = result.lines(), terms_and_trait(result)[0]
     if term not in (names := table["term"].unique()):
         raise unknown("term", term, names)
-    unit = f"{term[0].upper()}{term[1:]}{' value' * (term != 'performance')}, as a deviation"
+    label = f"{term[0].upper()}{term[1:]}{' value' * (term != 'performance')}, as a deviation"
     tint = c.term_colours(terms).get(term) or c.colour(term)
-    return ranked(table[table["term"] == term], unit, tint, top)
+    return ranked(table[table["term"] == term], label, tint, top)
 
 
-def ranked(table: pd.DataFrame, unit: str, tint: str = c.WHOLE, top: int = 20) -> c.Figure:
+def ranked(table: pd.DataFrame, label: str, tint: str = c.WHOLE, top: int = 20) -> c.Figure:
     """For a table of `line, mean, lower, upper`, and perhaps `phenotyped`."""
     if top < 1:
         raise InputError(f"top is the number of lines to name, and must be positive, not {top}.")
@@ -46,12 +46,12 @@ def ranked(table: pd.DataFrame, unit: str, tint: str = c.WHOLE, top: int = 20) -
             best["mean"][untested], rows[untested], "o", c=tint, mfc="white", ms=5.5, zorder=4
         )
         entries["No records of its own"] = hollow
-    c.name(left, f"The highest {len(best)}", x=unit)
+    c.name(left, f"The highest {len(best)}", x=label)
     places = np.unique(np.linspace(0, len(table) - 1, 400).round().astype(int))
     some = table.iloc[places]
     right.fill_between(places + 1, some["lower"], some["upper"], color=tint, alpha=0.25, lw=0)
     right.plot(places + 1, some["mean"], color=tint, linewidth=1.6)
-    c.name(right, f"All {len(table):,} lines", x="Rank", y=unit)
+    c.name(right, f"All {len(table):,} lines", x="Rank", y=label)
     c.key(figure, entries)
     return figure
 
@@ -94,13 +94,13 @@ def residuals(fit: Fit) -> c.Figure:
     records = model.records.table["value"].to_numpy(float) - outside
     values = fit.lines("total")["mean"].to_numpy()[model.layout.line]
     records -= np.mean(records - values)
-    errors, unit = records - values, fit.trait
+    errors, label = records - values, fit.trait
     if fit.trial_tables:
         names = model.records.table["environment"]
         scale = names.map(fit.trials().set_index("environment")["scale"])
         errors = records / scale - values
         errors -= errors.groupby(names).transform("mean")
-        records, unit = values + errors, "SDs of its trial"
+        records, label = values + errors, "SDs of its trial"
         errors = (errors / errors.groupby(names).transform("std")).dropna()
     figure, (left, right) = c.panels(2, 2.5, gap=0.95)
     c.cloud(left, values, records, c.WHOLE, alpha=0.4)
@@ -111,5 +111,5 @@ def residuals(fit: Fit) -> c.Figure:
     shown = np.unique(np.searchsorted(normal, np.linspace(normal[0], normal[-1], 200)))
     c.cloud(right, normal[shown], errors[shown], c.WHOLE, alpha=0.8)  # thinned in the middle only
     right.axline((0, 0), slope=errors.std(), color=c.INK, linewidth=1)
-    c.name(right, "Residuals", "Normal quantile", f"Residual ({unit})")
+    c.name(right, "Residuals", "Normal quantile", f"Residual ({label})")
     return figure

@@ -51,10 +51,8 @@ def marker_quality(cleaned: Cleaned) -> c.Figure:
         names = _in_order(counts.index[:_MOST_CHROMOSOMES])
         subgenome = placed.groupby("chromosome")["subgenome"].first()
         axes[-1].bar(range(len(names)), counts[names], color=[*map(c.colour, subgenome[names])])
-        labels, size = (
-            [c.plain(name, 7) for name in names],
-            min(8, (200 if c.is_tiled(figure) else 130) / len(names)),
-        )
+        labels = [c.plain(name, 7) for name in names]
+        size = min(8, (200 if c.is_tiled(figure) else 130) / len(names))
         axes[-1].set_xticks(range(len(names)), labels, rotation=90, size=size)
         c.name(axes[-1], "Kept, by chromosome")
     entries = {"Kept": c.swatch(c.WHOLE), "Removed": c.swatch(c.PALE)}

@@ -65,15 +65,9 @@ def fold_variances(result: CrossValidation) -> c.Figure:
     ax.errorbar(range(len(names)), estimates, errors, fmt="D", color=c.INK, ms=4, lw=1.3)
     for border, model in borders:
         c.guide(ax, x=border if border > 0 else None)
+        label = c.fitted(model, 1.7 if len(names) > 5 else 1.2, 10)
         where = ax.get_xaxis_transform()
-        ax.text(
-            border + 0.1,
-            1.03,
-            c.fitted(model, 1.7 if len(names) > 5 else 1.2, 10),
-            transform=where,
-            weight="bold",
-            size=9,
-        )
+        ax.text(border + 0.1, 1.03, label, transform=where, weight="bold", size=9)
     labels = [c.plain(name, 9) for name in names]
     ax.set_xticks(range(len(names)), labels, rotation=90 * crowded, size=min(9, 450 / len(names)))
     ax.set_xlim(-0.5, len(names) - 0.5)

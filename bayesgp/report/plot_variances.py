@@ -27,7 +27,7 @@ def variances(result: Fit | Reml) -> c.Figure:
     terms, trait = terms_and_trait(result)
     table, tints = result.variances(), c.term_colours(terms)
     link = "" if isinstance(result, Reml) else link_of(result.options)
-    unit = f"σ², on the {link} scale" if link else f"σ², in squared units of {trait}"
+    in_units = f"σ², on the {link} scale" if link else f"σ², in squared units of {trait}"
     table = table.assign(
         low=table["reml"] - table["reml_se"], high=table["reml"] + table["reml_se"]
     )
@@ -35,7 +35,7 @@ def variances(result: Fit | Reml) -> c.Figure:
         figure, ax, rows = c.rows(table["term"].tolist(), 0.27 if len(table) < 12 else 0.18)
         c.intervals(ax, rows, table["reml"], table["low"], table["high"], [*tints.values()])
         c.guide(ax, x=0)
-        c.name(ax, x=unit)
+        c.name(ax, x=in_units)
         c.key(figure, {"REML ± SE": c.stroke(marker="o")})
         return figure
     kinds = [term.kind if term.genetic else "other" for term in terms]
@@ -52,11 +52,8 @@ def variances(result: Fit | Reml) -> c.Figure:
     figure, axes = c.panels(len(groups), height, left=0.3, gap=0.4, top=0.65)
     for ax, (title, part) in zip(axes, groups.items(), strict=True):
         floors = np.arange(len(part))[::-1]
-        ends = [
-            part["low"],
-            part["high"],
-            *np.quantile(draws[:, part.index], [0.001, 0.997], axis=0),
-        ]
+        tails = np.quantile(draws[:, part.index], [0.001, 0.997], axis=0)
+        ends = [part["low"], part["high"], *tails]
         low, high = np.nanmin(ends), np.nanmax(ends)
         margin = 0.06 * (high - low)
         grid = np.linspace(max(0, low - margin), high + margin, 150)
@@ -73,12 +70,8 @@ def variances(result: Fit | Reml) -> c.Figure:
         ax.set(xlim=(low - margin, high + margin), ylim=(-0.1 - 0.12 * tall / height, tall - 0.2))
         c.no_scale(ax)
         c.name(ax, title)
-    figure.supxlabel(
-        c.fitted(unit, figure.get_figwidth() - 0.1, 9.5),
-        y=0.08 / figure.get_figheight(),
-        size=9.5,
-        color=c.INK,
-    )
+    in_units = c.fitted(in_units, figure.get_figwidth() - 0.1, 9.5)
+    figure.supxlabel(in_units, y=0.08 / figure.get_figheight(), size=9.5, color=c.INK)
     check = {f"{result.check} ± SE": c.stroke(marker="D")} if table["reml"].notna().any() else {}
     c.key(figure, _hill_key(prior) | check)
     return figure

@@ -85,17 +85,12 @@ def grids(table: Table, every: bool = False) -> list[Grid]:
         if not every and width + sum(widths[k] for k in groups[-1]) > _WIDEST:
             groups.append([0])
         groups[-1].append(place)
-    return [
-        Grid(
-            [header[k] for k in group],
-            [
-                Markup(f"<tr>{''.join(row)}\n")
-                for row in zip(*(columns[k] for k in group), strict=True)
-            ],
-            sum(widths[k] for k in group),
-        )
-        for group in groups
-    ]
+    found = []
+    for group in groups:
+        by_row = zip(*(columns[k] for k in group), strict=True)
+        rows = [Markup(f"<tr>{''.join(row)}\n") for row in by_row]
+        found.append(Grid([header[k] for k in group], rows, sum(widths[k] for k in group)))
+    return found
 
 
 def unbroken(text: str) -> Markup:

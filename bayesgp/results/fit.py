@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesgp.data.relatives import Relatives
 from bayesgp.errors import InputError, Note, unknown
 from bayesgp.families.choice import GAUSSIAN
 from bayesgp.inference.diagnostics import ess_bulk, r_hat
@@ -25,10 +24,7 @@ from bayesgp.inference.markers import draw_marker_effects
 from bayesgp.inference.shares import heritabilities
 from bayesgp.inference.summary import line_table, named_table, summarise
 from bayesgp.inference.track_record import TrackRecord
-from bayesgp.io.genotypes import Genotypes
-from bayesgp.io.matrices import read_matrix
 from bayesgp.io.records import Records
-from bayesgp.io.tables import Source
 from bayesgp.model.definition import fitted_records
 from bayesgp.model.genome import Genome
 from bayesgp.model.inputs import Inputs
@@ -38,9 +34,8 @@ from bayesgp.results.environments import ByEnvironment
 from bayesgp.results.family_draws import FamilyDraws
 from bayesgp.results.for_arviz import replicated_records
 from bayesgp.results.imported import imported
+from bayesgp.results.later_lines import LaterLines
 from bayesgp.results.loci import LociTables
-from bayesgp.results.offspring import Offspring
-from bayesgp.results.predict import Predictor, Tabulate, TrainingDraws
 from bayesgp.results.sampled import Sampled
 from bayesgp.results.trials import WithTrials
 from bayesgp.solvers.mixed import MixedModel
@@ -49,7 +44,7 @@ from bayesgp.terms.additive import Additive
 _WITH_MARKERS = "heritability_with_fixed_markers"
 
 
-class Fit(WithTrials, Sampled, ByEnvironment, LociTables):
+class Fit(WithTrials, Sampled, LaterLines, ByEnvironment, LociTables):
     """The posterior of one model, as `Model.sample` and `bayesgp.load` give it.
 
     Attributes
@@ -272,60 +267,10 @@ class Fit(WithTrials, Sampled, ByEnvironment, LociTables):
             raise InputError("This model has no marker term, so it has no marker effects.")
         return pd.concat(tables, ignore_index=True)
 
-    def predict(
-        self,
-        genotypes: Source | Genotypes | None = None,
-        kernels: Mapping[str, Source] | None = None,
-        pedigree: Source | None = None,
-        **reading: Any,
-    ) -> pd.DataFrame:
-        """The table of `lines` for other lines, with its notes in `.attrs["notes"]`.
-
-        Markers are matched by name. `kernels` extends each kernel of your own to the new lines,
-        and `reading` holds the options of `Dataset` for genotypes. The lines of a `pedigree`,
-        such as untested hybrids, need no genotypes of their own.
-        """
-        table, notes = self._predicted(self._table, genotypes, kernels, pedigree, **reading)
-        table = self.track_record.beside(table)
-        table.attrs = {"notes": notes, "options": self.options}
-        return table
-
-    def chances(self, genotypes: Source | Genotypes | None = None, **later: Any) -> pd.DataFrame:
-        """`line, class, chance, sd, lower, upper, at_most, at_least`: how a new plot of each line
-        would score, averaged over the fit's trials. The arguments of `predict` give other lines."""
-        scale = self._require_family("chances").scale
-
-        def table(lines: pd.Index, values: np.ndarray, *_: Any) -> pd.DataFrame:
-            return scale.chances(lines, self.line_draws(PERFORMANCE, values))
-
-        if genotypes is None and not later:
-            return table(self.line_names, self.draws("line_value"))
-        return self._predicted(table, genotypes, **later)[0]
-
     def discounted(self) -> pd.DataFrame:
         """`row, line, environment, value, fitted, weight` of the records that `student_t` weighs at
         under 0.3 of a usual one."""
         return self._require_family("discounted records").discounted()
-
-    def predict_draws(
-        self,
-        genotypes: Source | Genotypes | None = None,
-        kernels: Mapping[str, Source] | None = None,
-        pedigree: Source | None = None,
-        **reading: Any,
-    ) -> tuple[Genotypes, np.ndarray]:
-        """Other lines' genotypes in the fit's markers, and draws × `line_term` × lines of their
-        values. These are joint with each other and with the fit's own draws, as a ranking needs.
-        The arguments are those of `predict`."""
-        from bayesgp.data.align import align
-
-        required, relatives = self._fixed_markers, None
-        if pedigree is not None:
-            offspring = Offspring(self.genome, genotypes, pedigree, required, **reading)
-            aligned, relatives = offspring.together(), offspring.relatives
-        else:
-            aligned = align(_given(genotypes), self.inputs.genotypes, required, **reading)
-        return aligned, self._predictor(kernels, relatives).jointly(aligned)
 
     def posterior_predictive(self, seed: int | None = None) -> xr.DataArray:
         """Chains × draws × records, on the trait's scale: the records of `model.y` as they might
@@ -388,49 +333,10 @@ class Fit(WithTrials, Sampled, ByEnvironment, LociTables):
             more |= own.line_columns(len(self.line_terms), wholes)
         return line_table(lines, self.line_terms, summary, **more)
 
-    def _predicted(
-        self,
-        tabulate: Tabulate,
-        genotypes: Source | Genotypes | None,
-        kernels: Mapping[str, Source] | None = None,
-        pedigree: Source | None = None,
-        **reading: Any,
-    ) -> tuple[pd.DataFrame, tuple[Note, ...]]:
-        from bayesgp.data.align import aligned_blocks
-
-        required, relatives = self._fixed_markers, None
-        if pedigree is not None:
-            offspring = Offspring(self.genome, genotypes, pedigree, required, **reading)
-            blocks, relatives = offspring.blocks(), offspring.relatives
-        else:
-            blocks = aligned_blocks(_given(genotypes), self.inputs.genotypes, required, **reading)
-        return self._predictor(kernels, relatives).table(blocks, tabulate)
-
     def _require_family(self, what: str) -> FamilyDraws:
         if self.family_draws is None:
             raise InputError(f"A Gaussian fit has no {what}. Fit with another --family.")
         return self.family_draws
-
-    @property
-    def _fixed_markers(self) -> list[str]:
-        return self.inputs.genotypes.markers.index[self.genome.fixed.columns].tolist()
-
-    def _predictor(
-        self, kernels: Mapping[str, Source] | None, relatives: Relatives | None
-    ) -> Predictor:
-        random = self.idata["constant_data"]["random_term"].values
-        draws = TrainingDraws(
-            variances=self.draws("variance"),
-            fixed=self.draws("fixed_effect"),
-            values=self.draws("line_value"),
-            offset=self.draws("offset", "latent"),
-            raw={term: self._raw(term) for term in random},
-            parameters=self.parameter_draws,
-            polygenic=self._polygenic,
-            loci=self.loci_draws,
-        )
-        given = {name: read_matrix(source) for name, source in (kernels or {}).items()}
-        return Predictor(self.model, draws, given, np.random.default_rng([self.seed, 2]), relatives)
 
     def _place(self, term: str) -> int:
         if term not in (terms := self.line_terms):
@@ -445,9 +351,3 @@ class Fit(WithTrials, Sampled, ByEnvironment, LociTables):
         if "uncalled" in self.idata["latent"]:
             raw -= self.draws("uncalled", "latent")[:, place]
         return self._without_loci(term, raw)
-
-
-def _given(genotypes: Source | Genotypes | None) -> Source | Genotypes:
-    if genotypes is None:
-        raise InputError("Give the lines to predict: --genotypes, --pedigree, or both.")
-    return genotypes

@@ -121,12 +121,17 @@ def for_each_draw(
 def _of_normal(
     model: AnyModel, idata: xr.DataTree, joint: bool, rng: np.random.Generator
 ) -> _Observations:
-    drawn = _for_arviz(model, idata, joint, rng)
+    if isinstance(model, MixedModel) and model.trials:
+        find = densities.joint if joint else densities.line_by_line
+        rows = find(model, pooled_draws(idata), rng)
+        drawn = as_chains(rows, idata["posterior"]["variance"].shape[:2])
+    else:
+        drawn = for_each_draw(model, idata, _joint if joint else _line_by_line, rng)
     if joint:
         return model.observed, drawn["loglik"] + model.loglik_shift, drawn["records"]
     means = pd.Series(model.residuals).groupby(model.line).mean().to_numpy()
-    unit = model.record_units[0] if len(model.parts) == 1 else 1  # traits share no other
-    return means * unit, drawn["pointwise"], (means + drawn["change"]) * unit
+    factor = model.record_units[0] if len(model.parts) == 1 else 1  # traits share no other
+    return means * factor, drawn["pointwise"], (means + drawn["change"]) * factor
 
 
 def _of_family(
@@ -144,14 +149,6 @@ def _of_family(
     found = left_out(model, pooled_draws(idata) | {"predictor": own.predictor}, rng)
     densities, replicates = (found[name].reshape(*shape, -1) for name in ("pointwise", "replicate"))
     return line_means(model, observed), densities, replicates
-
-
-def _for_arviz(model: AnyModel, idata: xr.DataTree, joint: bool, rng: np.random.Generator) -> Draws:
-    if not (isinstance(model, MixedModel) and model.trials):
-        return for_each_draw(model, idata, _joint if joint else _line_by_line, rng)
-    draws, shape = pooled_draws(idata), idata["posterior"]["variance"].shape[:2]
-    found = (densities.joint if joint else densities.line_by_line)(model, draws, rng)
-    return as_chains(found, shape)
 
 
 def _joint(model: AnyModel, thetas: np.ndarray, rng: np.random.Generator) -> Draws:

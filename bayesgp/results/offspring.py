@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesgp.data.align import align
 from bayesgp.errors import InputError, Note
 from bayesgp.io.genotypes import Genotypes, line_index
 from bayesgp.io.names import tally
@@ -33,8 +34,6 @@ class Offspring:
         required: Sequence[str],
         **reading: Any,
     ) -> None:
-        from bayesgp.data.align import align
-
         self._fitted = fitted = genome.genotypes
         if genotypes is not None:
             later = align(genotypes, fitted, required, **reading)

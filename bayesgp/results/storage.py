@@ -105,7 +105,8 @@ def _netcdf(tree: xr.DataTree) -> memoryview:
     with h5netcdf.File(buffer, "w") as file:
         for node in tree.subtree:
             store = xr.backends.H5NetCDFStore(file, group=node.path, mode="w", lock=False)
-            node.to_dataset(inherit=False).dump_to_store(store)
+            group = node.to_dataset(inherit=False)
+            group[[*group.coords, *group.data_vars]].dump_to_store(store)  # quickest in this order
     return buffer.getbuffer()
 
 

@@ -72,6 +72,7 @@ class Pairs:
         self.shape = tuple(len(lines.names) for lines in (rows, columns) if lines)
         self.parameters: Mapping[str, Any] = {}
         self.known: dict[Hashable, Any] = {}
+        self.of_sets: dict[Hashable, Any] = {}  # those that a set of markers alone defines
 
     def given(self, parameters: Mapping[str, Any]) -> Self:
         """The same pairs, with these values of the terms' parameters."""
@@ -81,9 +82,10 @@ class Pairs:
 
     def covariance(self, term: HasCovariance) -> Any:
         """A term's covariance, computed once however many products use it."""
-        if term.identity not in self.known:
-            self.known[term.identity] = term.covariance(self)
-        return self.known[term.identity]
+        known = self.of_sets if isinstance(term.identity, tuple) else self.known
+        if term.identity not in known:
+            known[term.identity] = term.covariance(self)
+        return known[term.identity]
 
     def covariance_at(self, term: HasCovariance, values: Mapping[str, Any]) -> np.ndarray:
         """A term's covariance in numbers, at `values` of any parameters that it has."""

@@ -9,6 +9,7 @@ from scipy.stats import chi2, norm
 import bayesgp as bgp
 from bayesgp.assess.ratio_tests import boundary_weights, ratio_test
 from bayesgp.assess.result import pooled
+from bayesgp.assess.variants import build_variants, variant_inputs
 from bayesgp.inference.chains import Settings
 from bayesgp.inference.loo import LeaveOneOut, without_line
 from bayesgp.inference.posterior import Posterior
@@ -201,3 +202,20 @@ def test_models_of_other_records_are_refused():
     sim = population("trials")
     with pytest.raises(bgp.InputError, match="other records"):
         bgp.compare(model_of(sim), {"all": "G", "one": model_of(sim, environment="E1")})
+
+
+def test_a_model_among_the_variants_keeps_its_own_error_covariance():
+    sim = bgp.simulate(40, 105, environments=3, replicates=2, coverage=0.7)
+    data = bgp.Dataset(sim.genotypes, bgp.blues(sim.phenotypes, TRAIT), sim.markers)
+    known, plain = (bgp.Model(data, TRAIT, "G", ignore_error_covariance=b) for b in (False, True))
+    built = build_variants(known, variant_inputs(known, {"known": known, "plain": plain}))[0]
+    for name, model in (("known", known), ("plain", plain)):
+        assert built[name].reml().loglik == pytest.approx(model.reml().loglik)
+
+
+def test_variants_share_a_kernel_only_where_it_is_the_same():
+    base = bgp.Model(bgp.simulate(40, 105).dataset(), TRAIT, "ABD")
+    built = build_variants(base, variant_inputs(base, "G,GxG,G:pcs=2"))[0]
+    plain, epistatic, corrected = (own.terms[0].kernel.matrix for own in built.values())
+    assert np.shares_memory(plain, epistatic)
+    assert not np.allclose(plain, corrected)

@@ -52,3 +52,4 @@ def test_structure_needs_only_genotypes(data, tmp_path, capsys):
     assert pd.read_csv(tmp_path / "pca/scores.csv").shape == (40, 11)
     assert run(["structure", *data, f"--out={tmp_path / 'pca'}"]) == 2
     assert "--trait" in capsys.readouterr().err
+    assert run(["structure", data[0], "--pedigree=p.csv", f"--out={tmp_path / 'pca'}"]) == 2

@@ -53,9 +53,8 @@ def part(fit: Fit) -> Part | None:
         caption = (
             "Records that count for little: a usual weight is 1. Check them for typing errors."
         )
-        sections |= (
-            {"Discounted records": [Table(table, caption, "discounted.csv")]} if len(table) else {}
-        )
+        if len(table):
+            sections["Discounted records"] = [Table(table, caption, "discounted.csv")]
     caption = (
         "The records beside what the fit gives for new plots of the same lines, with 95% "
         "intervals. Records far outside those suggest another family."

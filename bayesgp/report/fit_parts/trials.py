@@ -56,15 +56,8 @@ def part(fit: Fit | Reml) -> Part | None:
         caption = (
             f"{count(len(others), 'line')} without genotypes, each known by its own plots only."
         )
-        blocks.append(
-            Table(
-                others.sort_values("mean", ascending=False),
-                caption,
-                "ungenotyped.csv",
-                10,
-                "Find a line",
-            )
-        )
+        others = others.sort_values("mean", ascending=False)
+        blocks.append(Table(others, caption, "ungenotyped.csv", 10, "Find a line"))
     return Part(found | doubts(trials), {"Trials": blocks})
 
 

@@ -20,11 +20,8 @@ def part(fit: Fit) -> Part | None:
         return None
     lines, variances = fit.lines("total"), fit.variances()
     lines["truth"] = lines["line"].map(fit.truth["lines"])
-    held = (
-        variances["term"]
-        .map(fit.truth["variances"])
-        .between(*variances[["lower", "upper"]].T.values)
-    )
+    true = variances["term"].map(fit.truth["variances"])
+    held = true.between(variances["lower"], variances["upper"])
     sentences = [f"The 95% intervals hold {held.sum()} of the {len(held)} true variances."]
     for phenotyped, own in lines.groupby("phenotyped"):
         sentences.append(
