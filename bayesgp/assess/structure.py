@@ -73,8 +73,20 @@ def structure(
 ) -> Structure:
     """Principal components, and a model refitted with the first k removed, for k = 0 to `most_pcs`.
 
-    The model's `squared_pcs` and `uncorrected_epistasis` apply at each k. `method="reml"` leaves
-    out the posterior. Given genotypes in place of a model, there are no variances.
+    Parameters
+    ----------
+    model
+        A `Model`, whose `squared_pcs` and `uncorrected_epistasis` apply at each k. Given genotypes
+        in its place, there are no variances.
+    method
+        "bayes" for the posterior with REML beside it, or "reml" for that alone.
+    seed, ess, progress
+        As for `Model.sample`.
+
+    Returns
+    -------
+    Structure
+        The components, the lines' scores, and the kernels' correlations and variances at each k.
     """
     if method not in METHODS:
         raise unknown("method", method, METHODS)

@@ -73,8 +73,21 @@ def study(
 ) -> Study:
     """Run the cells of a study that `out` does not hold yet, and gather the tables of all.
 
-    Each cell's full result is in `out/cells/NAME`. A cell that fails is listed, and tried again on
-    the next run. `workers` defaults to the number of cores; `scheduler` is a Dask address.
+    Parameters
+    ----------
+    file
+        The study, in TOML.
+    out
+        The folder of results. Each cell's is in `out/cells/NAME`.
+    workers, scheduler
+        How many cells run at once here, by default one for each core; or a Dask address.
+    report, progress
+        Whether to write a report, and to show a progress bar.
+
+    Returns
+    -------
+    Study
+        The gathered tables. A cell that fails is listed, and tried again on the next run.
     """
     if workers is not None:
         require_count("workers", workers, 1, 1024)

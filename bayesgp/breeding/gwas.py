@@ -102,7 +102,11 @@ def gwas(
         Leave out of K the markers within at least this many cM of the one tested. With 0, or
         without a map, K is whole.
     map_unit, cm_per_mb
-        As for `crosses`. The options after these are those of `Model`.
+        As for `crosses`.
+    fixed_markers, covariates, factors, weights, residual_by_environment, spatial
+        As for `Model`.
+    ignore_error_covariance, keep_zeros, keep_outliers, keep_constant
+        Likewise.
 
     Returns
     -------

@@ -32,8 +32,6 @@ from bayesgp.model.layout import PERFORMANCE
 from bayesgp.model.trials import with_layout
 from bayesgp.results.environments import ByEnvironment
 from bayesgp.results.family_draws import FamilyDraws
-from bayesgp.results.for_arviz import replicated_records
-from bayesgp.results.imported import imported
 from bayesgp.results.later_lines import LaterLines
 from bayesgp.results.loci import LociTables
 from bayesgp.results.sampled import Sampled
@@ -90,6 +88,8 @@ class Fit(WithTrials, Sampled, LaterLines, ByEnvironment, LociTables):
             The PyMC model as it was sampled. Unless it is `model.pymc` unchanged, whatever would
             refit the model, such as `cv`, is refused.
         """
+        from bayesgp.results.imported import imported
+
         model, tree, notes = imported(model, idata, pymc)
         fit = cls(tree, model.inputs, (*model.notes, *notes), model)
         fit._edited_pymc = pymc
@@ -275,6 +275,8 @@ class Fit(WithTrials, Sampled, LaterLines, ByEnvironment, LociTables):
     def posterior_predictive(self, seed: int | None = None) -> xr.DataArray:
         """Chains × draws × records, on the trait's scale: the records of `model.y` as they might
         be on new plots of the same lines in the same trials. `seed` defaults to the fit's."""
+        from bayesgp.results.for_arviz import replicated_records
+
         rng = np.random.default_rng([self.seed if seed is None else seed, 5])
         return replicated_records(self.model, self.idata, self._edited_pymc, rng)
 
@@ -284,7 +286,8 @@ class Fit(WithTrials, Sampled, LaterLines, ByEnvironment, LociTables):
         report: bool = True,
         tables: Mapping[str, pd.DataFrame] | None = None,
     ) -> None:
-        """Write the fit, for `bayesgp.load`, with its tables and any further `tables` as CSV."""
+        """Write the fit to `folder`, for `bayesgp.load`, with any `report`. Its tables and any
+        further `tables` go beside it as CSV."""
         check = self.check.lower()
         every = {
             "variances": self.variances().rename(columns=lambda name: name.replace("reml", check)),
