@@ -35,13 +35,13 @@ def usable_ungenotyped(records: Records, factors: list[str], numbers: list[str])
     if (others := records.ungenotyped) is None:
         return records.table[:0]
     both, own = joined(records), len(records)
-    usable = others["environment"].isin(records.table["environment"].unique()).to_numpy()
+    kept = others["environment"].isin(records.table["environment"].unique()).to_numpy()
     for name in factors:
         levels = both.levels(name)
-        usable = usable & levels[own:].isin(levels[:own].unique()).to_numpy()
+        kept = kept & levels[own:].isin(levels[:own].unique()).to_numpy()
     for name in numbers:
-        usable = usable & ~np.isnan(pd.to_numeric(both.column(name)[own:], errors="coerce"))
-    return others[np.asarray(usable)]
+        kept = kept & ~np.isnan(pd.to_numeric(both.column(name)[own:], errors="coerce"))
+    return others[np.asarray(kept)]
 
 
 def with_ungenotyped(

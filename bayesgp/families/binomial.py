@@ -69,9 +69,9 @@ class Binomial(Family):
         )
         p = expit(predictor)
         slope = first[0] * p + first[1] * (p - 1) - first[2] * (2 * p - 1)
-        bend = second[0] * p**2 + second[1] * (p - 1) ** 2 - second[2] * (2 * p - 1) ** 2
-        bend += (first[0] + first[1] - 2 * first[2]) * p * (1 - p)
-        return self.log_density(predictor, sigma), slope, -bend
+        convexity = second[0] * p**2 + second[1] * (p - 1) ** 2 - second[2] * (2 * p - 1) ** 2
+        convexity += (first[0] + first[1] - 2 * first[2]) * p * (1 - p)
+        return self.log_density(predictor, sigma), slope, -convexity
 
     def gradient(self, predictor: Any, sigma: Any, point: np.ndarray) -> Gradient:
         (in_a, in_b, in_sum), p = self._in_log_shapes(predictor, sigma), expit(predictor)

@@ -50,8 +50,8 @@ class Censored(Gaussian):
         import pymc as pm
 
         # PyMC's gradient is not finite at an open end. No record is near this one.
-        reach = np.ptp(self.y) * 1e3 + 1
-        lower, upper = np.clip([self.lower, self.upper], self.y.min() - reach, self.y.max() + reach)
+        far = np.ptp(self.y) * 1e3 + 1
+        lower, upper = np.clip([self.lower, self.upper], self.y.min() - far, self.y.max() + far)
         return pm.Censored.dist(pm.Normal.dist(predictor, sigma), lower=lower, upper=upper)
 
     def read(self, cells: pd.Series, label: str) -> dict[str, np.ndarray]:

@@ -112,12 +112,12 @@ def _estimate_with(model: MixedModel, parameters: Parameters) -> "Reml":
 
 
 def _estimate_trials(model: MixedModel) -> "Reml":
-    mode, unit = trial_mode(model), model.variance_unit
+    mode, variance_unit = trial_mode(model), model.variance_unit
     found, point = mode.found.checked(), mode.likelihood.point
     held, errors = _held_at(model, found.at.theta[point], found.covariance[np.ix_(point, point)])
-    loglik = found.at.loglik - mode.likelihood.df * np.log(unit) / 2
-    estimates = mode.theta * unit, mode.covariance * unit**2, loglik, found.iterations
-    return Reml(keep_mode(held, mode), *estimates, parameter_errors=errors)
+    loglik = found.at.loglik - mode.likelihood.df * np.log(variance_unit) / 2
+    estimates = mode.theta * variance_unit, mode.covariance * variance_unit**2, loglik
+    return Reml(keep_mode(held, mode), *estimates, found.iterations, parameter_errors=errors)
 
 
 def _held_at(

@@ -279,11 +279,11 @@ class JointModel(BaseModel):
     def known(self) -> list[tuple[np.ndarray, np.ndarray, float]]:
         """For each trait: its places in [X W y], and what `HeldTrials.known` gives."""
         found, start, first = [], 0, self.design.matrix.shape[1]
-        for own, unit in zip(self.held, self.units, strict=False):
+        for own, variance_unit in zip(self.held, self.units, strict=False):
             fixed = np.arange(start, start := start + len(own.own.offsets))
             places = np.r_[fixed, first : (first := first + own.effects.shape[1]), -1]
             offsets = self.offsets[fixed] if self._with_ungenotyped else None
-            found.append((places, *own.known(offsets, np.sqrt(unit))))
+            found.append((places, *own.known(offsets, np.sqrt(variance_unit))))
         return found
 
     @property

@@ -88,8 +88,8 @@ class BlockedFactor:
         precision = np.empty((count, chains, group.width, group.width))
         precision[:] = np.moveaxis(products.reshape(count, group.width, group.width, -1), -1, 1)
         np.einsum("tcii->tci", precision)[..., 1:] += 1 / variances[..., 1:]
-        for trial, reach, lanes, gaps in group.trends:
-            decay = gaps / ratios[:, trial, [reach]]
+        for trial, range_place, lanes, gaps in group.trends:
+            decay = gaps / ratios[:, trial, [range_place]]
             renewed, kept, own = -np.expm1(-2 * decay), np.exp(-decay), precision[trial]
             link = kept / renewed / variances[trial][:, lanes]
             for first, second in ((lanes, lanes + 1), (lanes + 1, lanes)):
