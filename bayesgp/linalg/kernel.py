@@ -1,13 +1,15 @@
 """Covariance matrices, held as a matrix or as FF' + νI."""
 
-from functools import cached_property
+from contextlib import suppress
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from bayesgp.limits import require_memory
-from bayesgp.linalg.lapack import triangular_times
+from bayesgp.linalg.lapack import checked, triangular_times
 from bayesgp.linalg.packed import quick_root, square_root
 
+JITTER: dict[type, float] = {np.float64: 1e-8, np.float32: 1e-5}  # of the mean variance
 _SLAB = 256  # columns
 
 
@@ -82,6 +84,27 @@ class Kernel:
         return root
 
 
+class VaryingKernel(Kernel):
+    """One of many, at some values of its parameters. All is in the precision of its matrix.
+
+    Its root is a Cholesky factor, which changes smoothly with those values. A jitter on the
+    diagonal lets a singular kernel have one."""
+
+    def times(self, right: np.ndarray) -> np.ndarray:
+        return right.astype(self.matrix.dtype) @ self.matrix
+
+    def _factor(self) -> np.ndarray:
+        lines, size = len(self.matrix), self.diagonal().mean()
+        for dtype in dict.fromkeys([self.matrix.dtype.type, np.float64]):
+            work = np.multiply(self.matrix, _lower(lines), dtype=dtype, order="C")
+            work[np.diag_indices(lines)] += JITTER[dtype] * size
+            with suppress(np.linalg.LinAlgError):
+                checked("potrf", work, b"U", lines, work, lines)
+                return work
+        root = square_root(self.matrix)[0]
+        return np.pad(root, ((0, 0), (0, lines - root.shape[1])))
+
+
 class LowRankKernel(Kernel):
     """For fewer markers than lines. The matrix is formed only if something asks for it."""
 
@@ -123,6 +146,11 @@ class LowRankKernel(Kernel):
 
     def _factor(self) -> np.ndarray:
         return self.features
+
+
+@lru_cache(maxsize=1)
+def _lower(size: int) -> np.ndarray:
+    return np.tri(size, dtype=bool)
 
 
 def _in_double(right: np.ndarray, matrix: np.ndarray) -> np.ndarray:

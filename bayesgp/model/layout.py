@@ -13,7 +13,7 @@ from bayesgp.errors import InputError
 from bayesgp.io.matrices import checked_covariance
 from bayesgp.io.records import Records
 from bayesgp.limits import require_memory
-from bayesgp.linalg.kernel import Kernel
+from bayesgp.linalg.kernel import Kernel, VaryingKernel
 from bayesgp.linalg.matrices import indicator
 from bayesgp.linalg.packed import Packed
 from bayesgp.model.genome import Genome
@@ -90,11 +90,14 @@ class Layout:
             if uses > 1:
                 raise InputError(f"The name {name!r} is taken. Rename your term or set of markers.")
 
-    def at(self, values: Mapping[str, Any]) -> Self:
-        """The same layout, with the kernels at other `values` of the terms' parameters."""
+    def at(self, values: Mapping[str, Any], dtype: type = np.float64) -> Self:
+        """The same layout, with the kernels at other `values` of the terms' parameters. Those need
+        only the precision of `dtype`."""
         other = copy.copy(self)
         other.values, other.uncalled = values, self.uncalled
-        other.kernel_terms = [other._with_kernel(t) if t.priors else t for t in self.kernel_terms]
+        other.kernel_terms = [
+            other._with_kernel(t, dtype) if t.priors else t for t in self.kernel_terms
+        ]
         other.terms = [*other.kernel_terms, *self.terms[len(self.kernel_terms) :]]
         return other
 
@@ -125,13 +128,13 @@ class Layout:
 
     def stack(self, dtype: type = np.float64, known: np.ndarray | None = None) -> np.ndarray:
         """The packed kernels among the units. Those with no parameters are copied from a stack
-        that is `known`."""
+        that is `known`, and so are any further rows of it."""
         if self.thin:
             self._require_memory(1)
         packed = Packed(len(self.unit_line))
         shape = len(self.kernel_terms), packed.size
         stack: np.ndarray = np.empty(shape, dtype) if known is None else known.copy()
-        for term, row in zip(self.kernel_terms, stack, strict=True):
+        for term, row in zip(self.kernel_terms, stack, strict=False):
             if known is None or term.priors:
                 packed.pack(self.unit_kernel(term, dtype), row)
         return stack
@@ -188,11 +191,13 @@ class Layout:
                 "Use fewer lines or terms, or a machine with more memory.",
             )
 
-    def _with_kernel(self, term: Term) -> Term:
+    def _with_kernel(self, term: Term, dtype: type = np.float64) -> Term:
         """The term with its kernel, and the variance among the phenotyped lines that σ² = 1 gives.
         A known error's kernel is scaled so that this is 1."""
         if term.priors:
-            kernel = Kernel(self.genome.pairs.covariance_at(term, self.values))
+            kernel: Kernel = VaryingKernel(
+                self.genome.pairs.covariance_at(term, self.values, dtype)
+            )
             if hasattr(term, "kernel"):  # it was checked when the model was built
                 return term.replace(kernel=kernel, scale=self.scale_of(term, kernel))
             checked_covariance(kernel.matrix, term.name)

@@ -12,13 +12,12 @@ import pytensor.tensor as pt
 
 from bayesgp.families.family import Family
 from bayesgp.graphs import register
+from bayesgp.linalg.kernel import JITTER
 from bayesgp.model.definition import Definition
 from bayesgp.model.pymc_loci import LOCI_VALUE
 from bayesgp.model.pymc_marginal import add_priors
 from bayesgp.model.pymc_trials import add_trials
 from bayesgp.terms.term import Term
-
-_JITTER = 1e-8  # of the mean variance; lets a singular kernel with parameters be factorised
 
 
 def latent_model(model: Definition, observed: bool = True) -> pm.Model:
@@ -114,9 +113,8 @@ def latent_name(term: Term, part: str = "value") -> str:
 def _root(kernel: Any, lines: int) -> tuple[Any, int]:
     """F and its number of columns."""
     if not isinstance(kernel, np.ndarray):
-        return pt.linalg.cholesky(
-            kernel + _JITTER * kernel.diagonal().mean() * pt.eye(lines)
-        ), lines
+        jitter = JITTER[np.float64] * kernel.diagonal().mean() * pt.eye(lines)
+        return pt.linalg.cholesky(kernel + jitter), lines
     sizes, axes = np.linalg.eigh(kernel)
     keep = sizes > 1e-10 * sizes[-1]
     return axes[:, keep] * np.sqrt(sizes[keep]), int(keep.sum())

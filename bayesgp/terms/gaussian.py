@@ -88,8 +88,10 @@ class Gaussian(Term):
     def covariance(self, pairs: Pairs) -> Any:
         return self.of(pairs.covariance(self.correlation), pairs.parameters)
 
-    def in_numbers(self, pairs: Pairs, values: Mapping[str, Any]) -> np.ndarray:
-        return self.of(pairs.covariance(self.correlation), values)
+    def in_numbers(self, pairs: Pairs, values: Mapping[str, Any], dtype: type) -> np.ndarray:
+        if (key := (Correlation, dtype)) not in pairs.known:
+            pairs.known[key] = pairs.covariance(self.correlation).astype(dtype, copy=False)
+        return self.of(pairs.known[key], values)
 
     def rounded(self, draws: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
         return {**draws, BANDWIDTH: np.exp(_STEP * np.round(np.log(draws[BANDWIDTH]) / _STEP))}

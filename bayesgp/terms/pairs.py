@@ -51,7 +51,9 @@ class HasCovariance(Protocol):
 
     def covariance(self, pairs: "Pairs") -> Any: ...
 
-    def in_numbers(self, pairs: "Pairs", values: Mapping[str, Any]) -> np.ndarray | None: ...
+    def in_numbers(
+        self, pairs: "Pairs", values: Mapping[str, Any], dtype: type
+    ) -> np.ndarray | None: ...
 
 
 class Pairs:
@@ -87,11 +89,14 @@ class Pairs:
             known[term.identity] = term.covariance(self)
         return known[term.identity]
 
-    def covariance_at(self, term: HasCovariance, values: Mapping[str, Any]) -> np.ndarray:
-        """A term's covariance in numbers, at `values` of any parameters that it has."""
+    def covariance_at(
+        self, term: HasCovariance, values: Mapping[str, Any], dtype: type = np.float64
+    ) -> np.ndarray:
+        """A term's covariance in numbers, at `values` of any parameters that it has. The precision
+        of `dtype` is enough."""
         if not term.priors:
             return np.broadcast_to(self.covariance(term), self.shape)
-        if (direct := term.in_numbers(self, values)) is not None:
+        if (direct := term.in_numbers(self, values, dtype)) is not None:
             return direct
         if (key := ("function", term.identity)) not in self.known:
             from bayesgp.graphs import compiled, placeholder

@@ -84,8 +84,9 @@ class Term:
         nothing, it is refused."""
         return ()
 
-    def in_numbers(self, pairs: Pairs, values: Mapping[str, Any]) -> np.ndarray | None:
-        """K at `values` of its parameters, if the term can give that with no PyTensor graph."""
+    def in_numbers(self, pairs: Pairs, values: Mapping[str, Any], dtype: type) -> np.ndarray | None:
+        """K at `values` of its parameters, if the term can give that with no PyTensor graph. The
+        precision of `dtype` is enough."""
         return None
 
     def rounded(self, draws: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:

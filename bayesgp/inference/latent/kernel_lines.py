@@ -6,7 +6,7 @@ which changes smoothly with them.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -38,19 +38,16 @@ _ITERATIVE_FROM = 400, 30  # units, and so many more for each kernel
 _SPECTRAL_UNDER = 2500  # units; then the eigenvectors cost more than they save
 _TAIL = 0.7  # of the proposals among few units, where the surrogate is rough
 _SPARSE_POINTS = 192  # at which the surrogate under a sparse prior is fitted
-_JITTER = 1e-8  # of the mean variance, as in the latent PyMC model
 
 
 @dataclass(frozen=True, eq=False)
 class KernelState:
-    """θ, and the working records `solved` there. `layout` has the kernels at θ's parameters, and
-    `roots` their Cholesky factors by place, once they have been needed."""
+    """θ, and the working records `solved` there. `layout` has the kernels at θ's parameters."""
 
     point: np.ndarray
     theta: np.ndarray
     solved: Solved
     layout: Layout
-    roots: dict[int, np.ndarray] = field(default_factory=dict)
 
     @property
     def dual(self) -> np.ndarray:
@@ -60,14 +57,6 @@ class KernelState:
     def with_noise(self, point: np.ndarray, theta: np.ndarray) -> Self:
         """See `LineState`."""
         return replace(self, point=point, theta=theta)
-
-    def root(self, place: int) -> np.ndarray:
-        """F of the term at a `place`."""
-        if place not in self.roots:
-            kernel = self.layout.kernel_terms[place].kernel.matrix
-            jitter = _JITTER * kernel.diagonal().mean() * np.eye(len(kernel))
-            self.roots[place] = np.linalg.cholesky(kernel + jitter)
-        return self.roots[place]
 
 
 class KernelLines:
@@ -237,8 +226,8 @@ class KernelLines:
         for place, term in enumerate(self._terms):
             sums = (self._gathers[place] @ (sizes[:, place] * right.T).astype(self._dtype)).T
             if self._varying[place]:
-                rows = zip(sums, states, strict=True)
-                part = np.array([row.reshape(-1, lines) @ own.root(place) for row, own in rows])
+                rows = zip(sums, self._roots(states, place), strict=True)
+                part = np.array([row.reshape(-1, lines) @ root for row, root in rows])
             else:
                 part = term.kernel.times(sums.reshape(-1, lines))
             parts.append(part.reshape(len(states), -1))
@@ -251,9 +240,8 @@ class KernelLines:
         for place, part in enumerate(np.hsplit(noise, self._ends)):
             values = part.reshape(shape)
             if self._varying[place]:
-                values = np.array(
-                    [z @ own.root(place).T for z, own in zip(values, states, strict=True)]
-                )
+                rows = zip(values, self._roots(states, place), strict=True)
+                values = np.array([z @ root.T for z, root in rows])
             found.append(sizes[:, place, None, None] * values)
         return found
 
@@ -272,6 +260,9 @@ class KernelLines:
         if self.model.parameters:
             draws["scales"] = np.array([[t.scale for t in own.layout.terms] for own in states])
         return draws
+
+    def _roots(self, states: Sequence[KernelState], place: int) -> list[np.ndarray]:
+        return [own.layout.kernel_terms[place].kernel.root(self._dtype) for own in states]
 
     def _sizes(self, states: Sequence[KernelState]) -> np.ndarray:
         return np.sqrt([state.theta[: len(self._terms)] for state in states], dtype=self._dtype)

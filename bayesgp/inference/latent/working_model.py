@@ -42,12 +42,9 @@ class WorkingModel:
         """The layout and the solver, with the kernels at the parameters in `theta`."""
         if not (parameters := self.model.parameters):
             return self.model.layout, self.dense
-        layout, stack = (
-            self.model.layout.at(parameters.values(theta[self._count :])),
-            self.dense.stack,
-        )
-        stack = np.vstack([layout.stack(stack.dtype.type, stack[:-1]), stack[-1:]])
-        return layout, Factored(stack, self.working.values)
+        values, stack = parameters.values(theta[self._count :]), self.dense.stack
+        layout = self.model.layout.at(values, stack.dtype.type)
+        return layout, Factored(layout.stack(stack.dtype.type, stack), self.working.values)
 
     def value(self, theta: np.ndarray) -> float:
         """The log-likelihood at `theta`."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,6 @@ from bayesgp.inference.loci.regression import Regression
 from bayesgp.inference.loci.scan import Scan
 from bayesgp.inference.loci.state import Active
 from bayesgp.linalg.kernel import Kernel
-from bayesgp.linalg.lapack import checked
 from bayesgp.linalg.packed import Packed
 from bayesgp.model.generate import at_units, draw_term, prepare_roots
 from bayesgp.model.loci import SIZES, LociDraws
@@ -54,8 +52,8 @@ class Background:
         for place, row in zip(self._steady, self._stack, strict=True):
             self._packed.pack(layout.unit_kernel(terms[place], dtype), row)
         if any(isinstance(term, Gaussian) for term in terms):
-            self._among_lines = model.genome.pairs.covariance(Gaussian.correlation).astype(dtype)
-            self._among_units = self._packed.pack(Kernel(self._among_lines).block(layout.unit_line))
+            among_lines = Kernel(model.genome.pairs.covariance(Gaussian.correlation))
+            self._among_units = self._packed.pack(among_lines.block(layout.unit_line, dtype))
         self._sizes = SIZES**2 * model.prior_scale / model.variance_unit
 
     def solve(self, theta: np.ndarray) -> Solved:
@@ -88,8 +86,8 @@ class Background:
         each = []
         for row, theta in enumerate(thetas):
             if not row or (theta != thetas[row - 1]).any():
-                at, values_of = self.solve(theta), self._values(theta)
-                kernels = [self._at(t, values_of) if t.priors else t for t in layout.kernel_terms]
+                at = self.solve(theta)
+                kernels = layout.at(self._values(theta), self._dtype).kernel_terms
             each.append(self._draw_one(at, kernels, actives[row], known[row], rng))
         terms, betas, means, scales = zip(*each, strict=True)
         values = [size * np.concatenate(own) for own in zip(*terms, strict=True)]
@@ -140,35 +138,8 @@ class Background:
         parameters = self._model.parameters
         return parameters.values(theta[len(self._model.terms) :]) if parameters else {}
 
-    def _at(self, term: Term, values: Mapping[str, Any]) -> Term:
-        """A term with its kernel at some `values` of the parameters."""
-        if isinstance(term, Gaussian):
-            kernel: Kernel = _Definite(term.of(self._among_lines, values))
-        else:
-            kernel = Kernel(self._model.genome.pairs.covariance_at(term, values))
-        return term.replace(kernel=kernel, scale=self._layout.scale_of(term, kernel))
-
     def _packed_at(self, term: Term, values: Mapping[str, Any]) -> np.ndarray:
         if isinstance(term, Gaussian):
             return term.of(self._among_units, values)
-        return self._packed.pack(self._layout.unit_kernel(self._at(term, values), self._dtype))
-
-
-class _Definite(Kernel):
-    """A kernel that stays in the precision of its matrix, and is as a rule positive definite."""
-
-    def times(self, right: np.ndarray) -> np.ndarray:
-        return right.astype(self.matrix.dtype) @ self.matrix
-
-    def _factor(self) -> np.ndarray:
-        work, lines = self.matrix * _lower(len(self.matrix)), len(self.matrix)
-        try:
-            checked("potrf", work, b"U", lines, work, lines)
-        except np.linalg.LinAlgError:
-            return super()._factor()
-        return work
-
-
-@lru_cache(maxsize=1)
-def _lower(size: int) -> np.ndarray:
-    return np.tri(size, dtype=bool)
+        term = term.replace(kernel=Kernel(self._model.genome.pairs.covariance_at(term, values)))
+        return self._packed.pack(self._layout.unit_kernel(term, self._dtype))
