@@ -30,7 +30,7 @@ def with_values(records: Records, values: np.ndarray) -> Records:
     return replace(records, table=records.table.assign(value=own), ungenotyped=others)
 
 
-def usable_ungenotyped(records: Records, factors: list[str], numbers: list[str]) -> pd.DataFrame:
+def complete_ungenotyped(records: Records, factors: list[str], numbers: list[str]) -> pd.DataFrame:
     """The ungenotyped records in known trials and levels of the `factors`, with all `numbers`."""
     if (others := records.ungenotyped) is None:
         return records.table[:0]

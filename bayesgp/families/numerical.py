@@ -10,7 +10,7 @@ type Gradient = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 type Density = Callable[[np.ndarray], np.ndarray]
 
 _NODES = np.linspace(-1, 1, 33)
-_REACH = 7  # SDs of the normal that the nodes span, on each side
+_RADIUS = 7  # SDs of the normal that the nodes span, on each side
 _NEWTON_STEPS = 3
 
 
@@ -53,7 +53,7 @@ def integrated(
         tried = np.stack([mode, (3 * mode + ahead) / 4, ahead])
         mode = np.take_along_axis(tried, integrand(tried).argmax(axis=0)[None], axis=0)[0]
     width = np.minimum(width, np.sqrt(rough[1]))
-    end = np.arcsinh(_REACH * np.sqrt(variance) / width)
+    end = np.arcsinh(_RADIUS * np.sqrt(variance) / width)
     t = np.multiply.outer(_NODES, end)
     offset = width * np.sinh(t)
     logs = integrand(mode + offset)

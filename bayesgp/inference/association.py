@@ -21,7 +21,7 @@ from scipy.special import stdtr
 from bayesgp import cores
 from bayesgp.data.coding import Coding, leading_eigenvectors, marker_moments
 from bayesgp.data.screen import KEEP_ALL, screen
-from bayesgp.data.ungenotyped import usable_ungenotyped, with_ungenotyped
+from bayesgp.data.ungenotyped import complete_ungenotyped, with_ungenotyped
 from bayesgp.errors import InputError, Note
 from bayesgp.inference.estimate import Reml, rough_estimate
 from bayesgp.inference.regions import RegionalScores
@@ -88,7 +88,7 @@ def null_fit(
     )
     records = replace(records, table=records.table.assign(**structure))
     if spec.own_trials and records.ungenotyped is not None:  # of average structure
-        others = usable_ungenotyped(records, [], []).assign(**dict.fromkeys(structure, 0.0))
+        others = complete_ungenotyped(records, [], []).assign(**dict.fromkeys(structure, 0.0))
         records = with_ungenotyped(
             records, others, lambda own: screen(own, genotypes, **spec.screening)
         )

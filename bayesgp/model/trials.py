@@ -16,7 +16,7 @@ from scipy import sparse
 
 from bayesgp.data.field_layout import LAYOUT, layout_terms, read_layout
 from bayesgp.data.trial_checks import check_trials, flag_notes, typical_trials
-from bayesgp.data.ungenotyped import joined, usable_ungenotyped, with_ungenotyped
+from bayesgp.data.ungenotyped import complete_ungenotyped, joined, with_ungenotyped
 from bayesgp.errors import Note
 from bayesgp.families.choice import GAUSSIAN
 from bayesgp.io.records import Records
@@ -51,7 +51,7 @@ def with_layout(
     numbers = [name for name in given if pd.api.types.is_numeric_dtype(records.column(name))]
     factors = [*spec.factors, *(name for name in given if name not in numbers)]
     family = spec.new_family()
-    others = usable_ungenotyped(records, factors, [*numbers, *family.columns])
+    others = complete_ungenotyped(records, factors, [*numbers, *family.columns])
     most = None if spec.family == GAUSSIAN else MOST_UNGENOTYPED
     kept = with_ungenotyped(
         records, others, lambda own: family.screened(own, genome.genotypes, **spec.screening), most

@@ -22,7 +22,7 @@ MOST_UNITS = 2500  # each of some hundred sweeps inverts a matrix of them
 _LEAST_RESIDUAL, _MOST = 1e-3, 300.0  # that a variance may explain, in standard units
 _STEP = 0.25  # of the differences that give the curvature
 _MOST_STEPS = 8
-_REACH = 1.0  # of one search, on the log scale
+_RADIUS = 1.0  # of one search, on the log scale
 _NEAR = 0.03  # log-likelihood, that a last Newton step may still promise
 
 
@@ -60,9 +60,11 @@ class _Loss:
         self.likelihood, self._family, terms = Propagation(model), model.family, model.terms
         self._variances = model.prior(model.prior.start[None])[1][0] * model.variance_unit
         self.free = np.array([term.held is None for term in terms])
-        unit = (model.variance_unit / np.array([term.scale for term in terms]))[self.free]
-        self._knee, self.size = unit / 4, 4 / np.sqrt(len(model.layout.phenotyped))
-        least = _LEAST_RESIDUAL * unit * np.array([term.residual for term in terms])[self.free]
+        variance_unit = (model.variance_unit / np.array([term.scale for term in terms]))[self.free]
+        self._knee, self.size = variance_unit / 4, 4 / np.sqrt(len(model.layout.phenotyped))
+        least = (
+            _LEAST_RESIDUAL * variance_unit * np.array([term.residual for term in terms])[self.free]
+        )
         means, sds = model.blocks.prior(model.prior_scale) if model.blocks else np.zeros((2, 0))
         self._centre, self._spread = (
             np.r_[model.family.start, means],
@@ -74,7 +76,7 @@ class _Loss:
         self.start = self._place(self._variances[self.free], np.r_[model.family.guess(), means])
         self.lower, self.upper = (
             self._place(least, centre - wide),
-            self._place(_MOST * unit, centre + wide),
+            self._place(_MOST * variance_unit, centre + wide),
         )
 
     def values(self, place: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -119,25 +121,27 @@ def _maximise(model: MixedModel) -> Propagated:
     from scipy.optimize import minimize
 
     loss = _Loss(model)
-    best, reach = np.append(loss.start, loss.deviations), _REACH / loss.size
+    best, radius = np.append(loss.start, loss.deviations), _RADIUS / loss.size
     limits = np.pad(np.c_[loss.lower, loss.upper], ((0, loss.deviations.size), (0, 0)))
     limits[len(loss.start) :] = -np.inf, np.inf
     for _ in range(_MOST_STEPS):  # in a box, since the sites do not follow a long step
-        bounds = np.c_[best - reach, best + reach].clip(limits[:, :1], limits[:, 1:])
+        bounds = np.c_[best - radius, best + radius].clip(limits[:, :1], limits[:, 1:])
         earlier, options = (
             best,
             {"gtol": 0.02, "ftol": 1e-7, "maxfun": 60, "maxls": 6, "maxcor": 30},
         )
         best = minimize(loss, best, jac=True, bounds=bounds, options=options).x
-        if abs(best - earlier).max() < 0.99 * reach:
+        if abs(best - earlier).max() < 0.99 * radius:
             break
     slope, best = loss(best)[1][: len(loss.start)], best[: len(loss.start)]
-    bends = np.array([loss(best + step)[1] - slope for step in _STEP * np.eye(len(best))]) / _STEP
-    sizes, axes = np.linalg.eigh((bends + bends.T) / 2)
-    bends = axes * abs(sizes) @ axes.T  # at a bound, the likelihood need not be concave
+    curvatures = (
+        np.array([loss(best + step)[1] - slope for step in _STEP * np.eye(len(best))]) / _STEP
+    )
+    sizes, axes = np.linalg.eigh((curvatures + curvatures.T) / 2)
+    curvatures = axes * abs(sizes) @ axes.T  # at a bound, the likelihood need not be concave
     for _ in range(_MOST_STEPS):
         inside = (best > loss.lower) | (slope < 0)
-        newton = np.linalg.solve(bends[np.ix_(inside, inside)], slope[inside])
+        newton = np.linalg.solve(curvatures[np.ix_(inside, inside)], slope[inside])
         promised = slope[inside] @ newton / 2
         best[inside] -= newton / max(1, abs(newton).max(initial=0) / 2)
         best = best.clip(loss.lower, loss.upper)
@@ -148,7 +152,7 @@ def _maximise(model: MixedModel) -> Propagated:
         raise np.linalg.LinAlgError("the likelihood has no clear maximum")
     variances, _, slopes = loss.values(best)
     covariance, own = np.zeros((len(variances), len(variances))), slice(loss.free.sum())
-    covariance[np.ix_(loss.free, loss.free)] = (np.linalg.inv(bends) * np.outer(slopes, slopes))[
-        own, own
-    ]
+    covariance[np.ix_(loss.free, loss.free)] = (
+        np.linalg.inv(curvatures) * np.outer(slopes, slopes)
+    )[own, own]
     return Propagated(model, variances, covariance, loss.loglik, loss.likelihood.sweeps)

@@ -34,9 +34,9 @@ def expand_in_noise(
     slopes = [slope_at(latent.noise * np.exp(nudge)) for nudge in nudges]
 
     spread, along = latent.values - latent.values.mean(axis=0), curvature.along(here)
-    bends = np.vecdot(spread, [curvature.along(own) - along for own in slopes])
+    curvatures = np.vecdot(spread, [curvature.along(own) - along for own in slopes])
     sizes = np.vecdot(spread, curvature.weigh(spread)), spread @ along.mean(axis=0)
-    shares = _regress(np.dstack([nudges * own[:, None] for own in sizes]), bends)[: len(free)]
+    shares = _regress(np.dstack([nudges * own[:, None] for own in sizes]), curvatures)[: len(free)]
     pulls = np.array([own.effects - here.effects for own in slopes]) @ curvature.effect_root
     pulls = _regress(nudges, pulls)
 
@@ -92,5 +92,5 @@ def _averaging(changes: np.ndarray, fitted: np.ndarray) -> np.ndarray:
 
 def _regress(design: np.ndarray, responses: np.ndarray) -> np.ndarray:
     """Least squares over nudges × chains, where the responses are finite."""
-    usable = np.isfinite(np.atleast_3d(responses)).all(axis=2)
-    return np.linalg.lstsq(design[usable], responses[usable])[0]
+    finite = np.isfinite(np.atleast_3d(responses)).all(axis=2)
+    return np.linalg.lstsq(design[finite], responses[finite])[0]

@@ -182,8 +182,8 @@ class FamilyRecords:
         ):
             self.scale_step = _SCALE_STEP / np.sqrt(len(family.y))
         (at, sigma), point = self._records(state, latent, cells), self._point(latent)
-        _, slopes, bends = family.derivatives(at, sigma, **family.values(point))
-        weight, count = self._steadied(bends, at, sigma, point) * size**2, point.shape[1]
+        _, slopes, curvatures = family.derivatives(at, sigma, **family.values(point))
+        weight, count = self._steadied(curvatures, at, sigma, point) * size**2, point.shape[1]
         _, here, _, of_point = family.gradient(at, sigma, point)
         across, among = np.empty((len(weight), count)), np.empty((count, count))
         for place, step in enumerate(_STEP * np.eye(count)):
@@ -223,7 +223,7 @@ class FamilyRecords:
             slope += lift @ np.append(latent.values.mean(axis=0), latent.effects.mean(axis=0))
             along = point - self._powers[self._fixed :] * np.log(1.05**2)
             wider = family.derivatives(at, 1.05 * sigma, **family.values(along))[2]
-            power = np.log(abs(bends).sum() / abs(wider).sum()) / np.log(1.05**2)
+            power = np.log(abs(curvatures).sum() / abs(wider).sum()) / np.log(1.05**2)
             self._cells = _Cells(slope, lift, curvature, latent.noise[:, 1:].mean(), power)
             shrinkage = 1 / (1 / latent.noise[:, 0].mean() + curvature)
             matrix -= (lift.T @ (sparse.diags_array(shrinkage) @ lift)).toarray()
@@ -242,17 +242,17 @@ class FamilyRecords:
             draws["cells"] = cells[:, : self._layout.cell.max() + 1] * self._size
         return draws | self._family.named(self._point(latent))
 
-    def _steadied(self, bends: np.ndarray, *draws: np.ndarray) -> np.ndarray:
+    def _steadied(self, curvatures: np.ndarray, *draws: np.ndarray) -> np.ndarray:
         """Each record's curvature, from draws of it and of (predictor, σ, φ). An end class has none
         in draws that keep clear of its threshold, and then the next draws would cross it far. So
         the density is also smoothed beyond the draws, and the last answer counts for half. That
         would lag behind a residual variance that is free."""
         if not self._family.residual:
-            return typical_curvature(bends)
+            return typical_curvature(curvatures)
         at, sigma, point = draws
         wider = at.mean(axis=0), _WIDER**2 * at.var(axis=0), np.median(sigma, axis=0)
         smoothed = self._family.integrated(*wider, **self._family.values(point.mean(axis=0)))[2]
-        weight = np.fmax(typical_curvature(bends), smoothed)
+        weight = np.fmax(typical_curvature(curvatures), smoothed)
         self._weight = weight if self._weight is None else (weight + self._weight) / 2
         return self._weight
 
@@ -311,9 +311,9 @@ class FamilyRecords:
         return latent.effects - self._powers * np.log(residuals).mean(axis=1, keepdims=True)
 
 
-def typical_curvature(bends: np.ndarray) -> np.ndarray:
+def typical_curvature(curvatures: np.ndarray) -> np.ndarray:
     """A positive curvature for each record, from draws × records of minus its second derivative."""
-    return np.maximum(bends.mean(axis=0), _LEAST_WEIGHT * abs(bends).mean(axis=0)) + 1e-12
+    return np.maximum(curvatures.mean(axis=0), _LEAST_WEIGHT * abs(curvatures).mean(axis=0)) + 1e-12
 
 
 def _positive(matrix: np.ndarray) -> np.ndarray:

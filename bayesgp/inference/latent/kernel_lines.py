@@ -252,9 +252,9 @@ class KernelLines:
         of_records: Draws,
         rng: np.random.Generator,
     ) -> Draws:
-        unit, count = self.model.variance_unit, len(self.model.terms)
-        variances = np.array([state.theta[:count] for state in states]) * unit
-        terms = [values * unit**0.5 for values in self.terms(states, noise)]
+        variance_unit, count = self.model.variance_unit, len(self.model.terms)
+        variances = np.array([state.theta[:count] for state in states]) * variance_unit
+        terms = [values * variance_unit**0.5 for values in self.terms(states, noise)]
         effects = Effects(variances, of_records["fixed"], terms, of_records.get("cells"))
         draws = self._line_values(effects, rng)
         if self.model.parameters:

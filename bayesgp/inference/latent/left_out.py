@@ -81,17 +81,19 @@ class _LeftOut:
         self._blocks = [first[counts == size, None] + np.arange(size) for size in np.unique(counts)]
         self._packed, self._stack = Packed(len(line)), layout.stack()
         some = np.arange(0, len(self._points), -(-len(self._points) // _TYPICAL))
-        bends = self._family.derivatives(self._predictor[some].astype(float), **self._at(some))[2]
-        self._weight = typical_curvature(bends)
-        self._weight /= (self._to_groups @ abs(bends).mean(axis=0))[self._group]
+        curvatures = self._family.derivatives(
+            self._predictor[some].astype(float), **self._at(some)
+        )[2]
+        self._weight = typical_curvature(curvatures)
+        self._weight /= (self._to_groups @ abs(curvatures).mean(axis=0))[self._group]
 
     def __call__(self, job: tuple[np.ndarray, np.random.Generator]) -> Draws:
         (some, rng), layout, family = job, self._layout, self._family
         predictor, held, given = self._predictor[some], self._held(some), self._at(some)
-        _, slopes, bends = family.derivatives(predictor.astype(float), **given)
+        _, slopes, curvatures = family.derivatives(predictor.astype(float), **given)
         scale, means = self._scale(some)
         held = means + scale * (held - means)
-        weight = self._weight * (abs(bends) @ self._to_groups.T)[:, self._group] * scale**2
+        weight = self._weight * (abs(curvatures) @ self._to_groups.T)[:, self._group] * scale**2
         spread = 1 / (weight @ self._to_cells.T)
         cells = ((predictor - held) / scale)[:, self._first]
         cells += spread * (scale * slopes @ self._to_cells.T)

@@ -91,9 +91,11 @@ class Propagation:
             at = self._normal(prior, variances[count] * layout.cell_term)
             spread = at.variance / np.maximum(1 - self._weight * at.variance, 1e-6)
             mean = at.mean + spread * (self._weight * at.mean - self._pull)
-            value, slope, bend = integrated(np.zeros(1 + len(point)))
+            value, slope, second = integrated(np.zeros(1 + len(point)))
             matched, self.sweeps = mean + spread * slope, self.sweeps + 1
-            weight = np.maximum(bend / np.maximum(1 - spread * bend, 1e-6), 0)  # an outlier's is 0
+            weight = np.maximum(
+                second / np.maximum(1 - spread * second, 1e-6), 0
+            )  # an outlier's is 0
             gaps = (matched - at.mean) ** 2 / at.variance + (
                 (weight - self._weight) * at.variance
             ) ** 2

@@ -16,7 +16,7 @@ from bayesgp.model.layout import Layout
 
 _RANGES = 0.7, 0.25  # over which a local expansion is trusted: of a log, and of a share's root
 _ANCHOR = 30.0  # the fall of the first tilt over that range
-_REACH = 3.2  # SDs of the θ seen, over which a fit to the chains' steps is trusted
+_RADIUS = 3.2  # SDs of the θ seen, over which a fit to the chains' steps is trusted
 
 
 class Features:
@@ -63,9 +63,9 @@ class Polynomial:
         cls, old: np.ndarray, new: np.ndarray, changes: np.ndarray, ranges: np.ndarray
     ) -> "Polynomial":
         """A quadratic, from the `changes` of a function between nearby rows of features."""
-        centre, usable = old.mean(axis=0), np.isfinite(changes)
+        centre, finite = old.mean(axis=0), np.isfinite(changes)
         design = _quadratic((new - centre) / ranges) - _quadratic((old - centre) / ranges)
-        found = np.linalg.lstsq(design[usable], changes[usable], rcond=1e-8)[0]
+        found = np.linalg.lstsq(design[finite], changes[finite], rcond=1e-8)[0]
         return cls(centre, ranges, *_parts(found, len(centre)))
 
     @classmethod
@@ -75,10 +75,10 @@ class Polynomial:
         With the noise held, a change is that of the function less a divergence, which is even in
         the step and grows with it, as its spread does. Further columns take that up.
         """
-        usable = np.isfinite(changes) & np.isfinite(new).all(axis=1)
-        both, changes = np.stack([old[usable], new[usable]]), changes[usable]
-        centre, reach = both.mean(axis=(0, 1)), _REACH * both.std(axis=(0, 1)) + 1e-9
-        before, after = _within((both - centre) / reach)
+        finite = np.isfinite(changes) & np.isfinite(new).all(axis=1)
+        both, changes = np.stack([old[finite], new[finite]]), changes[finite]
+        centre, radius = both.mean(axis=(0, 1)), _RADIUS * both.std(axis=(0, 1)) + 1e-9
+        before, after = _within((both - centre) / radius)
         squares = (after - before) ** 2
         terms = [_quadratic(after) - _quadratic(before), after**3 - before**3]
         design = np.hstack([*terms, squares, squares * (after + before)])
@@ -91,13 +91,13 @@ class Polynomial:
             errors = errors**2 / (0.1 + squares.sum(axis=1))
             trust = 1 / (1 + errors / (16 * np.median(errors) + 1e-12))
         cubes = found[terms[0].shape[1] :][: len(centre)]
-        return cls(centre, reach, *_parts(found, len(centre)), cubes)
+        return cls(centre, radius, *_parts(found, len(centre)), cubes)
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
         inside = _within(u := (features - self.centre) / self.range)
-        bend, cubic = inside @ self.curvature, self.cubes * inside**2
-        beyond = np.minimum((self.slope + 2 * bend + 3 * cubic) * (u - inside), 0).sum(axis=1)
-        return np.vecdot(self.slope + bend + cubic, inside) + beyond
+        quadratic, cubic = inside @ self.curvature, self.cubes * inside**2
+        beyond = np.minimum((self.slope + 2 * quadratic + 3 * cubic) * (u - inside), 0).sum(axis=1)
+        return np.vecdot(self.slope + quadratic + cubic, inside) + beyond
 
 
 @dataclass(frozen=True, eq=False)

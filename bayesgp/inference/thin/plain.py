@@ -28,7 +28,9 @@ class PlainSide:
         self.variance, self._noise, self._kinds = theta[0], theta[1:], members_of(rows.kind)
         self._counts, self._precision = self._kinds @ rows.count, 1 / (rows.loadings @ theta[1:])
         self._shares = rows.loadings * self._noise * self._precision[:, None]
-        self._bend = self._shares.T * self._counts @ self._shares / 2 + np.eye(len(self._noise))
+        self._curvature = self._shares.T * self._counts @ self._shares / 2 + np.eye(
+            len(self._noise)
+        )
 
     def start(self, chains: int, rng: np.random.Generator) -> tuple[None, Latent]:
         """See `RecordSide`. The density is quadratic, so any values will do."""
@@ -75,7 +77,9 @@ class PlainSide:
 
         here = log_density(changes := np.zeros_like(first))
         for _ in range(_STEPS):
-            step, ratio = autoregressive(score - (first + changes) @ self._bend, self._bend, rng)
+            step, ratio = autoregressive(
+                score - (first + changes) @ self._curvature, self._curvature, rng
+            )
             there = log_density(changes + step)
             accepted = there - here + ratio + rng.standard_exponential(len(here)) > 0
             changes, here = changes + accepted[:, None] * step, np.where(accepted, there, here)

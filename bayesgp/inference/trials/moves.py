@@ -57,11 +57,11 @@ def pooled_step(
     the changes."""
     common = pooled.of.common(direction)
     pull = (pooled.precision * pooled.deviations(logs)) @ common
-    bend = pooled.precision @ common**2
+    curvature = pooled.precision @ common**2
 
     def posterior(change: np.ndarray) -> np.ndarray:
-        slope = -pull - bend * change
-        return curve(change) + np.stack([(slope - pull) * change / 2, slope, bend])
+        slope = -pull - curvature * change
+        return curve(change) + np.stack([(slope - pull) * change / 2, slope, curvature])
 
     change = _newton_step(posterior, pairs(pooled.of.trials.typical, rng), logs.shape[:2], rng)
     logs += change[..., None] * direction
@@ -74,8 +74,8 @@ def _newton_step(
     """Each trial's change, proposed from the normal law that the slope and the bend suggest."""
 
     def law(change: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        density, slope, bend = curve(change @ signs)
-        sd = (bend @ abs(signs.T)) ** -0.5
+        density, slope, curvature = curve(change @ signs)
+        sd = (curvature @ abs(signs.T)) ** -0.5
         return density @ abs(signs.T), change + sd * (sd * (slope @ signs.T)).clip(-3, 3), sd
 
     before, mean, sd = law(np.zeros((shape[0], len(signs))))

@@ -78,17 +78,19 @@ class ShapeMoves:
         (at, predictor, squares, pooled), of = now, now.pooled.of
         signs, along, logs = move.signs(rng), move.directions, at.logs
         slope = self._score - np.matvec(self._information, of.common(logs) - self._centre)
-        bend = self._information
+        curvature = self._information
         if not move.with_centres:
             slope = slope - pooled.precision * pooled.deviations(logs)
-            bend = bend + pooled.precision[..., None] * np.eye(logs.shape[2])
+            curvature = curvature + pooled.precision[..., None] * np.eye(logs.shape[2])
         slope = signs @ np.vecmat(slope, along)
-        bend = np.einsum("st,...tij->...sij", abs(signs), along.mT @ bend @ along, optimize=True)
+        curvature = np.einsum(
+            "st,...tij->...sij", abs(signs), along.mT @ curvature @ along, optimize=True
+        )
         if move.with_centres:
             own = along.any(axis=(0, 2))
             precision, offset = of.doubts[own] ** -2, (pooled.centres - of.medians)[:, own]
-            slope, bend = slope - (precision * offset)[:, None], bend + np.diag(precision)
-        change, ratio = autoregressive(slope, bend, rng)
+            slope, curvature = slope - (precision * offset)[:, None], curvature + np.diag(precision)
+        change, ratio = autoregressive(slope, curvature, rng)
 
         common = np.matvec(along, signs.T @ change)
         new = at.of.at(logs + of.has * (common + of.powers * common[..., -1:]), [at])
@@ -113,13 +115,15 @@ class ShapeMoves:
 
 
 def autoregressive(
-    slope: np.ndarray, bend: np.ndarray, rng: np.random.Generator
+    slope: np.ndarray, curvature: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """A change that is reversible for the normal law with this `slope` and `bend` here, and the log
     ratio of the proposal's densities. Some are plain random walks, since that law's tails are too
     thin where a variance nears zero. A direction that a trial lacks has no bend, and gets some."""
-    lacking = np.einsum("...ii->...i", bend) == 0
-    root = np.linalg.inv(np.linalg.cholesky(bend + lacking[..., None] * np.eye(bend.shape[-1])))
+    lacking = np.einsum("...ii->...i", curvature) == 0
+    root = np.linalg.inv(
+        np.linalg.cholesky(curvature + lacking[..., None] * np.eye(curvature.shape[-1]))
+    )
     old, kept = -np.matvec(root, slope), rng.choice(_KEPT, slope.shape[:-1])[..., None]
     stride = np.where(kept < 1, np.sqrt(1 - kept**2), 2.2 / np.sqrt(slope.shape[-1]))
     new = kept * old + stride * rng.standard_normal(old.shape) * ~lacking

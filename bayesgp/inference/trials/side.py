@@ -179,10 +179,10 @@ class TrialSide:
         def log_density(own: np.ndarray) -> np.ndarray:
             return prior(own) + self.value(state, replace(latent, noise=latent.noise * np.exp(own)))
 
-        here, bend = log_density(changes), self._mode.noise_precision
+        here, curvature = log_density(changes), self._mode.noise_precision
         for _ in range(_NOISE_STEPS):
             departure = np.log(latent.noise / self._noise[::-1]) + changes
-            step, ratio = autoregressive(-departure @ bend, bend, rng)
+            step, ratio = autoregressive(-departure @ curvature, curvature, rng)
             there = log_density(changes + step)
             accepted = there - here + ratio + rng.standard_exponential(len(here)) > 0
             changes, here = changes + accepted[:, None] * step, np.where(accepted, there, here)
