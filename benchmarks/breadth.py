@@ -30,6 +30,7 @@ SIZES = {  # lines, markers, environments, plots; `large` has ten times the call
     "paper": (600, 2000, 4, 2400),
     "large": (1900, 6300, 13, 24_000),
 }
+LONG = 45  # seconds; a longer command differs little from the Python call, which is then not timed
 PEERS = ("sampling", "readers", "imputation", "blues", "gwas", "table1", "multitrait")
 GENOTYPES = "--genotypes data/genotypes.csv --markers data/markers.csv"
 DATA = f"{GENOTYPES} --phenotypes data/phenotypes.csv"
@@ -76,11 +77,12 @@ def model(data: bgp.Dataset, name: str = "ABD") -> bgp.Model:
 
 def fit_with(data: str = "data", words: str = "", **options: str) -> Feature:
     """A fit with the defaults but for some `options`, and any further `words` of the command."""
+    varying = {"gaussian", "adaptive"} & {*options.values()}  # a draw factorises K and V
     words += "".join(f" --{name.replace('_', '-')} {value}" for name, value in options.items())
     return Feature(
         f"fit {TRIALS} {words}",
         lambda own, _: bgp.Model(own, TRAIT, **options).sample().lines(),
-        {"gram": 1, "likelihoods": 1 / 2, "draws": 3},
+        {"gram": 1, "draws": 3} | ({"cholesky": 2000 / 2} if varying else {"likelihoods": 1 / 2}),
         data,
     )
 
@@ -220,7 +222,7 @@ def primitives(lines: int, markers: int) -> dict[str, float]:
         "cholesky": lambda: dpotrf(kernel.T, lower=1, clean=0),
     }
     seconds = {name: time_call(operation, repeats=3)[0] for name, operation in operations.items()}
-    iterative = 9 * 7 * seconds["draws"]  # three steps of three systems, with seven matrices
+    iterative = 3 * 7 * seconds["draws"]  # three steps of one system, with seven matrices
     return seconds | {"likelihoods": min(1000 * seconds["cholesky"], iterative) / 2}
 
 
@@ -276,11 +278,14 @@ def time_size(size: str, names: list[str], seed: int) -> None:
     for name in dict.fromkeys(["fit", *names]):
         feature = FEATURES[name]
         command = time_command([*BAYESGP, *feature.words(size), "--out", name])
-        python = time_command([sys.executable, Path(__file__).absolute(), "--python", name])
+        of_python = " | "
+        if command.seconds < LONG:
+            python = time_command([sys.executable, Path(__file__).absolute(), "--python", name])
+            of_python = f"{float(python.stdout.split()[-1]):.2f} | {python.peak_mib:.0f}"
         floor = sum(count * seconds[operation] for operation, count in feature.floor.items())
         print(
-            f"| {name} | {command.seconds:.1f} | {command.peak_mib:.0f} | "
-            f"{float(python.stdout.split()[-1]):.2f} | {python.peak_mib:.0f} | {floor:.2f} |",
+            f"| {name} | {command.seconds:.1f} | {command.peak_mib:.0f} | {of_python} | "
+            f"{floor:.2f} |",
             flush=True,
         )
 

@@ -22,6 +22,7 @@ from bayesgp.folders import read_run
 from bayesgp.inference import posterior
 from bayesgp.io.writing import write_table
 from bayesgp.model import layout
+from bayesgp.solvers import iterative as solver
 from bayesgp.solvers import mixed
 
 SCRATCH = tempfile.TemporaryDirectory()
@@ -93,6 +94,19 @@ def iterative() -> None:
         exact = [*map(found.model.log_likelihood, found.draws("variance")[::10])]
         noise = np.std(found.draws("loglik", "sample_stats")[::10] - exact)
         print(f"    noise in the log-likelihood {noise:.3f}; {found.sampling}")
+        print(f"    error from the directions {error_of_directions(found):.4f}")
+
+
+def error_of_directions(found: bgp.Fit) -> float:
+    """The SD, over some draws, of what estimating tr(E²) adds to the log-likelihood."""
+    model, logliks = found.model, []
+    thetas = found.draws("variance")[::10] / model.variance_unit
+    kernels = [model.layout.unit_kernel(term, np.float32) for term in model.layout.kernel_terms]
+    for count in (solver._DIRECTIONS, len(kernels[0])):
+        with patch.object(solver, "_DIRECTIONS", count):
+            own = solver.IterativeLikelihood(model.dense.single, kernels, thetas.mean(0), thetas)
+        logliks.append(own.log_likelihoods(thetas, np.random.default_rng(0)))
+    return float(np.std(np.subtract(*logliks)))
 
 
 def one_kernel() -> None:

@@ -17,7 +17,7 @@ import numpy as np
 
 from bayesgp.linalg.packed import Packed
 from bayesgp.solvers.bordered import Bordered
-from bayesgp.solvers.likelihood import BySolution, Derivatives
+from bayesgp.solvers.likelihood import BySolution, Derivatives, SolvedMeans
 from bayesgp.solvers.reduced import ReducedRecords
 from bayesgp.solvers.units import Factor, PackedFactor, ThinFactor, ThinKernel
 
@@ -106,7 +106,7 @@ def within_units(rows: ReducedRecords, kernels: int) -> DenseLikelihood | None:
     return within if within.df > 0 else None
 
 
-class Solution:
+class Solution(SolvedMeans):
     """The mixed model solved at one θ. Vectors over units are the rows of arrays."""
 
     factor: Factor
@@ -125,7 +125,7 @@ class Solution:
             self.white_means = self.whiten(self.means)
             products += self.white_means @ self.white_means.T
         root = np.linalg.cholesky(products)
-        self.beta_root = np.linalg.inv(root[:-1, :-1])  # Cov(β) is its transpose times itself
+        self.beta_root = np.linalg.inv(root[:-1, :-1])
         self.beta = root[-1, :-1] @ self.beta_root
         self.quadratic = float(root[-1, -1] ** 2)
         self._determinant = float(
@@ -155,18 +155,7 @@ class Solution:
         return np.array([self.value]), beta[None], self.solve(gap)
 
     @cached_property
-    def dual(self) -> np.ndarray:
-        """Z'Py: the conditional mean of term l is θ_l K_l times this."""
-        return np.append(-self.beta, 1) @ self.solved_means
-
-    @cached_property
-    def gain(self) -> np.ndarray:
-        """H such that Z'PZ = V⁻¹ - H'H."""
-        return self.beta_root @ self.solved_means[:-1]
-
-    @cached_property
     def solved_means(self) -> np.ndarray:
-        """V⁻¹ times the units' means of [X y]."""
         if self._likelihood.fixed_units:
             return np.zeros_like(self.means)
         return self.factor.finish(self.white_means)

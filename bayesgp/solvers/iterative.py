@@ -33,8 +33,7 @@ from bayesgp.solvers.reduced import draw_fixed
 
 _LEAST, _MOST = -0.8, 1.5  # of E's eigenvalues; beyond them the estimate grows noisy
 _TOLERANCE = 3e-3  # which leaves an error under 0.01 in a log-likelihood, at the worst E
-_SIGNS = 768  # vectors, which leave tr(E²) an error of about 0.3%
-_SIGNS_FROM = 2 * _SIGNS  # units
+_DIRECTIONS = 640  # which leave tr(E²) an error of about 0.3%
 
 
 class IterativeLikelihood:
@@ -135,11 +134,8 @@ class IterativeLikelihood:
 
     def _find_squares(self, inverse: np.ndarray) -> None:
         """What tr(E²) is made of. With S = V⁻¹ and Ŝ = Y'Y, these are tr(SK_l ŜK_m), the diagonal
-        of SK_l Ŝ, S∘Ŝ and tr(ŜK_l). Ŝ is S, or among many units an estimate from random signs."""
-        root, units = self._whitener.T, len(inverse)
-        if units > _SIGNS_FROM:
-            signs = np.random.default_rng(0).choice([-1, 1], (_SIGNS, units)) / np.sqrt(_SIGNS)
-            root = self._whiten(signs, back=True)
+        of SK_l Ŝ, S∘Ŝ and tr(ŜK_l). Ŝ is S, or its estimate from some `_directions`."""
+        root = self._whiten(_directions(len(inverse)), back=True)
 
         def sums(rows: np.ndarray) -> tuple[np.ndarray, ...]:
             moved = np.array([rows @ kernel for kernel in self._kernels])
@@ -147,11 +143,11 @@ class IterativeLikelihood:
             products = np.tensordot(solved.astype(float), moved, ([1, 2], [1, 2]))
             return products, (solved * rows).sum(1, float), np.vecdot(moved, rows).sum(1, float)
 
-        each = cores.spread(sums, np.array_split(root, 2 * -(-len(root) // _SIGNS)))
+        each = cores.spread(sums, np.array_split(root, 2))
         self._products, self._diagonals, self._own_traces = map(
             partial(np.sum, axis=0), zip(*each, strict=True)
         )
-        self._squares = inverse * (root.T @ root if units > _SIGNS_FROM else inverse)
+        self._squares = inverse * (root.T @ root)
 
     def _departures(self, thetas: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """τ, and the changes from the mode of the kernels' variances and of D⁻¹, once over τ."""
@@ -249,3 +245,11 @@ class IterativeLikelihood:
     @staticmethod
     def _times(right: np.ndarray, matrix: np.ndarray) -> np.ndarray:
         return (right.astype(matrix.dtype) @ matrix).astype(float)
+
+
+def _directions(units: int) -> np.ndarray:
+    """Rows Z for which Z'Z is I on average, and exactly if the units are few: some of a cosine
+    basis, with random signs for the units."""
+    rng, halves = np.random.default_rng(0), np.arange(units) + 0.5
+    waves = np.cos(np.pi / units * np.outer(rng.permutation(halves)[:_DIRECTIONS], halves))
+    return waves * rng.choice([-1, 1], units) * np.sqrt(2 / len(waves))

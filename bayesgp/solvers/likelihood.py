@@ -8,6 +8,7 @@ are integrated out. With P = Σ⁻¹ - Σ⁻¹X(X'Σ⁻¹X)⁻¹X'Σ⁻¹, the r
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -71,3 +72,25 @@ class BySolution(ABC):
     def derivatives(self, theta: np.ndarray) -> Derivatives:
         """The same, with its gradient and information."""
         return self.solve(theta).derivatives()
+
+
+class SolvedMeans(ABC):
+    """A model of one trait, solved at one θ. Cov(β) is `beta_root`'s transpose times itself."""
+
+    beta: np.ndarray
+    beta_root: np.ndarray
+
+    @property
+    @abstractmethod
+    def solved_means(self) -> np.ndarray:
+        """V⁻¹ times the units' means of [X y]."""
+
+    @cached_property
+    def dual(self) -> np.ndarray:
+        """Z'Py: the conditional mean of term l is θ_l K_l times this."""
+        return np.append(-self.beta, 1) @ self.solved_means
+
+    @cached_property
+    def gain(self) -> np.ndarray:
+        """H such that Z'PZ = V⁻¹ - H'H."""
+        return self.beta_root @ self.solved_means[:-1]

@@ -12,7 +12,7 @@ import numpy as np
 
 from bayesgp.linalg.kernel import Kernel, LowRankKernel
 from bayesgp.linalg.matrices import root_rows
-from bayesgp.solvers.likelihood import BySolution, Derivatives
+from bayesgp.solvers.likelihood import BySolution, Derivatives, SolvedMeans
 from bayesgp.solvers.reduced import ReducedRecords, draw_fixed
 
 
@@ -158,7 +158,7 @@ class SpectralLikelihood(BySolution):
         return precision, root, np.log(variance) @ self._count + self._constant
 
 
-class SpectralSolution:
+class SpectralSolution(SolvedMeans):
     """As `dense.Solution`, with V⁻¹ = √w U diag(1 / (θ_g λ + θ_e)) U' √w."""
 
     def __init__(
@@ -195,18 +195,7 @@ class SpectralSolution:
 
     @cached_property
     def solved_means(self) -> np.ndarray:
-        """V⁻¹ times the units' means of [X y]."""
         return self._solve(self._likelihood.prepared_means[:, : len(self._inside)], self.means)
-
-    @property
-    def dual(self) -> np.ndarray:
-        """Z'Py."""
-        return np.append(-self.beta, 1) @ self.solved_means
-
-    @property
-    def gain(self) -> np.ndarray:
-        """H such that Z'PZ = V⁻¹ - H'H."""
-        return self.beta_root @ self.solved_means[:-1]
 
     def inverse_at(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """The entries of V⁻¹ in the rows `first` and the columns `second`."""

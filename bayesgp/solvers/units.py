@@ -71,8 +71,12 @@ class ThinKernel:
 
     def __init__(self, kernel: Kernel, lines: np.ndarray) -> None:
         self.nugget, self.lines, self.whole = kernel.nugget, lines, kernel.root(np.float32)
-        every = np.array_equal(lines, np.arange(len(self.whole)))
-        self.root = self.whole if every else self.whole[lines]
+
+    @cached_property
+    def root(self) -> np.ndarray:
+        """F, which is a copy unless it has every line."""
+        every = np.array_equal(self.lines, np.arange(len(self.whole)))
+        return self.whole if every else self.whole[self.lines]
 
     def __len__(self) -> int:
         return 1

@@ -107,3 +107,11 @@ def test_an_impossible_count_of_a_check_is_refused():
     data = bgp.Dataset(sim.genotypes.iloc[4:], sim.phenotypes.assign(sick=counts))
     with pytest.raises(bgp.InputError, match="11 is more than"):
         bgp.Model(data, "sick", "G", family="binomial", out_of=10)
+
+
+@pytest.mark.slow
+def test_the_residuals_of_scores_keep_no_trace_of_a_strong_trend():
+    sim = bgp.simulate(60, 126, environments=1, replicates=3, columns=12, trend=4, family="ordinal")
+    field = bgp.Model(sim.dataset(), "grain_yield", "G", family="ordinal").sample(ess=50).field()
+    assert field["trend"].corr(field["value"]) > 0.7
+    assert -0.05 < field["trend"].corr(field["residual"]) < 0.3

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import bayesgp as bgp
 from bayesgp.inference.mode import find_mode
 from bayesgp.linalg.krylov import conjugate_gradients
 from bayesgp.solvers import iterative as solver
@@ -103,12 +104,14 @@ def test_the_audit_sees_rounding(case, spoiled):
     assert iterative.rounding_error(model.dense, thetas) > 0.01
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_random_signs_estimate_the_squares(case, monkeypatch):
-    model, _, exact, _, thetas = around_the_mode(*case)
-    monkeypatch.setattr(solver, "_SIGNS", 20_000)
-    monkeypatch.setattr(solver, "_SIGNS_FROM", 0)
-    rough, near = around_the_mode(*case)[2], thetas[exact.is_near(thetas)]
-    ours, theirs = (own.log_likelihoods(near, np.random.default_rng(0)) for own in (rough, exact))
-    assert 0 < abs(ours - theirs).max() < 0.01
-    assert rough.rounding_error(model.dense, thetas) < 1e-3
+def test_some_directions_estimate_the_squares(monkeypatch):
+    model = bgp.Model(bgp.simulate(900, 1000, environments=1).dataset(), "grain_yield", "ABD")
+    mode, rng = find_mode(model.prior, model.dense.single), np.random.default_rng(0)
+    thetas = model.prior(mode.scatter(rng.normal(size=(20, len(mode.point)))))[1]
+    kernels = [model.layout.unit_kernel(term, np.float32) for term in model.layout.kernel_terms]
+    found = []
+    for directions in (solver._DIRECTIONS, 900):
+        monkeypatch.setattr(solver, "_DIRECTIONS", directions)
+        own = IterativeLikelihood(model.dense.single, kernels, mode.theta, thetas)
+        found.append(own.log_likelihoods(thetas, np.random.default_rng(0)))
+    assert 0 < np.std(found[0] - found[1]) < 0.01

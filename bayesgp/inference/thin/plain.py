@@ -9,7 +9,7 @@ from scipy import sparse
 from bayesgp.inference.chains import Draws
 from bayesgp.inference.estimate import Reml
 from bayesgp.inference.latent.sides import Latent, NoisePrior, Slope
-from bayesgp.inference.trials.shapes import autoregressive
+from bayesgp.inference.trials.shapes import autoregressive_steps
 from bayesgp.linalg.matrices import members_of
 
 _STEPS = 4  # of the noise variances, in a sweep
@@ -75,15 +75,8 @@ class PlainSide:
                 - (np.log(variances) @ self._counts + (squares / variances).sum(1)) / 2
             )
 
-        here = log_density(changes := np.zeros_like(first))
-        for _ in range(_STEPS):
-            step, ratio = autoregressive(
-                score - (first + changes) @ self._curvature, self._curvature, rng
-            )
-            there = log_density(changes + step)
-            accepted = there - here + ratio + rng.standard_exponential(len(here)) > 0
-            changes, here = changes + accepted[:, None] * step, np.where(accepted, there, here)
-        return None, changes
+        normal = score - first @ self._curvature, self._curvature
+        return None, autoregressive_steps(log_density, np.zeros_like(first), normal, _STEPS, rng)
 
     def draws(self, state: None, latent: Latent, rng: np.random.Generator) -> Draws:
         """See `RecordSide`."""

@@ -51,11 +51,16 @@ class FamilyTrialTables(TrialTables):
 
     @cached_property
     def _by_plot(self) -> pd.DataFrame:
-        """A record's `value` on the link scale is a rough one."""
-        value = self._model.plot_family.rough()[0]
-        fitted = self._draws["predictor"].mean(axis=0, dtype=float)
-        trend = self._trends.mean(axis=0)
-        return pd.DataFrame({"value": value, "trend": trend, "residual": value - fitted})
+        """A record's `value` on the link scale is a rough one. Where it shows only part of a normal
+        variable, its `residual` is the expected one."""
+        family, draws, plots = self._model.plot_family, self._draws, self._plots
+        value, fitted = family.rough()[0], draws["predictor"].mean(axis=0, dtype=float)
+        residual = value - fitted
+        if family.normal:
+            sigma = draws["sigma"].mean(axis=0)[plots.trial] / np.sqrt(plots.weight)
+            point = family.points(draws, len(draws["sigma"])).mean(axis=0)
+            residual = sigma**2 * family.derivatives(fitted, sigma, **family.values(point))[1]
+        return pd.DataFrame({"value": value, "trend": self._trends.mean(0), "residual": residual})
 
     def _by_trial(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         model, draws, plots = self._model, self._draws, self._plots

@@ -128,3 +128,21 @@ def autoregressive(
     stride = np.where(kept < 1, np.sqrt(1 - kept**2), 2.2 / np.sqrt(slope.shape[-1]))
     new = kept * old + stride * rng.standard_normal(old.shape) * ~lacking
     return np.vecmat(new - old, root), np.vecdot(new - old, new + old) * (kept[..., 0] < 1) / 2
+
+
+def autoregressive_steps(
+    log_density: Callable[[np.ndarray], np.ndarray],
+    start: np.ndarray,
+    normal: tuple[np.ndarray, np.ndarray],
+    count: int,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """Each chain's row after `count` Metropolis-Hastings steps from its `start`. The proposals keep
+    the `normal` law with this slope at zero and this curvature."""
+    (slope, curvature), place, here = normal, start, log_density(start)
+    for _ in range(count):
+        step, ratio = autoregressive(slope - place @ curvature, curvature, rng)
+        there = log_density(place + step)
+        accepted = there - here + ratio + rng.standard_exponential(len(here)) > 0
+        place, here = place + accepted[:, None] * step, np.where(accepted, there, here)
+    return place

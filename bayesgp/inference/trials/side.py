@@ -18,7 +18,7 @@ from bayesgp.inference.latent.sides import Latent, NoisePrior, Slope
 from bayesgp.inference.trials.mode import trial_mode
 from bayesgp.inference.trials.moves import move_sizes
 from bayesgp.inference.trials.pooling import log_prior, pool
-from bayesgp.inference.trials.shapes import Moving, ShapeMoves, autoregressive
+from bayesgp.inference.trials.shapes import Moving, ShapeMoves, autoregressive_steps
 from bayesgp.inference.trials.ungenotyped import UngenotypedMoves
 from bayesgp.model.definition import Definition
 from bayesgp.model.trial_prior import SCALE
@@ -179,14 +179,9 @@ class TrialSide:
         def log_density(own: np.ndarray) -> np.ndarray:
             return prior(own) + self.value(state, replace(latent, noise=latent.noise * np.exp(own)))
 
-        here, curvature = log_density(changes), self._mode.noise_precision
-        for _ in range(_NOISE_STEPS):
-            departure = np.log(latent.noise / self._noise[::-1]) + changes
-            step, ratio = autoregressive(-departure @ curvature, curvature, rng)
-            there = log_density(changes + step)
-            accepted = there - here + ratio + rng.standard_exponential(len(here)) > 0
-            changes, here = changes + accepted[:, None] * step, np.where(accepted, there, here)
-        return changes
+        curvature = self._mode.noise_precision
+        slope = np.log(self._noise[::-1] / latent.noise) @ curvature
+        return autoregressive_steps(log_density, changes, (slope, curvature), _NOISE_STEPS, rng)
 
     @cached_property
     def _precision(self) -> np.ndarray:

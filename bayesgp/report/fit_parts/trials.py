@@ -40,9 +40,10 @@ def part(fit: Fit | Reml) -> Part | None:
     trials, found, factors = tables.environments, {}, "trials" in tables.tables
     if len(trials) > 1:
         sds, scales = np.sqrt(trials["residual"]), trials["scale"]
+        of_sds = f", and the residual SDs from {figure(sds.min())} to {figure(sds.max())}"
         found["Trials"] = (
-            f"Residual SDs run from {figure(sds.min())} to {figure(sds.max())}, and the scales of "
-            f"the lines' differences from {scales.min():.2f} to {scales.max():.2f}."
+            f"The scales of the lines' differences run from {scales.min():.2f} to "
+            f"{scales.max():.2f}{of_sds * bool(np.ptp(sds))}."
         ) + " A line's value is that in a typical trial, of scale 1." * (not factors)
     caption = "field_variances.csv has each trial's own variances."
     if len(odd := trials["environment"][~trials["typical"]]):
