@@ -115,3 +115,11 @@ def test_the_residuals_of_scores_keep_no_trace_of_a_strong_trend():
     field = bgp.Model(sim.dataset(), "grain_yield", "G", family="ordinal").sample(ess=50).field()
     assert field["trend"].corr(field["value"]) > 0.7
     assert -0.05 < field["trend"].corr(field["residual"]) < 0.3
+
+
+def test_a_response_for_the_records_alone_leaves_the_checks_out():
+    model = fitted().model
+    alone = model.with_response(model.y.to_numpy())
+    assert "ungenotyped" in model.blocks.kinds
+    assert alone.blocks.kinds == model.blocks.kinds[:-1]
+    assert alone.blocks.design.shape[0] == len(alone.plot_family.y) == len(model.records)

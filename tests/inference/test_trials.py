@@ -390,7 +390,7 @@ def test_a_fit_has_scales_of_geometric_mean_one_and_reopens(tmp_path):
     assert len(pd.read_csv(tmp_path / "fit" / "field.csv")) == len(simulated("blocks")[1])
     assert len(pd.read_csv(tmp_path / "fit" / "ungenotyped.csv")) == 3
     assert "scale[E2]" in set(pd.read_csv(tmp_path / "fit" / "parameters.csv")["name"])
-    assert "Residual SDs run from" in (tmp_path / "fit" / "report.html").read_text()
+    assert "and the residual SDs from" in (tmp_path / "fit" / "report.html").read_text()
     new = again.posterior_predictive().stack(sample=("chain", "draw"))
     trial = fit.model.layout.environment
     assert (
