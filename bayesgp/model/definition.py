@@ -57,11 +57,13 @@ def fitted_records(source: Records, genotypes: Genotypes, spec: Spec) -> Records
 
 
 def on_link_scale(source: Records, genotypes: Genotypes, spec: Spec) -> Records:
-    """The `fitted_records` at the family's rough values, and marked as screened."""
+    """The `fitted_records` at the family's rough values, marked as screened. Any ungenotyped ones
+    would be on another scale, and are left out."""
     spec = spec.changed(**spec.new_family().settled(joined(source)))
     records = fitted_records(source, genotypes, spec)
     values = spec.new_family().fitted_to(records).tempered()
-    return replace(records, table=records.table.assign(**{"value": values, SCREENED: True}))
+    table = records.table.assign(**{"value": values, SCREENED: True})
+    return replace(records, table=table, ungenotyped=None)
 
 
 class Definition(BaseModel):

@@ -124,7 +124,9 @@ class IterativeLikelihood:
         duals = guess + self._whiten(solved.solutions, back=True) / np.sqrt(scale)
         products = noise * duals
         for kernel, variances in zip(exact.stack, thetas.T, strict=False):
-            products += variances[:, None] * [exact.packed.times(kernel, dual) for dual in duals]
+            products += variances[:, None] * cores.spread(
+                partial(exact.packed.times, kernel), duals
+            )
         errors = np.vecdot(guess, residuals + left) + solved.forms(lambda e: 1 / (1 + e))
         errors -= np.vecdot(2 * residuals - products, duals)
         trace_errors = (

@@ -123,3 +123,18 @@ def test_a_response_for_the_records_alone_leaves_the_checks_out():
     assert "ungenotyped" in model.blocks.kinds
     assert alone.blocks.kinds == model.blocks.kinds[:-1]
     assert alone.blocks.design.shape[0] == len(alone.plot_family.y) == len(model.records)
+
+
+def test_the_search_for_a_marker_does_not_mix_the_checks_counts_with_logs():
+    sim = bgp.simulate(80, 126, environments=2)
+    plots, genotypes = sim.phenotypes.copy(), sim.genotypes.iloc[20:]
+    dosages = sim.genotypes.set_index("line")
+    gene = plots["line"].map(dosages[dosages.var().idxmax()])
+    plots["grain_yield"] = np.exp(plots["grain_yield"] - 46 + 1.5 * gene).round()
+    notes = []
+    for own in (plots, plots[plots["line"].isin(genotypes["line"])]):
+        data = bgp.Dataset(genotypes, own, sim.markers)
+        model = bgp.Model(data, "grain_yield", "G", family="negative_binomial", fixed_markers="top")
+        notes.append([note.message for note in model.extras.notes])
+    assert notes[0] == notes[1]
+    assert "p = " in notes[0][0]
