@@ -8,7 +8,7 @@ from scipy import sparse
 from bayesgp.inference.factors.gibbs import Team
 from bayesgp.inference.factors.lines import EveryLine
 from bayesgp.inference.factors.strata import Prepared
-from bayesgp.model.factors.prior import OF_ENVIRONMENTS, OF_TRAITS, parameters_of
+from bayesgp.model.factors.prior import OF_TRAITS, WITH_COVARIATES, parameters_of
 from bayesgp.model.factors.structure import Source, Stratum, Structure
 
 LINES, COLUMNS = 7, 3
@@ -51,7 +51,7 @@ def structure(traits, unequal=False):
             Stratum("line", line, LINES, sources, 2, covariates, main=True),
             Stratum("block", block, 6, (blocks,), 0, none),
         )
-    weight, laws = rng.choice([0.5, 1, 2], len(line)), OF_TRAITS if traits else OF_ENVIRONMENTS
+    weight, laws = rng.choice([0.5, 1, 2], len(line)), OF_TRAITS if traits else WITH_COVARIATES
     if not unequal:
         return Structure(values, column, weight, sparse.csr_array(design), strata, laws)
     each = zip(strata[1:], rng.uniform(0.5, 1.6, (2, 2, COLUMNS))[:, trial, column], strict=True)
@@ -127,8 +127,7 @@ def by_gibbs(own, chains, draws, rng):
         state = team.advance(4).lines
         parts = (every.parts(state, place, rng) for place in range(len(own.strata[0].sources)))
         values = sum(state.loadings.values @ scores + specific for scores, specific in parts)
-        values = values.reshape(chains, -1)
-        strata = [state.parameters for state in team.strata]
-        rows.append(np.hstack([quantities(strata, team.residual.values), values, values**2]))
+        values = (values * team.scales[..., None]).reshape(chains, -1)
+        rows.append(np.hstack([quantities(*team.parameters), values, values**2]))
     means = np.mean(rows, axis=0)
     return means.mean(axis=0), means.std(axis=0) / chains**0.5

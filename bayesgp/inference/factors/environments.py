@@ -51,13 +51,11 @@ class EnvironmentPosterior(FactorPosterior):
         raise InputError("A factor model has no leave-one-out densities. Compare it with `cv`.")
 
     def _keep(self, team: Team) -> Draws:
-        model, scales = self._model, self._scales
-        lines = team.lines.parameters.first(len(self._factors.sources))
-        variances = np.column_stack(self._factors.variances(lines, team.residual.values, scales))
+        model, scales, (strata, residual) = self._model, self._scales, team.parameters
+        lines = strata[0].first(len(self._factors.sources))
+        variances = np.column_stack(self._factors.variances(lines, residual, scales))
         fixed = (model.offsets + team.fixed * scales.mean()) / model.design.scales
-        draws = self._values(team, variances, fixed) | summaries(
-            lines, team.residual.values, scales
-        )
+        draws = self._values(team, variances, fixed) | summaries(lines, residual, scales)
         draws["environment_correlation"] = draws["environment_correlation"].astype(np.float32)
         common = lines.loadings * np.sqrt(sum(lines.spreads))[:, None]
         whole = (draws["environment_variance"] / scales**2).sum(axis=1, keepdims=True)
@@ -73,9 +71,9 @@ class EnvironmentPosterior(FactorPosterior):
         covariates, loadings = self._factors.covariates, state.loadings
         new = loadings.mean[:, None] + covariates.values[tested:] @ loadings.slopes
         every = np.hstack([loadings.values, new + rng.standard_normal(new.shape)])
-        scales = np.hstack(
-            [np.tile(self._scales, (len(new), 1)), rng.choice(self._scales, new.shape[:2])]
-        )
+        known = self._scales * team.scales
+        chosen = rng.integers(tested, size=new.shape[:2])
+        scales = np.hstack([known, np.take_along_axis(known, chosen, axis=1)])
         tables, all_scores = [], 0
         for place in range(len(state.scores.parts)):
             scores, specific = self._lines.parts(state, place, rng)
@@ -101,7 +99,7 @@ class EnvironmentPosterior(FactorPosterior):
             "environment_additive": sum(own for term, own in each if term.additive)
         }
         if covariates.names:
-            slopes = loadings.slopes * self._scales.mean() / covariates.sds[:, None]
+            slopes = loadings.slopes * known.mean(axis=1)[:, None, None] / covariates.sds[:, None]
             more["covariate_response"] = slopes @ np.asarray(all_scores)[..., :count]
         more = {
             name: np.float32(own - (own @ layout.centre)[..., None]) for name, own in more.items()
@@ -111,15 +109,18 @@ class EnvironmentPosterior(FactorPosterior):
         return self._line_values(effects, rng) | more
 
     def _noise(self, team: Team, variances: np.ndarray) -> Draws:
-        terms, scales, count = self._model.terms, self._scales, len(self._factors.names)
+        terms, scales = self._model.terms, self._scales * team.scales
+        untested = len(self._factors.covariates.untested)
         each, trend = [team.residual.values], 0 * team.errors
         for state in team.strata[1:]:
             each.append(state.specifics.variances[0].values * state.present)
             trend += state.slots.on_records(state.values)
-        of_plots = np.float32(np.stack([trend, team.errors], 1) * scales[self._structure.column])
-        layout = np.stack(each, axis=2) * scales[:, None] ** 2
+        of_plots = np.float32(
+            np.stack([trend, team.errors], 1) * scales[:, None, self._structure.column]
+        )
+        layout = np.stack(each, axis=2) * scales[..., None] ** 2
         both = np.stack([layout[..., 0], layout[..., 1:].sum(axis=2)])
-        others = both.mean(axis=2, keepdims=True).repeat(count - len(scales) + 1, axis=2)
+        others = both.mean(axis=2, keepdims=True).repeat(untested + 1, axis=2)
         noise, new = np.concatenate([both, others], axis=2)
         new[:, -1] += variances @ [t.scale * (not (t.per_line or t.residual)) for t in terms]
         return {"noise": noise, "new": new, "layout_variance": layout, "of_plots": of_plots}

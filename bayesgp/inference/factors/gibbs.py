@@ -16,12 +16,14 @@ from bayesgp.inference.chains import CHAINS, Chains, Draws, Settings, mixing
 from bayesgp.inference.factors.lines import EveryLine
 from bayesgp.inference.factors.nesting import nestings
 from bayesgp.inference.factors.strata import FactorState, PlainState, Prepared
-from bayesgp.inference.factors.variances import Variances
+from bayesgp.inference.factors.variances import Variances, accepted
 from bayesgp.limits import require_memory
+from bayesgp.model.factors.prior import StratumParameters
 from bayesgp.model.factors.structure import Structure
 from bayesgp.progress import Update
 
 _WARM_UP = 100  # sweeps; the first tenth of those that follow is dropped too
+_SCALE_STEP = 0.25  # the SD of a proposed change in a scale's log
 _SWEEPS = 4  # to a draw
 _DRAWS_FOR_ONE = 150  # the most draws for each effective one, unless `most_draws` is given
 _TWO_TEAMS_FROM = 800  # lines; below this, threads would mostly wait for each other
@@ -29,7 +31,8 @@ _TWO_TEAMS_FROM = 800  # lines; below this, threads would mostly wait for each o
 
 class Team:
     """The state of some chains: their `strata`, `residual` variances and `fixed` effects, and
-    the `errors` that these leave of the records."""
+    the `errors` that these leave of the records. All but the fixed effects are in units of their
+    columns' `scales`, which are 1 unless the prior has them."""
 
     fixed: np.ndarray
 
@@ -43,6 +46,7 @@ class Team:
         for own in prepared[1:]:
             kind = FactorState if own.stratum.factors else PlainState
             self.strata.append(kind(own, self.residual, rng))
+        self.scales = np.ones((chains, structure.columns))
         self._nestings = nestings(prepared, self.strata)
         weights = structure.weight * (structure.column == np.c_[: structure.columns])
         grams = (self._across @ structure.design.multiply(own[:, None]) for own in weights)
@@ -54,6 +58,12 @@ class Team:
         else:
             self._grams = sparse.hstack([gram.reshape((-1, 1)) for gram in grams], format="csr")
         self._draw_fixed()
+
+    @property
+    def parameters(self) -> tuple[list[StratumParameters], np.ndarray]:
+        """What `parameters_of` gives, for each chain."""
+        strata = [state.parameters.times(self.scales) for state in self.strata]
+        return strata, self.residual.values * self.scales**2
 
     def advance(self, sweeps: int) -> Self:
         """Sweep so many times. In each, the strata take turns on what the others leave. The dearer
@@ -71,12 +81,33 @@ class Team:
                 for state in self.strata:
                     if isinstance(state, FactorState):
                         state.recentre(self.rng)
+            if self._structure.laws.scale_sd:
+                self._move_scales()
             self._draw_fixed()
         return self
 
+    def _move_scales(self) -> None:
+        """Change each column's scale and divide all that is in its units, so that no fitted value
+        changes. Only the priors judge the move. No stratum but the lines' may have factors."""
+        pools = [own for state in self.strata for own in state.specifics.variances.values()]
+        pools.append(self.residual)
+        loadings, sd = self.lines.loadings, self._structure.laws.scale_sd
+        change = self.rng.normal(0, _SCALE_STEP, self.scales.shape)
+        ratio = loadings.shrinking(change) - change * (np.log(self.scales) + change / 2) / sd**2
+        for pool in pools:
+            ratio += 2 * change * (pool.logs - pool.level - change) / pool.spread**2
+        change *= accepted(ratio, self.rng)
+        self.scales, gain = self.scales * np.exp(change), np.exp(-change)
+        loadings.values *= gain[..., None]
+        for pool in pools:
+            pool.logs = pool.logs - 2 * change
+        for state in self.strata:
+            state.multiply(gain)
+
     def _draw_fixed(self) -> None:
-        structure, precision = self._structure, 1 / self.residual.values
-        left = structure.values - sum(s.slots.on_records(s.values) for s in self.strata)
+        structure, precision = self._structure, 1 / (self.residual.values * self.scales**2)
+        scales = self.scales.take(structure.column, axis=1)
+        left = structure.values - scales * sum(s.slots.on_records(s.values) for s in self.strata)
         linear = (
             self._across @ (left * precision.take(structure.column, axis=1) * structure.weight).T
         ).T
@@ -90,7 +121,7 @@ class Team:
             root = np.linalg.cholesky(gram.reshape(linear.shape[1], -1))
             shifted = linear[chain] + root @ self.fixed[chain]
             self.fixed[chain] = linalg.cho_solve((root, True), shifted, check_finite=False)
-        self.errors = left - (structure.design @ self.fixed.T).T
+        self.errors = (left - (structure.design @ self.fixed.T).T) / scales
 
 
 class FactorPosterior(ABC):

@@ -21,7 +21,7 @@ class Loadings:
         self._covariates, self._laws = stratum.covariates, laws
         self._main, self.law = laws.main_sd * stratum.main, laws.size_among(stratum.factors)
         (columns, count), factors = stratum.covariates.shape, stratum.factors
-        self._usual = -np.log(max(count, 1))
+        self._usual = laws.relevance_among(count)
         self.relevance = np.full((chains, count), self._usual)
         self.size = rng.normal(self.law[0], self.law[1] / 2, (chains, factors))
         self.slopes, self.mean = np.zeros((chains, count, factors)), np.zeros((chains, factors))
@@ -82,6 +82,13 @@ class Loadings:
         for array in (self.values, self.slopes):
             array -= array[..., [factor]] * multiples[:, None]
         return multiples
+
+    def shrinking(self, change: np.ndarray) -> np.ndarray:
+        """The change in the log prior, if each column's loadings are divided by exp(`change`),
+        with the Jacobian of that."""
+        now = self.values - self.expected
+        then = now + self.values * np.expm1(-change)[..., None]
+        return (now**2 - then**2).sum(axis=2) / 2 - now.shape[2] * change
 
     def _standardised(self) -> np.ndarray:
         """Chains × (columns and covariates) × factors of the priors' standard normals."""

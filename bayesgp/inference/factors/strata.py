@@ -78,6 +78,12 @@ class PlainState:
         self.values = self.specifics.parts[0]
         return shift
 
+    def multiply(self, gain: np.ndarray) -> None:
+        """Multiply each column's specific parts and values by its `gain`."""
+        gain, parts = self.slots.spread(gain), self.specifics.parts
+        parts.update({source: part * gain for source, part in parts.items()})
+        self.values = self.values * gain
+
 
 class FactorState(PlainState):
     """That of a stratum with `loadings` and `scores`."""
@@ -112,6 +118,10 @@ class FactorState(PlainState):
             scores.shear(int(rng.integers(count)), rng)
         self.refresh()
         return shift
+
+    def multiply(self, gain: np.ndarray) -> None:
+        super().multiply(gain)
+        self._tables = {source: own * gain[..., None] for source, own in self._tables.items()}
 
     def refresh(self) -> None:
         """Bring the `values` up to date."""

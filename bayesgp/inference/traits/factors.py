@@ -39,8 +39,7 @@ class TraitPosterior(FactorPosterior):
 
     def _keep(self, team: Team) -> Draws:
         model, state, rng, scales = self._model, team.lines, team.rng, self._scales
-        strata = [own.parameters for own in team.strata]
-        matrices = model.factor_model.matrices(model, strata, team.residual.values, scales)
+        matrices = model.factor_model.matrices(model, *team.parameters, scales)
         theta = model.covariances.entries(np.stack(matrices, axis=1))
         tables = []
         for place, term in enumerate(model.terms[: len(state.scores.parts)]):

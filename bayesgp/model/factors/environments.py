@@ -20,6 +20,8 @@ from bayesgp.model.factors.covariates import Covariates
 from bayesgp.model.factors.prior import (
     MOST_FACTORS,
     OF_ENVIRONMENTS,
+    VERSION,
+    WITH_COVARIATES,
     FactorPrior,
     StratumParameters,
 )
@@ -104,6 +106,8 @@ class EnvironmentFactors:
         self.names = [*layout.environments, *self.covariates.untested]
         self._scales = _scales(model.residuals * model.record_units, layout.environment)
         self.sources = [term for term in layout.terms if term.per_line]
+        sampled = self.covariates.names and VERSION in model.extras.provenance
+        self._laws = WITH_COVARIATES if sampled else OF_ENVIRONMENTS
         self._strata = self._strata_of(plots)
         self.layout_terms = [stratum.name for stratum in self._strata[1:]]
         flags = check_trials(plots.trial, plots.line, plots.values)["flag"].to_numpy()
@@ -127,7 +131,7 @@ class EnvironmentFactors:
         values = np.round((plots.values - plots.design @ model.offsets) / by_plot, 10)
         design = sparse.csr_array(plots.design.multiply(scales.mean() / by_plot[:, None]))
         strata = self._strata if len(values) == len(self._plots.trial) else self._strata_of(plots)
-        return Structure(values, plots.trial, plots.weight, design, strata, OF_ENVIRONMENTS), scales
+        return Structure(values, plots.trial, plots.weight, design, strata, self._laws), scales
 
     def variances(self, lines: StratumParameters, residual: Any, scales: np.ndarray) -> list[Any]:
         """Each term's σ² in the trait's units, from parameters in numbers or in PyMC."""

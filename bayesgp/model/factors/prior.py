@@ -11,10 +11,13 @@ Two things keep a model of many environments from taking errors for genetic vari
 expected to be smaller where there are more, so that the unneeded ones do not add up. And the spread
 of the variances is learnt: if it were held too wide, the posterior would split each residual into
 two parts, since their sum varies less.
+
+With covariates, each column's scale is sampled too. Its records' SD will not do: where a covariate
+is extreme, the responses to it widen the records, so dividing by their SD would flatten the slopes.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -30,14 +33,24 @@ OF_ENVIRONMENTS = Laws(
     scores=Pooled(0, 0.75, 0.75),
     specific=Pooled(-3.5, 1.6, 0.6, 0.4),
     residual=Pooled(-0.75, 1, 0.5, 0.5),
-    crowding=0.3,
+    crowding=(0.3, 0),
 )
+WITH_COVARIATES = replace(OF_ENVIRONMENTS, relevance=(2.5, 1.5), scale_sd=0.5)
 OF_TRAITS = Laws(
     size=(-4, 1.5),
     scores=Pooled(0, 0.5, 0.75),
     specific=Pooled(-2.25, 1, 1),
     residual=Pooled(-1.25, 1, 1),
 )
+VERSION = "factor_prior"
+"""In a model's provenance. A saved fit that lacks it has just `OF_ENVIRONMENTS` or `OF_TRAITS`."""
+
+
+def laws_of_traits(count: int) -> Laws:
+    """`OF_TRAITS`, fitted to their `count`. The factors' sum is the same for any number of them.
+    Few traits have less that is specific, so a correlation is as free as under LKJ(1)."""
+    specific = replace(OF_TRAITS.specific, mean=round(-2.1 - 2.4 / count, 2))
+    return replace(OF_TRAITS, size=(-1.5, 1.5), crowding=(0, 1), specific=specific)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +65,12 @@ class StratumParameters:
         """Those of the first `count` sources."""
         return StratumParameters(self.loadings, self.spreads[:count], self.specific[:count])
 
+    def times(self, scales: Any) -> "StratumParameters":
+        """Those of values that are multiplied by their columns' `scales`."""
+        loadings = self.loadings * scales[..., None] if self.spreads else None
+        specific = [None if own is None else own * scales**2 for own in self.specific]
+        return StratumParameters(loadings, self.spreads, specific)
+
     @property
     def covariances(self) -> list[Any]:
         """Each source's G."""
@@ -65,7 +84,11 @@ class StratumParameters:
 def parameters_of(structure: Structure, standard: Standard) -> tuple[list[StratumParameters], Any]:
     """Those of each stratum, and the residual variances, as functions of `standard` normals."""
     strata = [_of_stratum(stratum, structure.laws, standard) for stratum in structure.strata]
-    return strata, _pooled("residual", structure.laws.residual, structure.columns, standard)
+    residual = _pooled("residual", structure.laws.residual, structure.columns, standard)
+    if not structure.laws.scale_sd:
+        return strata, residual
+    scales = np.exp(structure.laws.scale_sd * standard("scale", structure.columns))
+    return [own.times(scales) for own in strata], residual * scales**2
 
 
 class FactorPrior:
@@ -110,10 +133,13 @@ def _describe(structure: Structure) -> list[str]:
     if lines.main:
         words.append(f"mean ~ Normal(0, {laws.main_sd:g}) in the first factor, else 0")
     if count := lines.covariates.shape[1]:
-        words.append(f"slopes ~ Normal(0, √b), log b ~ Normal(-log {count}, {laws.relevance_sd:g})")
+        law = f"Normal({laws.relevance_among(count):.3g}, {laws.relevance_sd:g})"
+        words.append(f"slopes ~ Normal(0, √b), log b ~ {law}")
+    if laws.scale_sd:
+        words.append(f"log scale, over the records' SD ~ Normal(0, {laws.scale_sd:g})")
     return [
         *words,
-        "log size of a factor ~ Normal({:g}, {:g})".format(*laws.size_among(lines.factors)),
+        "log size of a factor ~ Normal({:.3g}, {:g})".format(*laws.size_among(lines.factors)),
         f"log variance of its scores, over its size ~ {laws.scores}",
         f"log specific variance ~ {laws.specific}",
         f"log residual variance ~ {laws.residual}",
@@ -134,7 +160,8 @@ def _of_stratum(stratum: Stratum, laws: Laws, standard: Standard) -> StratumPara
             np.arange(factors) == 0
         )
     if count:
-        relevance = np.exp(laws.relevance_sd * standard(f"{name}_relevance", count, 1)) / count
+        spread = laws.relevance_sd * standard(f"{name}_relevance", count, 1)
+        relevance = np.exp(laws.relevance_among(count) + spread)
         slopes = relevance**0.5 * standard(f"{name}_slopes", count, factors)
         loadings = loadings + stratum.covariates @ slopes
     mean, sd = laws.size_among(factors)

@@ -45,12 +45,18 @@ class Laws:
     specific: Pooled
     residual: Pooled
     main_sd: float = 5.0
+    relevance: tuple[float, float] = 0.0, 1.0  # a and b in the mean log, a - b log(covariates)
     relevance_sd: float = 2.0
-    crowding: float = 0.0
+    crowding: tuple[float, float] = 0.0, 0.0  # a size's mean log falls by these × K and × log K
+    scale_sd: float = 0.0
 
     def size_among(self, factors: int) -> tuple[float, float]:
         """The mean and SD of the log size of each of so many `factors`."""
-        return self.size[0] - self.crowding * factors, self.size[1]
+        return self.size[0] - float(np.dot(self.crowding, [factors, np.log(factors)])), self.size[1]
+
+    def relevance_among(self, covariates: int) -> float:
+        """The mean log b of each of so many `covariates`."""
+        return self.relevance[0] - self.relevance[1] * float(np.log(max(covariates, 1)))
 
 
 @dataclass(frozen=True, eq=False)

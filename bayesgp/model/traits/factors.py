@@ -14,15 +14,18 @@ from bayesgp.data.traits import TRAIT
 from bayesgp.errors import InputError
 from bayesgp.model.factors.prior import (
     OF_TRAITS,
+    VERSION,
     FactorPrior,
     StratumParameters,
     in_pymc,
+    laws_of_traits,
     parameters_of,
 )
 from bayesgp.model.factors.structure import Source, Stratum, Structure
 
 MOST_FACTORS = 12
 _MORE_IF_SHARED = 4
+_FOR_ERRORS = 0.6  # factors to a trait, since many plots show every residual correlation
 
 
 class TraitFactors:
@@ -49,10 +52,13 @@ class TraitFactors:
             else:
                 self.places.append((0, len(groups[0][1])))
             groups[self.places[-1][0]][1].append(source)
-        strata = []
+        strata, first = [], VERSION not in model.extras.provenance
+        self._laws = OF_TRAITS if first else laws_of_traits(traits)
         for number, (place, sources) in enumerate(groups):
             size = int(place.max()) + 1 if number else len(layout.centre)
-            count = min(traits, MOST_FACTORS) + _MORE_IF_SHARED * (len(sources) > 1)
+            errors = sources[-1].name == model.terms[-1].name and not first
+            most = max(MOST_FACTORS, round(_FOR_ERRORS * traits * errors))
+            count = min(traits, most) + _MORE_IF_SHARED * (len(sources) > 1)
             name, none = sources[0].name if number else "line", np.empty((traits, 0))
             trial = layout.environment[np.unique(place, return_index=True)[1]] if number else None
             stratum = Stratum(name, place[model.plot], size, (*sources,), count, none)
@@ -66,7 +72,7 @@ class TraitFactors:
         for scale, (places, products, _) in zip(scales, model.known, strict=False):
             units = np.append(np.full(len(places) - 1, scale), 1)
             known.append((places[:-1], products * np.outer(units, units)))
-        structure = Structure(values, trait, weight, model.columns, self._strata, OF_TRAITS)
+        structure = Structure(values, trait, weight, model.columns, self._strata, self._laws)
         return replace(structure, known=tuple(known)), scales
 
     def matrices(
