@@ -64,12 +64,13 @@ def _grids(plots: pd.DataFrame) -> np.ndarray:
     """The three maps of a trial, scaled from 0 to 1, with its fields side by side.
 
     Where the records give one direction only, or just blocks, the plots of each lie in a line.
+    They go by name there, since an order by value would look like a trend.
     """
     values = plots[list(_MAPS)]
     spread = plots[["value", "value", "residual"]].std().to_numpy()
     values = 0.5 + (values - values.mean()) / (2 * _COLOUR_SDS * np.where(spread > 0, spread, 1))
     known = [name for name in POSITIONS if name in plots and plots[name].nunique() > 1]
-    plots = plots.dropna(subset=known)
+    plots = plots.dropna(subset=known).sort_values([*plots.filter(["block", "line"])])
     labels = plots.reindex(columns=["field", "block"], fill_value="")
     place = {name: grid_steps(plots[name].to_numpy(float)) for name in known}
     place = place or {"column": pd.factorize(labels["block"])[0]}
