@@ -47,7 +47,7 @@ from bayesgp.terms.term import Term
 _MOST_NUMBERS = 2**24
 _MOST_JOINT = 72  # variances and covariances; the proposals get poorer and dearer with each
 _SINGLE_FROM = 400  # lines; below this the factorisation is not what a draw costs
-_ITERATIVE_FROM = 140  # lines for each kernel, and for the preconditioner
+_ITERATIVE_FROM = 80  # lines for each kernel, and for the preconditioner
 _ITERATIVE_BLOCK = 80  # draws that share each reading of the kernels
 _MOST_SOLVED = 96  # θ at which the iterative solver solves for the data in advance
 _AUDITED_LATE_FROM = 2500  # lines; iterative solves may then leave no factorisation to audit

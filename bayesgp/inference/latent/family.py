@@ -15,7 +15,7 @@ Where the trials have scales, all this is on the common one.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -153,22 +153,26 @@ class FamilyRecords:
             scales = self._trials.step(scales, predictor - means, gradient, rng)
         return State(cells, scales)
 
-    def scaled(self, effects: np.ndarray, logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The fixed effects are multiplied, and so are the thresholds, whose logs φ holds."""
-        offsets, effects = self._model.offsets / self._size, effects.copy()
-        effects[:, : len(offsets)] = np.exp(logs) * (effects[:, : len(offsets)] + offsets) - offsets
-        effects[:, self._fixed :] += logs
-        return effects, len(offsets) * logs[:, 0]
-
-    def carried(self, state: State, old: Latent, new: Latent) -> tuple[State, np.ndarray]:
-        """Those are the cells'."""
+    def rescaled(
+        self, state: State, old: Latent, new: Latent, logs: np.ndarray
+    ) -> tuple[State, Latent, np.ndarray]:
+        """The effects are multiplied, and so are the thresholds, whose logs φ holds."""
+        offsets = (
+            np.pad(self._model.offsets, (0, self._fixed - len(self._model.offsets))) / self._size
+        )
+        fixed, point = np.hsplit(old.effects, [self._fixed])
+        fixed = np.exp(logs) * (fixed + offsets) - offsets
+        new, jacobian = (
+            replace(new, effects=np.hstack([fixed, point + logs])),
+            self._fixed * logs[:, 0],
+        )
         if not self._layout.cell_term:
-            return state, np.zeros(len(old.noise))
+            return state, new, jacobian
         cells, _, before = self._cell_effects(state, old)
         held, _, after = self._cell_effects(state, new)
         growth = np.sqrt(new.noise[:, :1] / old.noise[:, :1])
         moved = state._replace(cells=state.cells + (growth * cells - held) / after)
-        return moved, np.log(growth * before / after).sum(axis=1)
+        return moved, new, jacobian + np.log(growth * before / after).sum(axis=1)
 
     def tune(self, states: Sequence[State], latents: Sequence[Latent]) -> np.ndarray:
         """The records' mean curvature, with the cells' effects integrated out."""

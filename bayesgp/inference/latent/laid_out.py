@@ -84,16 +84,22 @@ class LaidOutRecords:
         """See `ScaledSide`."""
         return self._family.scale_step
 
-    def scaled(self, effects: np.ndarray, logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The layout's effects stay as they are."""
-        return self._family.scaled(effects, logs)
-
-    def carried(self, state: State, old: Latent, new: Latent) -> tuple[State, np.ndarray]:
-        """See `ScaledSide`."""
-        own, jacobian = self._family.carried(
-            state.family, *(self._real(state, x) for x in (old, new))
-        )
-        return State(own, state.logs), jacobian
+    def rescaled(
+        self, state: State, old: Latent, new: Latent, logs: np.ndarray
+    ) -> tuple[State, Latent, np.ndarray]:
+        """d is multiplied like the fixed effects, and its variances with it."""
+        own, real, jacobian = self._family.rescaled(state.family, self._real(state, old), new, logs)
+        moved, effects = State(own, state.logs + 2 * logs), real.effects.copy()
+        for kind, before, after in zip(self._kinds, state.logs.T, moved.logs.T, strict=True):
+            (offset, factor), along = (
+                kind.stretch(after[:, None]),
+                real.effects[:, kind.places] @ kind.axes,
+            )
+            change = along - (along - offset) / factor  # the inverse of `_real`
+            effects[:, kind.places] -= change @ kind.axes.T
+            effects[:, : self._fixed] -= change @ kind.carry
+            jacobian += np.log(kind.stretch(before[:, None])[1] / factor).sum(axis=1)
+        return moved, replace(real, effects=effects), jacobian
 
     def start(self, chains: int, rng: np.random.Generator) -> tuple[State, Latent]:
         own, latent = self._family.start(chains, rng)

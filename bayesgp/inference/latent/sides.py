@@ -153,12 +153,12 @@ class ScaledSide[S](RecordSide[S], Protocol):
     def scale_step(self) -> float:
         """About how far the log of that factor can move; 0 if it cannot."""
 
-    def scaled(self, effects: np.ndarray, logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The effects that go with a column of such `logs`, and the log Jacobian."""
-
-    def carried(self, state: S, old: Latent, new: Latent) -> tuple[S, np.ndarray]:
-        """The state whose own random effects keep their standard values, from the `old` noise
-        variances to the `new`; and the log Jacobian."""
+    def rescaled(
+        self, state: S, old: Latent, new: Latent, logs: np.ndarray
+    ) -> tuple[S, Latent, np.ndarray]:
+        """`new` has the `old` effects, and values that were multiplied by a column of exp(`logs`).
+        Gives the state and the effects that go with it, and the log Jacobian. The side's own random
+        effects keep their standard values."""
 
 
 class LineState(Protocol):

@@ -15,7 +15,7 @@ the working one. That gives (h, x) their exact posterior. A sweep has five steps
 4. The record side moves its own state. If s is constant, it may move the noise variances too.
 5. Where the records show only classes, a large variance makes x large with it, and the working
    records cannot follow. So the variances, x and the effects are also multiplied together, with the
-   standard normals of x and of any cells held. Rz + √s e is independent of x, and is then drawn
+   standard normals of x, cells and blocks held. Rz + √s e is independent of x, and is then drawn
    afresh. Such records may say little of the noise variances, which take long steps of their own.
 """
 
@@ -248,10 +248,9 @@ class Team:
             log_prior, thetas = target.prior.prior(moved := points + logs @ target.larger)
             rows = zip(states, moved, thetas, strict=True)
             values = held + lines.root([state.with_noise(*own) for state, *own in rows], white)
-            effects, jacobian = records.scaled(latent.effects, logs[:, :1])
-            new = Latent(values, effects, thetas[:, target.prior.features.noise])
-            own, of_state = records.carried(before, latent, new)
-            return own, new, log_prior + jacobian + of_state
+            new = Latent(values, latent.effects, thetas[:, target.prior.features.noise])
+            own, new, jacobian = records.rescaled(before, latent, new, logs[:, :1])
+            return own, new, log_prior + jacobian
 
         def log_density(logs: np.ndarray) -> np.ndarray:
             own, new, rest = at(logs)

@@ -7,7 +7,6 @@ import pytest
 from scipy.special import logsumexp
 
 import bayesgp as bgp
-from bayesgp.inference.latent.family import FamilyRecords
 from bayesgp.inference.latent.laid_out import LaidOutRecords, State
 from bayesgp.inference.latent.posterior import _Run
 from bayesgp.inference.latent.solvers import Factored, Iterative, Spectral
@@ -88,18 +87,33 @@ def test_a_record_side_has_its_gradient(family):
         assert (up - down) / 2 == pytest.approx(np.vecdot(getattr(slope, name), step), rel=1e-5)
 
 
-def test_rescaling_holds_the_cells_standard_values_and_knows_its_jacobian():
-    sim = bgp.simulate(16, 126, environments=2, replicates=2, family="ordinal", seed=2)
-    side = FamilyRecords(bgp.Model(sim.dataset(), "grain_yield", "G", family="ordinal"))
-    state, old = side.start(3, rng := np.random.default_rng(0))
-    side.tune([state], [old])
-    state = state._replace(cells=rng.normal(size=(3, 32)))
-    new = replace(old, values=2 * old.values, noise=old.noise * [9, 1])
-    moved, jacobian = side.carried(state, old, new)
-    cells = side._cell_effects(moved, new)[0]
-    np.testing.assert_allclose(cells, 3 * side._cell_effects(state, old)[0])
-    slopes = side.carried(state._replace(cells=state.cells + 1), old, new)[0].cells - moved.cells
-    np.testing.assert_allclose(jacobian, np.log(slopes).sum(axis=1))
+def test_rescaling_multiplies_the_whole_predictor_and_knows_its_jacobian():
+    sim = bgp.simulate(10, 126, environments=2, replicates=2, columns=5, family="ordinal", seed=2)
+    data, rng = bgp.Dataset(sim.genotypes.iloc[3:], sim.phenotypes), np.random.default_rng(0)
+    side = LaidOutRecords(bgp.Model(data, "grain_yield", "G", family="ordinal"))
+    state, latent = side.start(1, rng)
+    side.tune([state], [latent])
+    cells = state.family.cells.size
+
+    def unpacked(row):
+        family = state.family._replace(cells=row[None, :cells])
+        return State(family, state.logs + 0.3), replace(latent, effects=row[None, cells:])
+
+    def rescaled(row):
+        own, old = unpacked(row)
+        new = replace(old, values=1.5 * old.values, noise=old.noise * [1.5**2, 1])
+        return side.rescaled(own, old, new, np.log([[1.5]]))
+
+    def image(row):
+        own, new, _ = rescaled(row)
+        return np.append(own.family.cells, new.effects)
+
+    row = rng.normal(size=cells + latent.effects.size)
+    before, after = side.draws(*unpacked(row), rng), side.draws(*rescaled(row)[:2], rng)
+    for name, power in {"predictor": 1, "threshold_gap": 1, "ungenotyped_variance": 2}.items():
+        np.testing.assert_allclose(after[name], 1.5**power * before[name], 1e-5, 1e-5)
+    slopes = [image(row + step) - image(row) for step in np.eye(len(row))]  # it is affine
+    assert rescaled(row)[2] == pytest.approx(np.linalg.slogdet(slopes)[1])
 
 
 @pytest.mark.parametrize("reached", [[[0.0], [1.0], [-1.0]], [[8.0], [8.7], [9.4]]])
