@@ -21,7 +21,6 @@ from bayesgp.io.partitions import Partition, with_partition
 from bayesgp.io.records import Records
 from bayesgp.io.tables import Source
 from bayesgp.model.definition import on_link_scale
-from bayesgp.model.factors.prior import VERSION
 from bayesgp.model.inputs import Extras, Inputs, PriorChoice, checked_terms
 from bayesgp.model.spec import Spec
 from bayesgp.results.sampled import Sampling
@@ -133,7 +132,7 @@ class Model(MixedModel, Sampling["Fit"]):
         errors = (
             data.error_covariance if error_covariance is None else read_matrix(error_covariance)
         )
-        provenance: dict[str, Any] = {
+        provenance = {
             "inputs": data.checksums | checksums(**files),
             "reading": data.options,
             "environment": environment,
@@ -142,7 +141,6 @@ class Model(MixedModel, Sampling["Fit"]):
         if environment_covariates is not None:
             known = sorted(set(records.table["environment"]))
             table, more = read_environment_covariates(environment_covariates, known)
-            provenance[VERSION] = 2
             extras = replace(extras, environment_covariates=table, notes=(*notes, *more))
         self._build(Inputs(genotypes, records, spec, extras))
         _ = self.prior  # a faulty prior is refused now

@@ -16,7 +16,6 @@ from bayesgp.inference.trials.mode import trial_mode
 from bayesgp.io.names import find_name, split_names
 from bayesgp.io.phenotypes import Phenotypes, read_phenotypes
 from bayesgp.io.tables import Source
-from bayesgp.model.factors.prior import VERSION
 from bayesgp.model.inputs import Extras, Inputs, PriorChoice, checked_terms
 from bayesgp.model.spec import Spec
 from bayesgp.model.traits.trials import Estimate
@@ -135,7 +134,6 @@ class MultiTraitModel(JointModel, Sampling[MultiTraitFit]):
             "reading": data.options,
             "environment": environment,
             "joint": joint,
-            VERSION: 2,
         }
         spec = Spec.of(model="none" if independent else model or "G", **options)
         extras = Extras(prior, checked_terms(terms), None, provenance, data.notes)

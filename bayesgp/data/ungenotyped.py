@@ -59,9 +59,8 @@ def with_ungenotyped(
     passed = screen(both)
     kept = passed.table[passed.table["_other"].notna()].drop(columns="_other")
     kept = kept.sort_values(["line", "environment", "value"])
-    kept = kept[
-        kept["line"].isin(kept["line"].value_counts(sort=False).nlargest(most or len(kept)).index)
-    ]
+    plots = kept["line"].value_counts(sort=False)
+    kept = kept[kept["line"].isin(plots.nlargest(most or len(plots)).index)]
     given = len(others if records.ungenotyped is None else records.ungenotyped)
     notes = [_kept(note, len(kept), given) for note in records.notes]
     for note in passed.notes:

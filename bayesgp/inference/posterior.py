@@ -320,11 +320,9 @@ class Posterior:
             return None
         kernels = [layout.unit_kernel(term, np.float32) for term in layout.kernel_terms]
         count = min(comb(len(model.terms) + 2, 3), _MOST_SOLVED)  # as many as a cubic in θ needs
-        others = self._prior(
-            self.mode.scatter(self._rng.normal(size=(count, len(self.mode.point))))
-        )
+        points = self.mode.scatter(self._rng.normal(size=(count, len(self.mode.point))))
         with cores.blas_for(len(layout.unit_line)) if self._late else cores.one_blas_thread():
-            solver = IterativeLikelihood(working, kernels, self.mode.theta, others[1])
+            solver = IterativeLikelihood(working, kernels, self.mode.theta, self._prior(points)[1])
             error = solver.rounding_error(model.dense, self._audited)
         return (solver, error) if error < TOLERANCE else None
 

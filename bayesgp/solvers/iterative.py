@@ -129,10 +129,8 @@ class IterativeLikelihood:
             )
         errors = np.vecdot(guess, residuals + left) + solved.forms(lambda e: 1 / (1 + e))
         errors -= np.vecdot(2 * residuals - products, duals)
-        trace_errors = (
-            self._products @ self._centre + self._diagonals @ self._noise - self._own_traces
-        )
-        return float(np.ptp(errors) + abs(steps @ trace_errors).max()) / 2
+        traces = self._products @ self._centre + self._diagonals @ self._noise
+        return float(np.ptp(errors) + abs(steps @ (traces - self._own_traces)).max()) / 2
 
     def _find_squares(self, inverse: np.ndarray) -> None:
         """What tr(E²) is made of. With S = V⁻¹ and Ŝ = Y'Y, these are tr(SK_l ŜK_m), the diagonal
@@ -162,9 +160,7 @@ class IterativeLikelihood:
         self, thetas: np.ndarray, simulated: np.ndarray | None, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         rows, count = self._dense.rows, len(thetas)
-        batches = np.array_split(thetas, min(count, 1 + count * rows.data.shape[1] // 128))
-        drawn = [self._draw_fixed(batch, rng) for batch in batches]
-        deviances, betas, residuals, noise = map(np.concatenate, zip(*drawn, strict=True))
+        deviances, betas, residuals, noise = self._draw_fixed(thetas, rng)
         scale, steps, shifts = self._departures(thetas)
 
         guess, left = self._guess(thetas, noise, residuals)
@@ -215,6 +211,11 @@ class IterativeLikelihood:
     def _draw_fixed(self, thetas: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
         """β, with V⁻¹ projected on the span U of the mode's V⁻¹B, as U(U'VU)⁻¹U'. Before it comes
         the deviance less log|V| + r'V⁻¹r, and after it the units' residuals r, and D⁻¹."""
+        batches = min(len(thetas), 1 + len(thetas) * self._dense.rows.data.shape[1] // 128)
+        drawn = [self._draw_batch(some, rng) for some in np.array_split(thetas, batches)]
+        return tuple(map(np.concatenate, zip(*drawn, strict=True)))
+
+    def _draw_batch(self, thetas: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
         rows, basis, count = self._dense.rows, self._basis, len(self._kernels)
         precision = 1 / (thetas[:, count:] @ rows.loadings.T)
         weight, means, within = rows.collapse(precision)

@@ -8,7 +8,7 @@ from scipy import sparse
 from bayesgp.inference.factors.gibbs import Team
 from bayesgp.inference.factors.lines import EveryLine
 from bayesgp.inference.factors.strata import Prepared
-from bayesgp.model.factors.prior import OF_TRAITS, WITH_COVARIATES, parameters_of
+from bayesgp.model.factors.prior import WITH_COVARIATES, laws_of_traits, parameters_of
 from bayesgp.model.factors.structure import Source, Stratum, Structure
 
 LINES, COLUMNS = 7, 3
@@ -51,7 +51,10 @@ def structure(traits, unequal=False):
             Stratum("line", line, LINES, sources, 2, covariates, main=True),
             Stratum("block", block, 6, (blocks,), 0, none),
         )
-    weight, laws = rng.choice([0.5, 1, 2], len(line)), OF_TRAITS if traits else WITH_COVARIATES
+    weight, laws = (
+        rng.choice([0.5, 1, 2], len(line)),
+        laws_of_traits(3) if traits else WITH_COVARIATES,
+    )
     if not unequal:
         return Structure(values, column, weight, sparse.csr_array(design), strata, laws)
     each = zip(strata[1:], rng.uniform(0.5, 1.6, (2, 2, COLUMNS))[:, trial, column], strict=True)

@@ -1,4 +1,3 @@
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -76,8 +75,6 @@ def test_a_fit_reopens_and_decides(tmp_path):
     pd.testing.assert_frame_equal(again.environment_values(), fit.environment_values())
     assert again.model.factor_model.names == NAMES
     assert "log scale" in str(again.model)
-    earlier = replace(fit.inputs, extras=replace(fit.inputs.extras, provenance={}))
-    assert "log scale" not in str(bgp.Model.of(earlier))
     assert {"line", "mean", "sd", "instability"} <= set(pd.read_csv(tmp_path / "fit/stability.csv"))
     assert "Genetic correlations" in (tmp_path / "fit/report.html").read_text(encoding="utf-8")
     renamed = pd.DataFrame(

@@ -1,4 +1,3 @@
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -6,7 +5,7 @@ import pytest
 
 import bayesgp as bgp
 from bayesgp.graphs import compiled, interpreted
-from bayesgp.model.factors.prior import VERSION, parameters_of
+from bayesgp.model.factors.prior import parameters_of
 from tests.traits.joint import with_checks
 
 NAMES = [f"t{k}" for k in range(31)]
@@ -36,11 +35,8 @@ def test_many_traits_take_factors_unless_their_prior_is_given():
         bgp.MultiTraitModel(data(31), NAMES)
 
 
-def test_two_traits_may_correlate_and_an_earlier_fit_keeps_its_prior():
+def test_two_traits_may_correlate():
     model = bgp.MultiTraitModel(data(2), NAMES[:2], covariance="factors")
-    provenance = {key: own for key, own in model.extras.provenance.items() if key != VERSION}
-    earlier = model.of(replace(model.inputs, extras=replace(model.extras, provenance=provenance)))
-    assert "factor ~ Normal(-4, 1.5)" in str(earlier)
     g = model.covariances.matrices(model.prior.draw(np.random.default_rng(0), 4000))[:, 0]
     assert np.mean(g[:, 0, 1] ** 2 > 0.25 * g[:, 0, 0] * g[:, 1, 1]) > 0.4  # LKJ(1) gives 0.5
 

@@ -20,7 +20,6 @@ from bayesgp.model.factors.covariates import Covariates
 from bayesgp.model.factors.prior import (
     MOST_FACTORS,
     OF_ENVIRONMENTS,
-    VERSION,
     WITH_COVARIATES,
     FactorPrior,
     StratumParameters,
@@ -106,8 +105,7 @@ class EnvironmentFactors:
         self.names = [*layout.environments, *self.covariates.untested]
         self._scales = _scales(model.residuals * model.record_units, layout.environment)
         self.sources = [term for term in layout.terms if term.per_line]
-        sampled = self.covariates.names and VERSION in model.extras.provenance
-        self._laws = WITH_COVARIATES if sampled else OF_ENVIRONMENTS
+        self._laws = WITH_COVARIATES if self.covariates.names else OF_ENVIRONMENTS
         self._strata = self._strata_of(plots)
         self.layout_terms = [stratum.name for stratum in self._strata[1:]]
         flags = check_trials(plots.trial, plots.line, plots.values)["flag"].to_numpy()

@@ -36,21 +36,18 @@ OF_ENVIRONMENTS = Laws(
     crowding=(0.3, 0),
 )
 WITH_COVARIATES = replace(OF_ENVIRONMENTS, relevance=(2.5, 1.5), scale_sd=0.5)
-OF_TRAITS = Laws(
-    size=(-4, 1.5),
-    scores=Pooled(0, 0.5, 0.75),
-    specific=Pooled(-2.25, 1, 1),
-    residual=Pooled(-1.25, 1, 1),
-)
-VERSION = "factor_prior"
-"""In a model's provenance. A saved fit that lacks it has just `OF_ENVIRONMENTS` or `OF_TRAITS`."""
 
 
 def laws_of_traits(count: int) -> Laws:
-    """`OF_TRAITS`, fitted to their `count`. The factors' sum is the same for any number of them.
-    Few traits have less that is specific, so a correlation is as free as under LKJ(1)."""
-    specific = replace(OF_TRAITS.specific, mean=round(-2.1 - 2.4 / count, 2))
-    return replace(OF_TRAITS, size=(-1.5, 1.5), crowding=(0, 1), specific=specific)
+    """For so many traits. The factors' sum is the same for any number of them. Few traits have less
+    that is specific, so a correlation is as free as under LKJ(1)."""
+    return Laws(
+        size=(-1.5, 1.5),
+        scores=Pooled(0, 0.5, 0.75),
+        specific=Pooled(round(-2.1 - 2.4 / count, 2), 1, 1),
+        residual=Pooled(-1.25, 1, 1),
+        crowding=(0, 1),
+    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,8 +13,6 @@ import numpy as np
 from bayesgp.data.traits import TRAIT
 from bayesgp.errors import InputError
 from bayesgp.model.factors.prior import (
-    OF_TRAITS,
-    VERSION,
     FactorPrior,
     StratumParameters,
     in_pymc,
@@ -52,11 +50,10 @@ class TraitFactors:
             else:
                 self.places.append((0, len(groups[0][1])))
             groups[self.places[-1][0]][1].append(source)
-        strata, first = [], VERSION not in model.extras.provenance
-        self._laws = OF_TRAITS if first else laws_of_traits(traits)
+        strata, self._laws = [], laws_of_traits(traits)
         for number, (place, sources) in enumerate(groups):
             size = int(place.max()) + 1 if number else len(layout.centre)
-            errors = sources[-1].name == model.terms[-1].name and not first
+            errors = sources[-1].name == model.terms[-1].name
             most = max(MOST_FACTORS, round(_FOR_ERRORS * traits * errors))
             count = min(traits, most) + _MORE_IF_SHARED * (len(sources) > 1)
             name, none = sources[0].name if number else "line", np.empty((traits, 0))
