@@ -76,6 +76,7 @@ class FamilyRecords:
         self._base = plots.design @ model.offsets
         means, sds = model.fixed_prior or (model.offsets, np.full(len(model.offsets), np.inf))
         flat = np.zeros(further.shape[1])
+        self._offsets = np.append(model.offsets / self._size, flat)
         self._prior_mean = np.r_[(means - model.offsets) / self._size, flat, self._family.start]
         self._prior_precision = np.r_[(self._size / sds) ** 2, flat, self._family.spread**-2.0]
         cells = self._to_cells.shape[0] * model.layout.cell_term
@@ -157,15 +158,10 @@ class FamilyRecords:
         self, state: State, old: Latent, new: Latent, logs: np.ndarray
     ) -> tuple[State, Latent, np.ndarray]:
         """The effects are multiplied, and so are the thresholds, whose logs φ holds."""
-        offsets = (
-            np.pad(self._model.offsets, (0, self._fixed - len(self._model.offsets))) / self._size
-        )
         fixed, point = np.hsplit(old.effects, [self._fixed])
-        fixed = np.exp(logs) * (fixed + offsets) - offsets
-        new, jacobian = (
-            replace(new, effects=np.hstack([fixed, point + logs])),
-            self._fixed * logs[:, 0],
-        )
+        fixed = np.exp(logs) * (fixed + self._offsets) - self._offsets
+        new = replace(new, effects=np.hstack([fixed, point + logs]))
+        jacobian = self._fixed * logs[:, 0]
         if not self._layout.cell_term:
             return state, new, jacobian
         cells, _, before = self._cell_effects(state, old)

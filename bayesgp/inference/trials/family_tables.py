@@ -23,9 +23,10 @@ class FamilyTrialTables(TrialTables):
         self._model, self._blocks, self._draws = model, model.blocks, draws
         self._effects = draws.get(LAYOUT_EFFECT, draws["scale"][:, :0])
         self._some = slice(None, None, -(-len(self._effects) // _DRAWS))
-        typical = model.plain_trials.typical if model.plain_trials else model.plots.names != ""
+        every = np.ones(len(model.plots.names), bool)
+        typical = model.plain_trials.typical if model.plain_trials else every
         mapped = bool(set(self._blocks.kinds) - {UNGENOTYPED, "block"})
-        super().__init__(model.plots, typical | ~typical.any(), mapped)
+        super().__init__(model.plots, typical, mapped)
 
     @cached_property
     def environments(self) -> pd.DataFrame:
