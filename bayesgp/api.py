@@ -42,8 +42,9 @@ class Model(MixedModel, Sampling["Fit"]):
     data, trait
         The genotypes and phenotypes, and the trait to fit.
     model
-        G, ABD, GxG, ABDxABD, RRBLUP or adaptive; "none" leaves only your own terms. The default is
-        ABD where the map has two or more subgenomes, else G; with factors among environments, GxG.
+        G, ABD, GxG, ABDxABD, kin, RRBLUP or adaptive; "none" leaves only your own terms. The
+        default is ABD where the map has two or more subgenomes, else G; with factors among
+        environments, kin.
     environment
         Fit only this environment, or these.
     terms

@@ -189,7 +189,7 @@ def _judging_epistasis(
 ) -> tuple[dict[str, Inputs], tuple[Note, ...]]:
     """The models with `line_effect`, if one is epistatic and lines span environments."""
     if not any(
-        own.spec.model in ("GxG", "ABDxABD", "adaptive")
+        own.spec.model in ("GxG", "ABDxABD", "kin", "adaptive")
         or own.spec.interactions
         or any(term.epistatic for term in own.extras.terms)
         for own in variants.values()

@@ -31,8 +31,8 @@ class _OneTrait:
     trait: str
     """The phenotype to fit."""
     model: str | None = None
-    """G, ABD, GxG, ABDxABD, RRBLUP or adaptive. Default: ABD with subgenomes, else G; with factors
-    among environments, GxG."""
+    """G, ABD, GxG, ABDxABD, kin, RRBLUP or adaptive. Default: ABD with subgenomes, else G; with
+    factors among environments, kin."""
 
 
 @dataclass(kw_only=True)
@@ -48,7 +48,7 @@ class _Traits:
     lkj: float = 1.0
     """The shape of the correlations' prior: 1 is uniform over matrices, and more favours zero."""
     model: str | None = None
-    """G (the default), GxG, ABD or ABDxABD. Each kernel gets a covariance matrix."""
+    """G (the default), GxG, kin, ABD or ABDxABD. Each kernel gets a covariance matrix."""
 
 
 @dataclass(kw_only=True)

@@ -10,6 +10,7 @@ from bayesgp import cores
 from bayesgp.errors import InputError
 
 _CHUNK = 2048
+_RARE = 0.04  # the variance of a marker whose allele 1% of inbred lines have
 
 
 def chunks(places: np.ndarray) -> Iterator[np.ndarray]:
@@ -78,6 +79,12 @@ class Coding:
     def places(self) -> np.ndarray:
         """Every marker's place in this coding."""
         return np.arange(len(self.columns))
+
+    @property
+    def evening(self) -> np.ndarray:
+        """Weights that even out the markers' variances, but for the rarest alleles: a single wrong
+        call can make one of those."""
+        return 1 / (self.variance + _RARE)
 
     def scale(self, places: np.ndarray) -> float:
         """c = Σ 2p(1 - p)."""

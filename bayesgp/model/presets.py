@@ -15,6 +15,7 @@ from bayesgp.terms.additive import Additive, Ridge
 from bayesgp.terms.average import Average
 from bayesgp.terms.gaussian import Gaussian
 from bayesgp.terms.independent import Independent
+from bayesgp.terms.kin import Kin
 from bayesgp.terms.large_effects import LargeEffects
 from bayesgp.terms.term import Product, Term
 
@@ -36,7 +37,7 @@ class Preset:
 def expand(markers: pd.DataFrame, candidates: np.ndarray, spec: Spec) -> Preset:
     """The preset of `spec` on a map. `candidates` marks the markers that may enter a kernel."""
     subgenomes = sorted_labels(markers["subgenome"][candidates])
-    name = spec.model or ("GxG" if spec.factor_analytic else "ABD" if len(subgenomes) > 1 else "G")
+    name = spec.model or ("kin" if spec.factor_analytic else "ABD" if len(subgenomes) > 1 else "G")
     if name == "none":
         for option in ("marker_by_environment", "interactions", "partition", "three_way"):
             if getattr(spec, option):
@@ -98,7 +99,7 @@ def _epistatic(
     corrected = not (spec.uncorrected_epistasis and spec.pcs)
     by_set = partial(_by_set, markers, used, corrected=corrected)
     whole, subgenomes = Additive(corrected=corrected), by_set("subgenome")
-    terms = [whole * whole] if name == "GxG" else []
+    terms = {"GxG": [whole * whole], "kin": [Kin(corrected)]}.get(name, [])
     if "between" in interactions:
         terms += [a * b for a, b in combinations(subgenomes, 2)]
     if "within" in interactions:

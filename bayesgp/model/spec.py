@@ -13,7 +13,7 @@ from bayesgp.families.choice import GAUSSIAN, OPTIONS, family_class, family_of, 
 from bayesgp.families.family import Family
 from bayesgp.io.names import split_names
 
-MODELS = ("G", "ABD", "GxG", "ABDxABD", "RRBLUP", "adaptive", "none")
+MODELS = ("G", "ABD", "GxG", "ABDxABD", "kin", "RRBLUP", "adaptive", "none")
 BY_ENVIRONMENT = ("all", "subgenome", "factors")
 INTERACTIONS = ("between", "within", "homoeologous", "sets")
 

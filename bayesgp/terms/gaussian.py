@@ -18,16 +18,16 @@ _STEP = 0.15  # between the log bandwidths once they are `rounded`
 
 
 class Correlation(Term):
-    """Genomic relationships over all markers, scaled to a diagonal of one."""
+    """Relationships scaled to a diagonal of one: by default, those `of` all the markers."""
 
-    def __init__(self) -> None:
+    def __init__(self, of: Term | None = None) -> None:
         super().__init__("correlation", Kind.ADDITIVE)
-        self.identity = type(self)
+        self._of = of or Additive()
 
     def covariance(self, pairs: Pairs) -> np.ndarray:
         if pairs.columns is None:
             return np.ones(pairs.shape)
-        whole = Additive()
+        whole = self._of
         if pairs.columns is pairs.rows:
             rows = columns = np.diag(pairs.covariance(whole)).astype(float)
         else:

@@ -106,15 +106,24 @@ class Pairs:
         return self.known[key](*(values[name] for name in term.priors))
 
     def products(
-        self, markers: MarkerSet, power: int = 1, corrected: bool = True, rough: bool = False
+        self,
+        markers: MarkerSet,
+        power: int = 1,
+        corrected: bool = True,
+        rough: bool = False,
+        standardised: bool = False,
     ) -> np.ndarray:
         """Σ (w_i w_j)^power over a set of markers, where w is a line's centred dosage, less any
-        structure if `corrected`. The first power includes what a pedigree leaves unknown. Among
-        very many lines, a `rough` sum is in single precision, so add a nugget to it."""
+        structure if `corrected`, and times the root of `Coding.evening` if `standardised`. The first
+        power includes what a pedigree leaves unknown. Among very many lines, a `rough` sum is in
+        single precision, so add a nugget to it."""
         coding, places = self.sets.coding, self.sets[markers]
+        variance = (coding.variance * (coding.evening if standardised else 1))[places]
 
         def scores(lines: Lines, some: np.ndarray) -> np.ndarray:
             w = coding.centred(lines.dosage, some, lines.scores if corrected else None)
+            if standardised:
+                w *= np.sqrt(coding.evening[some])
             return w if power == 1 else np.power(w, power, out=w)
 
         def product(some: np.ndarray) -> np.ndarray:
@@ -131,7 +140,7 @@ class Pairs:
                 total = reduce(iadd, cores.stream(product, chunks(places)))
             own, other = self.rows.derived, (self.columns or self.rows).derived
             if power == 1 and own and other:
-                size = coding.variance[places].sum()
+                size = variance.sum()
                 if self.columns is None:
                     return total + size * own.variances
                 total[np.ix_(own.rows, other.rows)] += size * own.covariances(other)
@@ -139,10 +148,10 @@ class Pairs:
 
         if self.columns is not None:
             return summed()
-        if (key := (markers, power, corrected)) not in self.rows.sums:
+        if (key := (markers, power, corrected, standardised)) not in self.rows.sums:
             self.rows.sums[key] = summed()
         share = self._unknown(markers) if self._unknown else 0
-        return self.rows.sums[key] + share * (coding.variance[places] ** power).sum()
+        return self.rows.sums[key] + share * (variance**power).sum()
 
     def with_nugget(self, covariance: np.ndarray, nugget: float | np.ndarray) -> np.ndarray:
         """The array, once `nugget` is added in place for each line paired with itself."""
