@@ -122,17 +122,17 @@ def hidden(seed: int = 0) -> None:
     print(table.round(3).to_string(), table.groupby(level=0).mean().round(3).to_string(), sep="\n")
 
 
-def masked(repeats: int = 4) -> None:
+def masked(seeds: range = range(4)) -> None:
     """Each W-GY line loses one environment, as in `multitrait.py masked`."""
     genotypes, rows = real("wgy").genotypes, []
     table = pd.read_csv(SHARED / "data/wgy/phenotypes.csv", dtype={"line": str})
-    for seed in range(repeats):
+    for seed in seeds:
         lost = table.groupby("line").sample(1, random_state=seed)
         guesses = by_factors(bgp.Dataset(genotypes, table.drop(lost.index)), TRAIT, lost, seed)
         each = lost.assign(guess=guesses).groupby("environment")
         rows.append({name: own[TRAIT].corr(own["guess"]) for name, own in each})
     scores = pd.DataFrame(rows)
-    print(scores.round(3), scores.mean().round(3), f"mean {scores.mean().mean():.3f}", sep="\n")
+    print(scores.round(3), scores.mean().round(3), f"mean {scores.mean().mean():.4f}", sep="\n")
 
 
 def trials(

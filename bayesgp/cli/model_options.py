@@ -81,7 +81,7 @@ class ModelOptions(_SharedOptions, _OneTrait):
     """The arguments of `bayesgp.Model`."""
 
     terms: str | None = None
-    """Built-in terms (a,b) to add: gaussian, large_effects or dominance."""
+    """Built-in terms (a,b) to add: kin, gaussian, large_effects or dominance."""
     family: str | None = None
     """The records' likelihood: gaussian, student_t, ordinal, binary, binomial, negative_binomial or
     censored. Default: binary for a trait of two values, else gaussian."""

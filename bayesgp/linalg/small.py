@@ -24,11 +24,22 @@ def draw_normal(precision: np.ndarray, linear: np.ndarray, rng: np.random.Genera
     if linear[0].size < _LARGE_BATCH:
         shifted = linear.T + np.matvec(np.linalg.cholesky(precision.T), noise.T)
         return np.linalg.solve(precision.T, shifted[..., None])[..., 0].T
-    root, draws = cholesky(precision), np.empty(linear.shape)
-    for j in range(len(root)):
-        draws[j] = (linear[j] - np.einsum("m...,m...->...", root[j, :j], draws[:j])) / root[j, j]
-    draws += noise
+    root = cholesky(precision)
+    draws = _whiten(root, linear) + noise
     for j in reversed(range(len(root))):
         draws[j] -= np.einsum("m...,m...->...", root[j + 1 :, j], draws[j + 1 :])
         draws[j] /= root[j, j]
     return draws
+
+
+def log_integral(precision: np.ndarray, linear: np.ndarray) -> np.ndarray:
+    """The log of the integral of exp(b'x - x'Px/2) over x, less a constant."""
+    root = cholesky(precision)
+    return (_whiten(root, linear) ** 2 / 2 - np.log(np.einsum("kk...->k...", root))).sum(axis=0)
+
+
+def _whiten(root: np.ndarray, linear: np.ndarray) -> np.ndarray:
+    white = np.empty(linear.shape)
+    for j in range(len(root)):
+        white[j] = (linear[j] - np.einsum("m...,m...->...", root[j, :j], white[:j])) / root[j, j]
+    return white

@@ -99,7 +99,7 @@ def _epistatic(
     corrected = not (spec.uncorrected_epistasis and spec.pcs)
     by_set = partial(_by_set, markers, used, corrected=corrected)
     whole, subgenomes = Additive(corrected=corrected), by_set("subgenome")
-    terms = {"GxG": [whole * whole], "kin": [Kin(corrected)]}.get(name, [])
+    terms = [whole * whole] if name == "GxG" else [Kin(corrected)] if name == "kin" else []
     if "between" in interactions:
         terms += [a * b for a, b in combinations(subgenomes, 2)]
     if "within" in interactions:

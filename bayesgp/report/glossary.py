@@ -14,7 +14,7 @@ MODELS = {
     "ABD": "an additive term for each subgenome",
     "GxG": "an additive term, and one for interactions between markers",
     "ABDxABD": "an additive term for each subgenome, and an interaction for each pair of them",
-    "kin": "an additive term, and one for interactions that close relatives share",
+    "kin": "an additive term, and one for interactions in which rare alleles count for more",
     "RRBLUP": "an additive effect for each marker",
     "adaptive": "additive effects, a smooth kernel for the rest, and a few loci of large effect",
 }

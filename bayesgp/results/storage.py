@@ -169,7 +169,11 @@ def _inputs(header: dict[str, Any], arrays: Any) -> Inputs:
 
 
 def _as_sampled(inputs: Inputs, idata: xr.DataTree) -> Inputs:
-    """A fit of a family or of factors has ungenotyped records only if its draws have them."""
+    """A fit of factors has the model that it names, whatever the default is. That of a family or of
+    factors has ungenotyped records only if its draws have them."""
+    if inputs.spec.factor_analytic and not inputs.spec.model:
+        name = json.loads(idata.attrs["info"])["options"]["model"]
+        inputs = replace(inputs, spec=inputs.spec.changed(model=name))
     always = inputs.spec.family == GAUSSIAN and not inputs.spec.factor_analytic
     if always or {OTHERS, OTHERS_VARIANCE} & set(idata["posterior"]):
         return inputs

@@ -1,4 +1,4 @@
-"""What close relatives share beyond their additive values."""
+"""Epistasis from standardised markers."""
 
 import numpy as np
 
@@ -27,8 +27,8 @@ class Kin(Term):
     """Interactions between pairs of markers, weighted toward rare alleles: K = r², where r is two
     lines' correlation over standardised markers.
 
-    Lines that share a rare allele have a recent ancestor in common, so this term follows families
-    more closely than `GxG` does. Each line has a variance of one, however unusual it is.
+    A rare allele that two lines share is a better sign of kinship than a common one. Unlike in
+    `GxG`, each line has a variance of one, however unusual it is.
 
     Parameters
     ----------

@@ -114,9 +114,9 @@ class Pairs:
         standardised: bool = False,
     ) -> np.ndarray:
         """Σ (w_i w_j)^power over a set of markers, where w is a line's centred dosage, less any
-        structure if `corrected`, and times the root of `Coding.evening` if `standardised`. The first
-        power includes what a pedigree leaves unknown. Among very many lines, a `rough` sum is in
-        single precision, so add a nugget to it."""
+        structure if `corrected`, and times the root of `Coding.evening` if `standardised`. The
+        first power includes what a pedigree leaves unknown. Among very many lines, a `rough` sum is
+        in single precision, so add a nugget to it."""
         coding, places = self.sets.coding, self.sets[markers]
         variance = (coding.variance * (coding.evening if standardised else 1))[places]
 

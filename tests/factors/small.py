@@ -23,9 +23,9 @@ def kernel(rng, rank):
 
 def structure(traits, unequal=False):
     """Unbalanced, replicated and weighted records, with a line that has none. Environments have
-    two kernels, one of them singular, a covariate and blocks. Traits have factors among cells and
-    plots, in two trials. If those are `unequal`, each takes its own multiples of these, and some
-    effects have a prior."""
+    two kernels, one of them singular, heavy tails, a covariate and blocks. Traits have factors
+    among cells and plots, in two trials. If those are `unequal`, each takes its own multiples of
+    these, and some effects have a prior."""
     rng = np.random.default_rng(5)
     column = np.repeat(np.arange(COLUMNS), [8, 6, 7])
     line = rng.integers(LINES - 1, size=len(column))
@@ -44,7 +44,8 @@ def structure(traits, unequal=False):
             Stratum("plot", plot, plot.max() + 1, (Source("R", specific=False),), 2, none),
         )
     else:
-        sources = Source("G", kernel(rng, 3)), Source("H", kernel(rng, 9)), Source("own")
+        sources = Source("G", kernel(rng, 3)), Source("H", kernel(rng, 9))
+        sources += (Source("own", heavy=True),)
         block, covariates = 2 * column + np.arange(len(line)) % 2, np.array([[1.2], [0], [-1.2]])
         blocks = Source("block", lambda places: np.diag(1.0 * (places < 4)))
         strata = (
@@ -104,6 +105,15 @@ def by_importance(own, count, rng):
     pairs = matrices(lines, strata[0])
     cross = sum(g[:, :, None, column] * k[:, lines.place] for g, k in pairs)
     prior = sum(np.diagonal(g, axis1=1, axis2=2)[..., None] * np.diag(k) for g, k in pairs)
+    for source, spreads in zip(lines.sources, strata[0].spreads, strict=True):
+        if (
+            source.heavy
+        ):  # a tenth of the lines have three times the SD, and the mean variance stays
+            g = strata[0].loadings * spreads[:, None] @ strata[0].loadings.mT
+            extra = np.where(rng.random((count, 1, lines.size)) < 0.1, 9, 1) / 1.8 - 1
+            across = g[:, :, None, column] * extra[..., None] * np.eye(lines.size)[:, lines.place]
+            covariance, cross = covariance + across[:, column, lines.place], cross + across
+            prior = prior + np.diagonal(g, axis1=1, axis2=2)[..., None] * extra
     design, values, more = own.design.toarray(), own.values, len(own.known)
     if more:  # what is known counts as further records
         design = np.vstack([design, np.kron(np.eye(COLUMNS), [LINK, -LINK])])

@@ -1,8 +1,10 @@
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import bayesgp as bgp
 from bayesgp.assess.from_draws import held_draws
@@ -11,6 +13,7 @@ from bayesgp.graphs import compiled, interpreted
 from bayesgp.inference.chains import Settings
 from bayesgp.inference.samplers import posterior_of
 from bayesgp.model.factors.prior import parameters_of
+from bayesgp.results.storage import read_fit, write_fit
 from tests.factors.small import matrices
 
 RAIN = np.array([-1.2, -0.7, -0.2, 0.3, 0.8, 1.3, 1.0, -1.0])
@@ -87,6 +90,12 @@ def test_a_fit_reopens_and_decides(tmp_path):
         assert values[fit.line_names.get_loc(best), place] >= np.sort(values[:, place])[-4]
 
 
+def test_a_fit_reopens_as_the_model_that_was_the_default_then(tmp_path):
+    fit = fitted()[0]
+    write_fit(tmp_path, fit.idata, replace(fit.inputs, spec=replace(fit.inputs.spec, model=None)))
+    assert read_fit(tmp_path, {"format_version": 2})[1].spec.model == "G"
+
+
 def test_held_out_records_take_their_environments_own_values_and_noise():
     (fit, chains), model = fitted(), fitted()[0].model
     parts, environment = held_draws(model, model.records, pooled(chains)), model.layout.environment
@@ -99,6 +108,7 @@ def test_held_out_records_take_their_environments_own_values_and_noise():
 
 def test_the_pymc_model_has_the_samplers_covariance():
     """With the parameters held, the predictor is linear in the standard normals."""
+    import pymc as pm
     import pytensor.tensor as pt
 
     rng, genotypes = np.random.default_rng(0), bgp.simulate(6, 63).dataset().genotypes
@@ -124,10 +134,13 @@ def test_the_pymc_model_has_the_samplers_covariance():
         wanted = pymc.replace_rvs_by_values([pymc["predictor"], pymc["sigma"], pymc["variance"]])
         inputs = [pt.as_tensor(own) for own in pymc.value_vars]
         function = compiled(inputs, wanted)
-    start = [
-        point.get(own.name, np.zeros(own.type.shape if own.name != "fixed_standard" else 3))
-        for own in inputs
-    ]
+        own = pymc["line_effect_scores_standard"]
+        scores = rng.normal(0, 2, (7, 3))
+        density = compiled([], pm.logp(own, scores))()
+    usual, wide = (stats.norm.pdf(scores, 0, sd / 1.8**0.5).prod(axis=1) for sd in (1, 3))
+    assert np.allclose(density, np.log(0.9 * usual + 0.1 * wide))
+    shapes = {"fixed_standard": 3, own.name: scores.shape}
+    start = [point.get(x.name, np.zeros(shapes.get(x.name, x.type.shape))) for x in inputs]
     centre, sigma, variances = function(*start)
     slopes = []
     for own, values in zip(inputs, start, strict=True):

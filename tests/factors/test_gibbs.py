@@ -1,7 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
 
+from bayesgp.inference.factors.gibbs import Team
+from bayesgp.inference.factors.strata import Prepared
 from bayesgp.inference.factors.variances import Normals
 from bayesgp.linalg.small import cholesky, draw_normal
 from tests.factors import small
@@ -16,6 +20,24 @@ def test_the_chains_agree_with_importance_sampling_from_the_prior(kind):
     z = (found - exact) / np.hypot(error, noise)
     assert abs(z).max() < 4
     assert np.median(np.hypot(error, noise)) < 0.08
+
+
+def test_lines_are_wide_as_often_as_their_records_say():
+    """With all else held, each line's chance follows from two normal densities."""
+    own, rng = small.structure(False), np.random.default_rng(3)
+    lines = replace(own.strata[0], sources=own.strata[0].sources[2:])
+    team = Team(own, [Prepared(own, lines)], 4000, rng)
+    scores, loadings = team.lines.scores, np.array([[1, 0.3], [0.8, -0.5], [0.2, 1]])
+    records, precision = np.outer([1, 0.5, -0.4], np.arange(6) * 0.7), np.full((4000, 3, 6), 4.0)
+    team.lines.loadings.values[:] = loadings
+    for _ in range(25):
+        scores.variances[0].logs[:] = np.log([0.5, 0.2])
+        scores.draw(precision, precision * records, rng)
+    usual, wide = (
+        stats.multivariate_normal.pdf(records.T, cov=loadings * h @ loadings.T + np.eye(3) / 4)
+        for h in np.outer([1, 9], [0.5, 0.2]) / 1.8
+    )
+    assert np.allclose((scores.widths > 1).mean(axis=0), wide / (wide + 9 * usual), atol=0.03)
 
 
 @pytest.mark.parametrize("batch", [50, 5000])

@@ -42,6 +42,9 @@ class EveryLine:
         variances = np.hstack([spreads, specific.values if specific else none])
         fresh = rng.standard_normal((*variances.shape, self._size - white.shape[2]), np.float32)
         white = np.concatenate([white, np.sqrt(variances)[..., None] * fresh], axis=2)
+        if source == state.scores.own:
+            others = state.scores.new_widths((len(fresh), 1, fresh.shape[2]), rng)
+            white[:, : spreads.shape[1]] *= np.sqrt(np.dstack([state.scores.widths, others]))
         values = self._on_lines(source, white)
         return values[:, : spreads.shape[1]], values[:, spreads.shape[1] :]
 

@@ -5,6 +5,9 @@ An independent part is drawn from that directly. A kernel's needs the same preci
 so the records are first replaced by x ~ N(f, D⁻¹), with D diagonal and no less than any A_i. To
 draw x given f and the records makes this exact, as filling in missing records would. On the
 kernel's axes x is independent, so h moves with that source and the independent one integrated out.
+
+With heavy tails, a few levels have a wider independent part. Which they are is drawn with that part
+integrated out. What they have beyond the usual variance is held while x is shared.
 """
 
 from dataclasses import replace
@@ -16,13 +19,16 @@ import numpy as np
 from bayesgp.inference.factors.loadings import Loadings
 from bayesgp.inference.factors.slots import Basis, Pair, times
 from bayesgp.inference.factors.variances import Normals, Variances, draw_level, move_pair
-from bayesgp.linalg.small import cholesky, draw_normal
-from bayesgp.model.factors.structure import Laws, Stratum
+from bayesgp.linalg.small import cholesky, draw_normal, log_integral
+from bayesgp.model.factors.structure import TAIL_CHANCES, TAIL_VARIANCES, Laws, Stratum
+
+_WIDTHS_DRAWN = 0.25  # the share of sweeps
 
 
 class Scores:
     """`parts` is sources × chains × factors × levels, and `white` the same on each kernel's axes,
-    scaled so that the prior variance is h. `own` is the place of any independent source."""
+    scaled so that the prior variance is h. `own` is the place of any independent source, and
+    `widths` is chains × 1 × levels of the multiples of its h."""
 
     def __init__(
         self,
@@ -37,6 +43,8 @@ class Scores:
         self._loadings, self._laws, self._pairs = loadings, laws, pairs
         self._kernels = {s: bases[s].among_levels for s, own in enumerate(sources) if own.among}
         self.own = next((s for s in range(len(sources)) if s not in self._kernels), None)
+        self._heavy = any(source.heavy for source in sources)
+        self.widths = self.new_widths((shape[0], 1, len(stratum.recorded)), rng)
         self.variances = [Variances(laws.scores, shape, rng) for _ in sources]
         for variances in self.variances:
             variances.logs += loadings.size
@@ -49,10 +57,14 @@ class Scores:
         """Sources × chains × factors of h."""
         return np.stack([variances.values for variances in self.variances])
 
+    def new_widths(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+        """From their prior."""
+        return rng.choice(TAIL_VARIANCES, shape, p=TAIL_CHANCES) if self._heavy else np.ones(shape)
+
     def on_levels(self, source: int, white: np.ndarray) -> np.ndarray:
         """The levels' values, from `white` ones of a `source`."""
         if source == self.own:
-            return white
+            return white * np.sqrt(self.widths)
         spectrum, axes = self._kernels[source]
         return times(white * np.sqrt(spectrum), axes.T)
 
@@ -69,11 +81,8 @@ class Scores:
             return linear - np.einsum("kmci,cmi->kci", information, self.parts.sum(axis=0))
 
         if (own := self.own) is not None:
-            self.parts[own], whole = 0, information.copy()
-            whole[diagonal] += 1 / self.variances[own].values.T[..., None]
-            self.parts[own] = draw_normal(
-                whole, slope() if self._kernels else linear, rng
-            ).swapaxes(0, 1)
+            self.parts[own] = 0
+            self._draw_own(own, information, slope() if self._kernels else linear, rng)
         if self._kernels:
             sizes = np.sqrt(information[diagonal])  # Gershgorin's bound, on the matrices' own scale
             bound = 1.001 * (sizes * np.einsum("kmci,mci->kci", abs(information), 1 / sizes))
@@ -82,12 +91,12 @@ class Scores:
             noise = np.einsum("kmci,mci->kci", cholesky(lacking), rng.standard_normal(linear.shape))
             self._split(((slope() + noise) / bound).swapaxes(0, 1), 1 / bound.swapaxes(0, 1), rng)
         elif own is not None:
-            squares, levels = np.vecdot(self.parts[own], self.parts[own]), self.parts.shape[3]
+            squares, levels = (self.parts[own] ** 2 / self.widths).sum(2), self.parts.shape[3]
             self.variances[own].move_alone(squares, levels, rng, self._loadings.size)
         if self._pairs:
             self._trade(self._pairs[rng.integers(len(self._pairs))], rng)
         if own is not None:
-            self.white[own] = self.parts[own]
+            self.white[own] = self.parts[own] / np.sqrt(self.widths)
         around = np.sum([each.logs - each.level for each in self.variances], axis=0)
         spread, count = self._laws.scores.spread, len(self.variances)
         self._loadings.size = draw_level(around, count, spread, *self._loadings.law, rng)
@@ -96,7 +105,10 @@ class Scores:
         """Draw afresh what fixed effects can make up for: by source, the white values along the
         orthonormal rows of some `means`."""
         for source, rows in means.items():
-            along = self.white[source] @ rows.T
+            if source == self.own:
+                rows = rows / np.sqrt(self.widths)
+                rows /= np.linalg.norm(rows, axis=2, keepdims=True)
+            along = self.white[source] @ rows.mT
             fresh = rng.normal(0, self.spreads[source, ..., None] ** 0.5, along.shape)
             self.put(source, self.white[source] + (fresh - along) @ rows)
 
@@ -118,19 +130,44 @@ class Scores:
         for array in (self.parts, self.white):
             array[:, :, factor] += np.vecmat(multiples, array)
 
+    def _draw_own(
+        self, own: int, information: np.ndarray, linear: np.ndarray, rng: np.random.Generator
+    ) -> None:
+        def precision(widths: Any) -> np.ndarray:
+            whole, prior = information.copy(), self.variances[own].values.T[..., None] * widths
+            whole[np.diag_indices(len(whole))] += 1 / prior
+            return whole
+
+        if self._heavy and rng.random() < _WIDTHS_DRAWN:
+            odds = np.stack([log_integral(precision(w), linear) for w in TAIL_VARIANCES], axis=2)
+            odds += np.log(TAIL_CHANCES) - len(linear) / 2 * np.log(TAIL_VARIANCES)
+            self.widths = TAIL_VARIANCES[(odds + rng.gumbel(size=odds.shape)).argmax(2)][:, None]
+        self.parts[own] = draw_normal(precision(self.widths[:, 0]), linear, rng).swapaxes(0, 1)
+
+    def _beyond(self, own: int, usual: float, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+        """What the wider levels have beyond a part of the `usual` width; then the sum of its white
+        squares, and their number."""
+        more, share = self.widths - usual, 1 - usual / self.widths
+        sds = np.sqrt(usual * share * self.variances[own].values[..., None])
+        beyond = share * self.parts[own] + sds * rng.standard_normal(sds.shape)
+        return beyond, (beyond**2 / np.where(more, more, 1)).sum(axis=2), (more > 0).sum(axis=2)
+
     def _split(self, rest: np.ndarray, error: np.ndarray, rng: np.random.Generator) -> None:
         """Share x among the sources. `rest` is x less the scores, and `error` is 1/D."""
-        own = self.own
+        own, usual = self.own, float(TAIL_VARIANCES[0]) if self._heavy else 1
+        held: dict[str, Any] = {}
         if own is not None:
-            rest = rest + self.parts[own]
+            beyond, within, freedom = self._beyond(own, usual, rng)
+            held = {"others": usual, "within": within, "freedom": freedom}
+            rest = rest + self.parts[own] - beyond
 
         def noise() -> np.ndarray:
-            return error if own is None else error + self.variances[own].values[..., None]
+            return error if own is None else error + usual * self.variances[own].values[..., None]
 
         for source, (spectrum, axes) in self._kernels.items():
             rest = rest + self.parts[source]
             turned = times(rest, axes)
-            self._move(source, _normals(turned, spectrum, error), rng)
+            self._move(source, replace(_normals(turned, spectrum, error), **held), rng)
             prior = self.variances[source].values[..., None]
             variance = 1 / (1 / prior + spectrum / noise())
             mean = variance * np.sqrt(spectrum) * turned / noise()
@@ -138,9 +175,7 @@ class Scores:
             rest = rest - self.parts[source]
         if own is not None:
             share = 1 - error / noise()
-            self.parts[own] = share * rest + np.sqrt(share * error) * rng.standard_normal(
-                rest.shape
-            )
+            self.parts[own] = beyond + rng.normal(share * rest, np.sqrt(share * error))
 
     def _trade(self, pair: Pair, rng: np.random.Generator) -> None:
         """Share the sum of two kernels' parts afresh, by Matheron's rule."""

@@ -116,7 +116,8 @@ class EnvironmentFactors:
         if len(plots.ungenotyped):
             sources = sources_with_ungenotyped(self.sources, layout.centre)
         own, count = len(self.sources) - 1, len(plots.names)
-        sources[own] = replace(sources[own], specific=layout.replicated)  # else it is the residual
+        # Without replicates, its specific part is the residual.
+        sources[own] = replace(sources[own], specific=layout.replicated, heavy=True)
         size, factors = len(layout.centre) + len(plots.ungenotyped), min(count, MOST_FACTORS)
         covariates = self.covariates.values[:count]
         lines = Stratum("line", plots.line, size, (*sources,), factors, covariates, main=True)

@@ -134,10 +134,12 @@ def _describe(structure: Structure) -> list[str]:
         words.append(f"slopes ~ Normal(0, √b), log b ~ {law}")
     if laws.scale_sd:
         words.append(f"log scale, over the records' SD ~ Normal(0, {laws.scale_sd:g})")
+    heavy = [source.name for source in lines.sources if source.heavy]
     return [
         *words,
         "log size of a factor ~ Normal({:.3g}, {:g})".format(*laws.size_among(lines.factors)),
         f"log variance of its scores, over its size ~ {laws.scores}",
+        *[f"a tenth of the lines have three times the SD in {name}'s scores" for name in heavy],
         f"log specific variance ~ {laws.specific}",
         f"log residual variance ~ {laws.residual}",
     ]

@@ -10,7 +10,7 @@ from scipy.linalg import block_diag
 from bayesgp.linalg.packed import square_root
 from bayesgp.model.factors.environments import AXES, summaries
 from bayesgp.model.factors.prior import StratumParameters, in_pymc, parameters_of
-from bayesgp.model.factors.structure import Stratum, Structure
+from bayesgp.model.factors.structure import TAIL_CHANCES, TAIL_VARIANCES, Stratum, Structure
 from bayesgp.model.pymc_latent import latent_name
 from bayesgp.model.trial_variables import OTHERS
 
@@ -84,13 +84,22 @@ def _tables(stratum: Stratum, parameters: StratumParameters) -> list[Any]:
     for source, spreads, specific in each:
         root = square_root(source.among(places))[0] if source.among else None
         rank = stratum.size if root is None else root.shape[1]
-        scores = in_pymc(f"{source.name}_scores", stratum.factors, rank)
+        scores = (_heavy if source.heavy else in_pymc)(
+            f"{source.name}_scores", stratum.factors, rank
+        )
         white = parameters.loadings * spreads**0.5 @ scores
         if specific is not None:
             shape = len(stratum.covariates), rank
             white += specific[:, None] ** 0.5 * in_pymc(f"{source.name}_specific", *shape)
         tables.append(white if root is None else white @ root.T)
     return tables
+
+
+def _heavy(name: str, factors: int, lines: int) -> Any:
+    """As `in_pymc`, where all of a line's scores have one of `TAIL_VARIANCES`."""
+    roots = np.sqrt(TAIL_VARIANCES)[:, None, None] * np.eye(factors)
+    each = [pm.MvNormal.dist(np.zeros(factors), chol=root) for root in roots]
+    return pm.Mixture(f"{name}_standard", TAIL_CHANCES, each, shape=(lines, factors)).T
 
 
 def _design_effects(structure: Structure, stratum: Stratum) -> Any:

@@ -18,6 +18,9 @@ from scipy import sparse
 
 from bayesgp.terms.term import Term
 
+# Tukey's contaminated normal: a tenth have three times the SD. The mean variance is one.
+TAIL_CHANCES, TAIL_VARIANCES = np.array([0.9, 0.1]), np.array([1, 9]) / 1.8
+
 
 @dataclass(frozen=True)
 class Pooled:
@@ -63,12 +66,14 @@ class Laws:
 class Source:
     """One part of a stratum's values. `among` gives K for some places, and is None where they are
     independent. Without a `specific` part, ψ is zero. One that is `apart` is zero where the other
-    kernels vary, so the sampler does not trade it against them."""
+    kernels vary, so the sampler does not trade it against them. If an independent one is `heavy`
+    in its tails, each place's h are all multiplied by one of `TAIL_VARIANCES`."""
 
     name: str
     among: Callable[[np.ndarray], np.ndarray] | None = None
     specific: bool = True
     apart: bool = False
+    heavy: bool = False
 
     @classmethod
     def of(cls, term: Term) -> "Source":
