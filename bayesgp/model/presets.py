@@ -99,7 +99,8 @@ def _epistatic(
     corrected = not (spec.uncorrected_epistasis and spec.pcs)
     by_set = partial(_by_set, markers, used, corrected=corrected)
     whole, subgenomes = Additive(corrected=corrected), by_set("subgenome")
-    terms = [whole * whole] if name == "GxG" else [Kin(corrected)] if name == "kin" else []
+    of_model: dict[str, list[Term]] = {"GxG": [whole * whole], "kin": [Kin(corrected)]}
+    terms = of_model.get(name, [])
     if "between" in interactions:
         terms += [a * b for a, b in combinations(subgenomes, 2)]
     if "within" in interactions:
