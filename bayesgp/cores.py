@@ -36,9 +36,9 @@ def one_blas_thread() -> Iterator[None]:
             yield
 
 
-def blas_for(order: int) -> AbstractContextManager[None]:
+def blas_for(order: int, least: int = 1000) -> AbstractContextManager[None]:
     """A context with BLAS's own threads only if a matrix of this `order` repays them."""
-    return nullcontext() if order > 1000 else one_blas_thread()
+    return nullcontext() if order > least else one_blas_thread()
 
 
 def _enlist(stop: threading.Event) -> None:

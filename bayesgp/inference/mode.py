@@ -61,11 +61,14 @@ class Mode:
         return bool(fall < 2 and self.log_posterior - log_posterior > fall / 2 - 0.05)
 
 
-def find_mode(prior: Density, likelihood: Likelihood, search: bool = False) -> Mode:
+def find_mode(
+    prior: Density, likelihood: Likelihood, search: bool = False, rough: bool = False
+) -> Mode:
     """The mode that is reached from the prior's centre. With `search`, the one with most mass
-    among those that dispersed starts reach too, with the rest that matter as its `others`."""
+    among those that dispersed starts reach too, with the rest that matter as its `others`.
+    Without, a `rough` one may be a third of an SD away."""
     try:
-        modes = [_climb(prior, likelihood, prior.start)]
+        modes = [_climb(prior, likelihood, prior.start, rough=rough and not search)]
     except np.linalg.LinAlgError:
         raise ConvergenceError("The prior's central value gives no valid covariance.") from None
     for offset in dispersed_offsets(len(prior.start)) if search else ():
@@ -94,7 +97,11 @@ def slope_from(values: np.ndarray) -> np.ndarray:
 
 
 def _climb(
-    prior: Density, likelihood: Likelihood, point: np.ndarray, known: Sequence[Mode] = ()
+    prior: Density,
+    likelihood: Likelihood,
+    point: np.ndarray,
+    known: Sequence[Mode] = (),
+    rough: bool = False,
 ) -> Mode:
     """Newton's method, with the average information as the likelihood's curvature in θ. It ends
     early on the slope of a `known` mode, and gives that one."""
@@ -107,7 +114,7 @@ def _climb(
         sizes, axes = np.linalg.eigh(curvature)
         root = axes / np.sqrt(np.maximum(abs(sizes), 0.05))
         step = root @ (root.T @ slope)
-        if slope @ step < 2e-3:
+        if slope @ step < (0.1 if rough else 2e-3):
             break
         step *= min(1, 2 / abs(step).max())
         for _ in range(12):

@@ -48,9 +48,9 @@ _MOST_NUMBERS = 2**24
 _MOST_JOINT = 72  # variances and covariances; the proposals get poorer and dearer with each
 _SINGLE_FROM = 400  # lines; below this the factorisation is not what a draw costs
 _ITERATIVE_FROM = 80  # lines for each kernel, and for the preconditioner
-_ITERATIVE_BLOCK = 80  # draws that share each reading of the kernels
+_ITERATIVE_BLOCK = 200  # draws that share each reading of the kernels
 _MOST_SOLVED = 96  # θ at which the iterative solver solves for the data in advance
-_AUDITED_LATE_FROM = 2500  # lines; iterative solves may then leave no factorisation to audit
+_THREADED_FROM = 2500  # lines, from which BLAS's threads set that solver up
 _SMOOTH_ESS = 8  # for each variance; with less, learning a function would take most of the draws
 
 
@@ -94,7 +94,7 @@ class Posterior:
     def __init__(self, model: AnyModel, rng: np.random.Generator) -> None:
         self._model, self._rng = model, rng
         self._rounding: float | None = None  # the error of single precision, while that is in use
-        self._late = isinstance(model, MixedModel) and model.reduced.units >= _AUDITED_LATE_FROM
+        self._late = _has_many_lines(model)  # iterative solves may leave no factorisation to audit
         self._prior: Density = model.prior
         if isinstance(model, MixedModel) and not isinstance(model.prior, BuiltInPrior):
             self._prior = _NoiseFloor(model.prior, len(model.layout.kernel_terms))
@@ -107,7 +107,7 @@ class Posterior:
         with cores.one_blas_thread():  # more would round in ways that depend on their number
             if _gains_from_single_precision(model):
                 with suppress(ConvergenceError):
-                    self.mode = find_mode(self._prior, model.likelihood.single, search)
+                    self.mode = find_mode(self._prior, model.likelihood.single, search, self._late)
                     self._audited = audit_points(self._prior, self.mode, rng)
                     self._rounding = self._rounding_error(self._audited, self._late)
             if self._rounding is None:
@@ -158,8 +158,6 @@ class Posterior:
             chains = self.variances(settings)
             shape, thetas = chains.draws["theta"].shape[:2], as_rows(chains.draws)["theta"]
             with suppress(FactorisationError):
-                if self._late and self._rounding is not None:
-                    self._audit_draws(thetas)
                 conditional = self.conditional(conditional_on)
                 for name, rows in smooth_draws(
                     conditional, thetas, settings.ess, self._rng
@@ -257,7 +255,8 @@ class Posterior:
         errors = [] if self._rounding is None else [self._rounding]
         nuts = settings.sampler == "nuts"
         sparse = None if nuts else SparseProposals.of(model, self._prior, self.working)
-        if iterative and not (nuts or sparse) and (audited := self._iterative_solver(model)):
+        iterative = iterative and not (nuts or sparse)
+        if iterative and (audited := self._iterative_solver(model, settings.ess)):
             solver, error = audited
             weighted, known = conditional_on(model, solver), solver.second
             settings = replace(settings, block=_ITERATIVE_BLOCK)
@@ -312,17 +311,19 @@ class Posterior:
         variances, points = np.hsplit(thetas, [len(self._model.terms)])
         return np.hstack([self._root_shares(variances), points])
 
-    def _iterative_solver(self, model: MixedModel) -> tuple[IterativeLikelihood, float] | None:
+    def _iterative_solver(
+        self, model: MixedModel, ess: int
+    ) -> tuple[IterativeLikelihood, float] | None:
         """The solver and its rounding error, if it pays and that error is small."""
         layout, working = model.layout, self.working
-        large = len(layout.unit_line) >= _ITERATIVE_FROM * (len(layout.kernel_terms) + 1)
-        if not (large and isinstance(working, DenseLikelihood) and self._rounding is not None):
+        if not (self._late and isinstance(working, DenseLikelihood) and self._rounding is not None):
             return None
         kernels = [layout.unit_kernel(term, np.float32) for term in layout.kernel_terms]
         count = min(comb(len(model.terms) + 2, 3), _MOST_SOLVED)  # as many as a cubic in θ needs
         points = self.mode.scatter(self._rng.normal(size=(count, len(self.mode.point))))
-        with cores.blas_for(len(layout.unit_line)) if self._late else cores.one_blas_thread():
-            solver = IterativeLikelihood(working, kernels, self.mode.theta, self._prior(points)[1])
+        with cores.blas_for(working.rows.units, _THREADED_FROM):
+            others = self._prior(points)[1]
+            solver = IterativeLikelihood(working, kernels, self.mode.theta, others, ess)
             error = solver.rounding_error(model.dense, self._audited)
         return (solver, error) if error < TOLERANCE else None
 
@@ -350,6 +351,11 @@ class Posterior:
         if error is None:
             raise FactorisationError("Single precision is too coarse for this posterior.")
         return error
+
+
+def _has_many_lines(model: AnyModel) -> bool:
+    least = _ITERATIVE_FROM * (len(model.layout.kernel_terms) + 1)
+    return isinstance(model, MixedModel) and model.reduced.units >= least
 
 
 def _gains_from_single_precision(model: AnyModel) -> bool:

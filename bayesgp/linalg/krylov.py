@@ -30,15 +30,15 @@ class Krylov:
 
 
 def conjugate_gradients(times: Products, right: np.ndarray, tolerance: float) -> Krylov:
-    """Iterate each row until its squared residual is under `tolerance`.
+    """Iterate each row until its squared residual, less where E is small, is under `tolerance`.
 
-    The error of a form is its function's next Taylor coefficient times |p(E)b|², for the monic
-    Lanczos polynomial p. That is the squared residual times |T|², and is held to the same limit.
-    A last step takes E as zero, and so costs no product.
+    The error of a form is its function's next Taylor coefficient times b'p(E)Ep(E)b, for the monic
+    Lanczos polynomial p. That is about the squared residual times |T|² times the size of E, which
+    T shows, and is held to the same limit. A last step takes E as zero, and so costs no product.
     """
     count = len(right)
     solutions, residuals, directions = np.zeros_like(right), right.copy(), right.copy()
-    squares, growth = np.vecdot(right, right), np.ones(count)
+    squares, growth, size = np.vecdot(right, right), np.ones(count), np.zeros(count)
     lengths, ratios, live = [np.ones(count)], [], np.flatnonzero(squares > tolerance)
     while len(live):
         if len(lengths) > _MOST_STEPS:
@@ -52,10 +52,11 @@ def conjugate_gradients(times: Products, right: np.ndarray, tolerance: float) ->
         directions[live] = left + ratio[:, None] * along
         squares[live] *= ratio
         growth[live] /= length**2
+        size[live] = np.maximum(size[live], abs(1 / length - 1) + 2 * np.sqrt(ratio) / length)
         lengths[-1][live] = length
         lengths.append(np.ones(count))
         ratios.append(np.bincount(live, ratio, count))
-        live = live[squares[live] * np.maximum(growth[live], 1) > tolerance]
+        live = live[(squares * np.maximum(growth, 1) * np.minimum(size, 1))[live] > tolerance]
     nodes, vectors = np.linalg.eigh(
         _lanczos(np.array(lengths).T, np.reshape(ratios, (-1, count)).T)
     )

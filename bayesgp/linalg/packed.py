@@ -148,11 +148,23 @@ def cross_products(slabs: Iterable[np.ndarray], n: int, dtype: type) -> np.ndarr
     for slab in slabs:
         own: np.ndarray = np.ascontiguousarray(slab, dtype)
         call("syrk", own, b"U", b"T", n, own.shape[1], 1.0, own, own.shape[1], 1.0, total, n)
-    for start in range(0, n, _TILE):  # the other triangle
+    return _mirrored(total)
+
+
+def times_transpose(upper: np.ndarray) -> np.ndarray:
+    """UU', for an `upper` triangle U."""
+    work, n = upper.copy(), len(upper)
+    checked("lauum", work, b"L", n, work, n)
+    return _mirrored(work.T).T
+
+
+def _mirrored(lower: np.ndarray) -> np.ndarray:
+    """In place: the symmetric matrix of a `lower` triangle."""
+    for start in range(0, len(lower), _TILE):
         end = start + _TILE
-        total[start:end, start:end] += np.tril(total[start:end, start:end], -1).T
-        total[start:end, end:] = total[end:, start:end].T
-    return total
+        lower[start:end, start:end] += np.tril(lower[start:end, start:end], -1).T
+        lower[start:end, end:] = lower[end:, start:end].T
+    return lower
 
 
 def quick_root(matrix: np.ndarray) -> np.ndarray | None:

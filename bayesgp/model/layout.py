@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from bayesgp import cores
 from bayesgp.errors import InputError
 from bayesgp.io.matrices import checked_covariance
 from bayesgp.io.records import Records
@@ -134,9 +135,13 @@ class Layout:
         packed = Packed(len(self.unit_line))
         shape = len(self.kernel_terms), packed.size
         stack: np.ndarray = np.empty(shape, dtype) if known is None else known.copy()
-        for term, row in zip(self.kernel_terms, stack, strict=False):
+
+        def fill(place: int) -> None:
+            term = self.kernel_terms[place]
             if known is None or term.priors:
-                packed.pack(self.unit_kernel(term, dtype), row)
+                packed.pack(self.unit_kernel(term, dtype), stack[place])
+
+        list((cores.spread if packed.n >= MANY_LINES else map)(fill, range(shape[0])))
         return stack
 
     def by_line(self, values: np.ndarray, term: Term | None = None) -> np.ndarray:

@@ -28,19 +28,21 @@ import numpy as np
 from bayesgp import cores
 from bayesgp.linalg.krylov import Krylov, conjugate_gradients
 from bayesgp.linalg.lapack import triangular_times
+from bayesgp.linalg.packed import times_transpose
 from bayesgp.solvers.dense import DenseLikelihood
 from bayesgp.solvers.reduced import draw_fixed
 
 _LEAST, _MOST = -0.8, 1.5  # of E's eigenvalues; beyond them the estimate grows noisy
 _TOLERANCE = 3e-3  # which leaves an error under 0.01 in a log-likelihood, at the worst E
-_DIRECTIONS = 640  # which leave tr(E²) an error of about 0.3%
+_DIRECTIONS = 640  # for 1,000 effective draws; they leave tr(E²) an error of about 0.3%
 
 
 class IterativeLikelihood:
     """Stands in for `dense` around `theta`. `kernels` are among the units, in its precision.
 
     The data are solved for in advance at those `others` that are near. `second` holds
-    tr(P K_l P K_m) at `theta`, which the products here give for nothing.
+    tr(P K_l P K_m) at `theta`, which the products here give for nothing. Its error shrinks with
+    the Monte Carlo error of the `ess` that is wanted.
     """
 
     def __init__(
@@ -49,15 +51,16 @@ class IterativeLikelihood:
         kernels: Sequence[np.ndarray],
         theta: np.ndarray,
         others: np.ndarray,
+        ess: int = 1000,
     ) -> None:
         self._dense, self._kernels, self._centre = dense, kernels, theta[: len(kernels)]
         self._theta, at = theta, dense.solve(theta)
         self._noise, self._determinant = 1 / at.unit_precision, at.factor.determinant
         self._whitener = at.whitener()
-        inverse = dense.packed.unpack(at.inverse())
+        inverse = times_transpose(self._whitener)
         self._diagonal = np.diag(inverse).astype(float)
         self._traces = np.array([np.vecdot(inverse, own).sum(dtype=float) for own in kernels])
-        self._find_squares(inverse)
+        self._find_squares(inverse, _DIRECTIONS * max(ess, 250) // 1000)
 
         moved = np.array([self._times(at.gain, kernel) for kernel in kernels])
         inside = moved @ at.gain.T
@@ -132,10 +135,10 @@ class IterativeLikelihood:
         traces = self._products @ self._centre + self._diagonals @ self._noise
         return float(np.ptp(errors) + abs(steps @ (traces - self._own_traces)).max()) / 2
 
-    def _find_squares(self, inverse: np.ndarray) -> None:
+    def _find_squares(self, inverse: np.ndarray, count: int) -> None:
         """What tr(E²) is made of. With S = V⁻¹ and Ŝ = Y'Y, these are tr(SK_l ŜK_m), the diagonal
-        of SK_l Ŝ, S∘Ŝ and tr(ŜK_l). Ŝ is S, or its estimate from some `_directions`."""
-        root = self._whiten(_directions(len(inverse)), back=True)
+        of SK_l Ŝ, S∘Ŝ and tr(ŜK_l). Ŝ is S, or its estimate from a `count` of `_directions`."""
+        root = self._whiten(_directions(len(inverse), count), back=True)
 
         def sums(rows: np.ndarray) -> tuple[np.ndarray, ...]:
             moved = np.array([rows @ kernel for kernel in self._kernels])
@@ -230,14 +233,18 @@ class IterativeLikelihood:
     def _solve(
         self, steps: np.ndarray, shifts: np.ndarray, right: np.ndarray, tolerance: float
     ) -> Krylov:
-        steps, shifts = steps.astype(self._squares.dtype), shifts.astype(self._squares.dtype)
+        """V⁰ whitens to I, so a multiple of it stands for the largest kernel, to save a product."""
+        largest, *others = np.argsort(-self._centre * self._traces)
+        whole, dtype = steps[:, [largest]] / self._centre[largest], self._squares.dtype
+        steps = (steps - whole * self._centre).astype(dtype)
+        shifts = (shifts - whole * self._noise).astype(dtype)
 
-        def times(live: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-            vectors = self._whiten(vectors, back=True)
+        def times(live: np.ndarray, white: np.ndarray) -> np.ndarray:
+            vectors = self._whiten(white, back=True)
             total = shifts[live] * vectors
-            for step, kernel in zip(steps[live].T, self._kernels, strict=True):
-                total += step[:, None] * vectors @ kernel
-            return self._whiten(total)
+            for place in others:
+                total += steps[live, place, None] * vectors @ self._kernels[place]
+            return self._whiten(total) + whole[live] * white
 
         return conjugate_gradients(times, right, tolerance)
 
@@ -250,9 +257,9 @@ class IterativeLikelihood:
         return (right.astype(matrix.dtype) @ matrix).astype(float)
 
 
-def _directions(units: int) -> np.ndarray:
+def _directions(units: int, count: int) -> np.ndarray:
     """Rows Z for which Z'Z is I on average, and exactly if the units are few: some of a cosine
     basis, with random signs for the units."""
     rng, halves = np.random.default_rng(0), np.arange(units) + 0.5
-    waves = np.cos(np.pi / units * np.outer(rng.permutation(halves)[:_DIRECTIONS], halves))
+    waves = np.cos(np.pi / units * np.outer(rng.permutation(halves)[:count], halves))
     return waves * rng.choice([-1, 1], units) * np.sqrt(2 / len(waves))
