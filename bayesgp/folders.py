@@ -85,6 +85,7 @@ def result_folder(
     Other files there are never touched. `details` and `notes` go in `run.json`, and `report`
     is the result object to write a `report.html` for.
     """
+    from concurrent.futures import ThreadPoolExecutor
     from importlib.metadata import version
 
     folder = Path(folder).absolute()
@@ -105,16 +106,17 @@ def result_folder(
             **details,
             "notes": [asdict(note) for note in notes],
         }
-        if report is not None:
-            page = _pages().report_html(report, run)
-            (stage / "report.html").write_text(page, encoding="utf-8")
-        run["files"] = {file.name: file.stat().st_size for file in sorted(stage.iterdir())}
-        run["sha256"] = {name: sha256(stage / name) for name in run["files"]}
+        with ThreadPoolExecutor() as pool:  # the draws reach the disk while the report is drawn
+            sums = {file: pool.submit(_seal, file) for file in stage.iterdir()}
+            if report is not None:
+                page = stage / "report.html"
+                page.write_text(_pages().report_html(report, run), encoding="utf-8")
+                sums[page] = pool.submit(_seal, page)
+        run["files"] = {file.name: file.stat().st_size for file in sorted(sums)}
+        run["sha256"] = {file.name: sums[file].result() for file in sorted(sums)}
         text = json.dumps(run, indent=1, ensure_ascii=False, default=_plain)
         (stage / "run.json").write_text(text, encoding="utf-8")
-        for file in stage.iterdir():
-            with file.open("rb+") as handle:
-                os.fsync(handle.fileno())
+        _seal(stage / "run.json")
         if fresh:
             stage.rename(folder)
         else:
@@ -146,8 +148,18 @@ def _plain(value: Any) -> Any:
 
 def sha256(file: Path) -> str:
     """The checksum of a file."""
+    digest = hashlib.sha256()
     with file.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
+        while piece := stream.read(2**23):  # large, since each waits for the interpreter's lock
+            digest.update(piece)
+    return digest.hexdigest()
+
+
+def _seal(file: Path) -> str:
+    """The checksum of a file, once it is on the disk."""
+    with file.open("rb+") as handle:
+        os.fsync(handle.fileno())
+    return sha256(file)
 
 
 def _edited(folder: Path, name: str, run: Mapping[str, Any]) -> bool:
