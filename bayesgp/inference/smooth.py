@@ -17,7 +17,7 @@ from bayesgp.inference.chains import (
     end_to_end,
 )
 
-_FIRST = 8  # draws, beside the extremes
+_FIRST = 4  # draws, beside the extremes
 _SHARE = 0.25  # of the Monte Carlo variance, that the regression may add
 
 

@@ -47,7 +47,8 @@ def sample_tuned(
         errors = run.logliks - proposals.surrogate(run.thetas)
         proposals.rejection = RejectionStep(features, run.thetas[:512], errors[:512])
         run = _Run(proposals, conditional, settings, rng, update)
-    wanted = max(1, (settings.ess - len(run.weights)) // CHAINS + 4)
+    least = min(2 / acceptance - 1, 1.5) * settings.ess  # repeated draws count for less
+    wanted = max(1, (int(min(least, settings.limit - 16)) - len(run.weights)) // CHAINS + 4)
     while wanted:
         acceptance = run.extend(max(wanted, 4))
         wanted = min(more_draws(run.thetas[run.index], settings), run.index.shape[1] // 4 + 8)
