@@ -24,7 +24,7 @@ def with_rows(*rows, columns=("line", "parent1", "parent2")):
 
 @pytest.fixture(scope="module")
 def fit():
-    return bgp.Model(SIM.dataset(HIDDEN, HIDDEN[::2]), "y", "G").sample(ess=400)
+    return bgp.Model(SIM.dataset(HIDDEN, HIDDEN[::2]), "y", "G").sample(ess=2000)
 
 
 def test_each_subgenome_has_its_h_matrix():
@@ -95,7 +95,7 @@ def test_calls_that_belie_the_pedigree_are_noted():
 def test_later_progeny_are_predicted_as_if_they_had_been_in_the_fit(fit):
     rows = [("N1", HIDDEN[0], "P01"), ("N2", "N1", HIDDEN[1]), ("N3", "P00", ""), ("N4", "N1", "Z")]
     later = pd.DataFrame(rows, columns=SIM.pedigree.columns)
-    whole = bgp.Model(SIM.dataset(HIDDEN, HIDDEN[::2], with_rows(*rows)), "y", "G").sample(ess=400)
+    whole = bgp.Model(SIM.dataset(HIDDEN, HIDDEN[::2], with_rows(*rows)), "y", "G").sample(ess=2000)
     expected = whole.lines("total").set_index("line").loc[later["line"]]
     found = fit.predict(pedigree=later).query("term == 'total'").set_index("line")
     assert found.index.tolist() == later["line"].tolist()
