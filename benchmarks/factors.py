@@ -1,6 +1,6 @@
 """Factor models: accuracy in hidden cells, recovery of simulated structures, and speed.
 
-    python benchmarks/factors.py [hidden masked recovery traits thirty calibration speed]
+    python benchmarks/factors.py [hidden masked masked-more recovery traits thirty calibration speed]
 
 Accuracy is the correlation with the hidden cells' means within each environment, averaged with the
 number of those cells as weight. The other models are fitted by REML, and predict by dense algebra.
@@ -8,6 +8,7 @@ number of those cells as weight. The other models are fitted by REML, and predic
 
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -43,9 +44,11 @@ def accuracy(lost: pd.DataFrame, guesses: np.ndarray) -> float:
     return np.average([g["value"].corr(g["guess"]) for g in groups], weights=[*map(len, groups)])
 
 
-def by_factors(data: bgp.Dataset, trait: str, lost: pd.DataFrame, seed: int) -> np.ndarray:
+def by_factors(
+    data: bgp.Dataset, trait: str, lost: pd.DataFrame, seed: int, ess: int | None = 50
+) -> np.ndarray:
     model = bgp.Model(data, trait, marker_by_environment="factors", keep_outliers=True)
-    values = model.sample(seed, ess=50, progress=False).environment_values()
+    values = model.sample(seed, ess=ess, progress=False).environment_values()
     return lost.merge(values, how="left", on=CELL)["mean"].to_numpy()
 
 
@@ -122,13 +125,13 @@ def hidden(seed: int = 0) -> None:
     print(table.round(3).to_string(), table.groupby(level=0).mean().round(3).to_string(), sep="\n")
 
 
-def masked(seeds: range = range(4)) -> None:
+def masked(seeds: range = range(4), ess: int | None = None) -> None:
     """Each W-GY line loses one environment, as in `multitrait.py masked`."""
     genotypes, rows = real("wgy").genotypes, []
     table = pd.read_csv(SHARED / "data/wgy/phenotypes.csv", dtype={"line": str})
     for seed in seeds:
         lost = table.groupby("line").sample(1, random_state=seed)
-        guesses = by_factors(bgp.Dataset(genotypes, table.drop(lost.index)), TRAIT, lost, seed)
+        guesses = by_factors(bgp.Dataset(genotypes, table.drop(lost.index)), TRAIT, lost, seed, ess)
         each = lost.assign(guess=guesses).groupby("environment")
         rows.append({name: own[TRAIT].corr(own["guess"]) for name, own in each})
     scores = pd.DataFrame(rows)
@@ -283,6 +286,7 @@ def speed() -> None:
 CASES = {
     case.__name__: case for case in (hidden, masked, recovery, traits, thirty, calibration, speed)
 }
+CASES["masked-more"] = partial(masked, range(4, 8), 50)
 
 if __name__ == "__main__":
     for chosen in sys.argv[1:] or CASES:

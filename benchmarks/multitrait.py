@@ -52,12 +52,12 @@ def speed() -> None:
     print(f"  ratio {ours / theirs:.1f}, or {whole / theirs:.1f} for the command")
 
 
-def masked(repeats: int = 4) -> None:
+def masked(seeds: range = range(4)) -> None:
     """Each line loses one environment, at random. Accuracy is the correlation with what was lost,
     within each environment."""
     genotypes, rows = dataset("wgy").genotypes, []
     table = pd.read_csv(files("wgy")["phenotypes"], dtype={"line": str})
-    for seed in range(repeats):
+    for seed in seeds:
         lost = table.groupby("line").sample(1, random_state=seed)
         data = bgp.Dataset(genotypes, table.drop(lost.index))
         fit = bgp.correlations(data, TRAIT, environments="all", seed=seed, ess=100)
@@ -273,6 +273,7 @@ def real() -> None:
 
 CASES = {case.__name__: case for case in (speed, masked, coverage, fields, real)}
 CASES |= {f"errors-{name}": partial(errors, name) for name in ("t3_srw", "replicated", "single")}
+CASES["masked-more"] = partial(masked, range(4, 8))
 CASES["errors-long"] = partial(errors, "t3_srw", 300, both=False)
 CASES["coverage-all"] = partial(coverage, qtl=1050)  # every marker has an effect, as modelled
 

@@ -57,7 +57,8 @@ def held_draws(model: MixedModel, held: Records, draws: Draws) -> HeldDraws:
     if model.factor_model:
         new, residual = draws["new"][:, environment], draws["noise"][:, environment] / weights
         return HeldDraws(held, environment, effects @ design.T, genetic, new, residual, free)
-    new = _new_variance(model, draws, line, seen)
+    new = _new_variance(model, draws, terms.places, line, seen)
+    level, scale = effects[:, :means] @ design.T[:means], np.ones(1)
     if model.trials:
         level, scale, cell, layout, residual = (
             own[:, environment] for own in TrialDraws.of(model, draws).for_new_plots()
@@ -66,13 +67,11 @@ def held_draws(model: MixedModel, held: Records, draws: Draws) -> HeldDraws:
         new = scale**2 * (new - own_cells * variances[:, -2:-1]) + own_cells * cell + layout
         residual = residual / weights
     elif "trial_scale" in draws:  # under a family, or of one trait among several
-        level = effects[:, :means] @ design.T[:means]
         scale = np.where(seen, draws["trial_scale"][:, environment], 1)
         own = draws.get("trial_residual", variances[:, [-1] * means])
         new *= scale**2
         residual = np.where(seen, own[:, environment], variances[:, -1:]) / weights
     else:
-        level, scale = effects[:, :means] @ design.T[:means], np.ones(1)
         residual = variances @ noise_loadings(model, held, environment).T
         if model.layout.own_place is not None and not model.layout.cell_term:
             residual[:] = 0  # it is the line's own part, which `genetic` holds
@@ -81,10 +80,10 @@ def held_draws(model: MixedModel, held: Records, draws: Draws) -> HeldDraws:
 
 
 def _new_variance(
-    model: MixedModel, draws: Draws, line: np.ndarray, seen: np.ndarray
+    model: MixedModel, draws: Draws, drawn: list[int], line: np.ndarray, seen: np.ndarray
 ) -> np.ndarray:
-    """Draws × records of that of the effects that have no draws, on the common scale."""
-    new, drawn = np.zeros((len(draws["variances"]), len(line))), LineTerms(model).places
+    """Draws × records of that of the effects that are not `drawn`, on the common scale."""
+    new = np.zeros((len(draws["variances"]), len(line)))
     for place, term in enumerate(model.terms):
         if not (term.residual or place in drawn):
             size = term.kernel.diagonal()[line] * ~seen if term.per_environment else term.scale
