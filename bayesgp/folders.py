@@ -52,10 +52,7 @@ def read_run(folder: str | Path) -> dict[str, Any]:
 
 def check_destination(folder: str | Path, kind: str) -> None:
     """Refuse, before any work is done, a `folder` where a result of this `kind` cannot go."""
-    folder = Path(folder)
-    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise InputError(f"{nearest} is not a folder that can be written. Choose another --out.")
+    _require_writable(folder := Path(folder))
     earlier = _manifest(folder)
     if earlier and earlier["kind"] != kind:
         raise InputError(
@@ -69,6 +66,12 @@ def check_destination(folder: str | Path, kind: str) -> None:
             f"{folder} has files that changed after bayesgp wrote them, and would be lost: "
             f"{some(edited)}. Move or rename them, or choose another --out."
         )
+
+
+def _require_writable(folder: Path) -> None:
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise InputError(f"{nearest} is not a folder that can be written. Choose another --out.")
 
 
 @contextmanager
@@ -89,7 +92,7 @@ def result_folder(
     from importlib.metadata import version
 
     folder = Path(folder).absolute()
-    check_destination(folder, kind)
+    _require_writable(folder)
     fresh = not folder.exists()
     home = folder.parent if fresh else folder
     home.mkdir(parents=True, exist_ok=True)

@@ -1,6 +1,6 @@
 """Factor models: accuracy in hidden cells, recovery of simulated structures, and speed.
 
-    python benchmarks/factors.py [hidden masked masked-more recovery traits thirty calibration speed]
+    python benchmarks/factors.py [hidden masked masked-more recovery traits thirty calibration ...]
 
 Accuracy is the correlation with the hidden cells' means within each environment, averaged with the
 number of those cells as weight. The other models are fitted by REML, and predict by dense algebra.

@@ -66,7 +66,7 @@ def find_mode(
 ) -> Mode:
     """The mode that is reached from the prior's centre. With `search`, the one with most mass
     among those that dispersed starts reach too, with the rest that matter as its `others`.
-    Without, a `rough` one may be most of an SD away."""
+    Without, a `rough` one may be a third of an SD away."""
     try:
         modes = [_climb(prior, likelihood, prior.start, rough=rough and not search)]
     except np.linalg.LinAlgError:
@@ -114,7 +114,7 @@ def _climb(
         sizes, axes = np.linalg.eigh(curvature)
         root = axes / np.sqrt(np.maximum(abs(sizes), 0.05))
         step = root @ (root.T @ slope)
-        if slope @ step < (0.5 if rough else 2e-3):
+        if slope @ step < (0.1 if rough else 2e-3):
             break
         step *= min(1, 2 / abs(step).max())
         for _ in range(12):

@@ -106,7 +106,9 @@ def _netcdf(tree: xr.DataTree) -> memoryview:
         for node in tree.subtree:
             store = xr.backends.H5NetCDFStore(file, group=node.path, mode="w", lock=False)
             group = node.to_dataset(inherit=False)
-            group[[*group.coords, *group.data_vars]].dump_to_store(store)  # quickest in this order
+            group = group[[*group.coords, *group.data_vars]]  # quickest in this order
+            plain = {name: {"_FillValue": None} for name in group.variables}
+            group.dump_to_store(store, encoding=plain)
     return buffer.getbuffer()
 
 

@@ -2,9 +2,10 @@
 
 Given the loadings, the records say about level i's scores what a normal with precision A_i would.
 An independent part is drawn from that directly. A kernel's needs the same precision at every level,
-so the records are first replaced by x ~ N(f, D⁻¹), with D diagonal and no less than any A_i. To
-draw x given f and the records makes this exact, as filling in missing records would. On the
-kernel's axes x is independent, so h moves with that source and the independent one integrated out.
+so the records are first replaced by x ~ N(f, D⁻¹), with D diagonal and, by Gershgorin's bound,
+no less than any A_i. To draw x given f and the records makes this exact, as filling in missing
+records would. On the kernel's axes x is independent, so h moves with that source and the
+independent one integrated out.
 
 With heavy tails, a few levels have a wider independent part. Which they are is drawn with that part
 integrated out. What they have beyond the usual variance is held while x is shared.
@@ -84,8 +85,8 @@ class Scores:
             self.parts[own] = 0
             self._draw_own(own, information, slope() if self._kernels else linear, rng)
         if self._kernels:
-            sizes = np.sqrt(information[diagonal])  # Gershgorin's bound, on the matrices' own scale
-            bound = 1.001 * (sizes * np.einsum("kmci,mci->kci", abs(information), 1 / sizes))
+            sds = np.exp(self._loadings.size.T / 2)  # so the bound is tightest for large factors
+            bound = 1.001 * np.einsum("kmci,mc->kci", abs(information), sds) / sds[..., None]
             bound, lacking = bound.max(axis=2, keepdims=True), -information
             lacking[diagonal] += bound
             noise = np.einsum("kmci,mci->kci", cholesky(lacking), rng.standard_normal(linear.shape))

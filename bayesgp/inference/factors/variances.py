@@ -113,6 +113,13 @@ class Variances:
             )
         return now[0]
 
+    def prior_change(self, change: np.ndarray, shift: np.ndarray, offset: Any) -> np.ndarray:
+        """Each variance's share of the change in the log prior, if its log moves by `change` and
+        the level by `shift`."""
+        law, gap, change = self.law, self.logs - offset - self.level, change - shift
+        of_level = shift * (self.level - law.mean + shift / 2) / law.sd**2
+        return -change * (gap + change / 2) / self.spread**2 - of_level / gap.shape[1]
+
     def move_alone(
         self, squares: np.ndarray, count: Any, rng: np.random.Generator, offset: Any = 0
     ) -> None:
@@ -126,22 +133,26 @@ def move_pair(
     """Move the variances a and b of some `normals`: a alone, b alone, and a against b.
 
     The last step keeps a × (the typical size) + b, along which the likelihood is nearly flat for a
-    kernel that is near the identity. It is a random walk in log(a/b), with unit Jacobian.
+    kernel that is near the identity. It is a random walk in log(a/b), with unit Jacobian. Pooled
+    variances hold each other in place, so all also take one step together, with their levels.
     """
     first.move(lambda a: normals.score(a, second.values, 0), rng, offset)
     now = second.move(lambda b: normals.score(first.values, b, 1), rng, offset)
     shares = normals.sizes / (normals.sizes + normals.others)
     size = normals.total(shares) / normals.total(1 - shares)
-    for width in (1.5, 0.5):
-        a, b, step = first.values * size, second.values, rng.normal(0, width, now.shape)
+    for width, together in ((1.5, False), (0.5, False), (rng.lognormal(-0.7, 0.7), True)):
+        a, b = first.values * size, second.values
+        step = rng.normal(0, width, first.level.shape if together else now.shape)
         down = np.log((a + b) / (a * np.exp(step) + b))
         then = normals.score(first.values * np.exp(step + down), b * np.exp(down))[0]
-        ratio, moves = then - now, ((first, step + down), (second, down))
-        for own, change in moves:
-            ratio -= change * (own.logs - offset - own.level + change / 2) / own.spread**2
-        taken = accepted(ratio, rng)
-        for own, change in moves:
-            own.logs = own.logs + change * taken
+        ratio, moves = then - now, []
+        for own, change in ((first, step + down), (second, down)):
+            shift = change.mean(axis=1, keepdims=True) * together
+            moves.append((own, change, shift))
+            ratio += own.prior_change(change, shift, offset)
+        taken = accepted(ratio.sum(axis=1, keepdims=True) if together else ratio, rng)
+        for own, change, shift in moves:
+            own.logs, own.level = own.logs + change * taken, own.level + shift * taken[:, :1]
         now = np.where(taken, then, now)
 
 
