@@ -10,6 +10,8 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from importlib.util import LazyLoader, find_spec, module_from_spec
+from typing import Any
 
 from cyclopts import App, CycloptsError, Parameter
 
@@ -48,8 +50,6 @@ def build(wanted: Sequence[str]) -> App:
         version=__version__,
         help_format="plaintext",  # Markdown would add a quarter to the time of --help
         default_parameter=Parameter(negative=()),
-        result_action="return_value",
-        suppress_keyboard_interrupt=False,
     )
     for place, name in enumerate(wanted):
         module = __import__(f"bayesgp.cli.{COMMANDS[name]}", fromlist=["_"])
@@ -67,7 +67,11 @@ def run(argv: Sequence[str]) -> int:
         if list(argv) == [wanted[0], "--help"]:  # parsing first would add a fifth to its time
             build(wanted).help_print(wanted)
         else:
-            build(wanted)(list(argv), exit_on_error=False, print_error=False)
+            app = build(wanted)
+            command, given, _ = app.parse_args(list(argv), exit_on_error=False, print_error=False)
+            if command.__module__.startswith("bayesgp"):  # and not the help
+                _put_off_imports()
+            command(*given.args, **given.kwargs)
     except BrokenPipeError:  # whatever was reading the output has had enough
         return 141
     except (CycloptsError, InputError, OSError) as error:
@@ -82,6 +86,19 @@ def run(argv: Sequence[str]) -> int:
     finally:
         folders.command.reset(running)
     return 0
+
+
+def _put_off_imports() -> None:
+    """SciPy's `from numpy import *` would load a Fortran parser and test helpers. With this, they
+    load only if something uses them."""
+    import numpy as np
+
+    for name in ("f2py", "testing"):
+        if f"numpy.{name}" not in sys.modules:
+            spec: Any = find_spec(f"numpy.{name}")
+            spec.loader = LazyLoader(spec.loader)
+            sys.modules[spec.name] = vars(np)[name] = module_from_spec(spec)
+            spec.loader.exec_module(vars(np)[name])
 
 
 def _stop_when_interrupted() -> None:
