@@ -45,9 +45,9 @@ def accuracy(lost: pd.DataFrame, guesses: np.ndarray) -> float:
 
 
 def by_factors(
-    data: bgp.Dataset, trait: str, lost: pd.DataFrame, seed: int, ess: int | None = 50
+    data: bgp.Dataset, trait: str, lost: pd.DataFrame, seed: int, ess: int | None = 50, **more
 ) -> np.ndarray:
-    model = bgp.Model(data, trait, marker_by_environment="factors", keep_outliers=True)
+    model = bgp.Model(data, trait, marker_by_environment="factors", keep_outliers=True, **more)
     values = model.sample(seed, ess=ess, progress=False).environment_values()
     return lost.merge(values, how="left", on=CELL)["mean"].to_numpy()
 
@@ -125,13 +125,14 @@ def hidden(seed: int = 0) -> None:
     print(table.round(3).to_string(), table.groupby(level=0).mean().round(3).to_string(), sep="\n")
 
 
-def masked(seeds: range = range(4), ess: int | None = None) -> None:
+def masked(seeds: range = range(4), ess: int | None = None, **more) -> None:
     """Each W-GY line loses one environment, as in `multitrait.py masked`."""
     genotypes, rows = real("wgy").genotypes, []
     table = pd.read_csv(SHARED / "data/wgy/phenotypes.csv", dtype={"line": str})
     for seed in seeds:
         lost = table.groupby("line").sample(1, random_state=seed)
-        guesses = by_factors(bgp.Dataset(genotypes, table.drop(lost.index)), TRAIT, lost, seed, ess)
+        data = bgp.Dataset(genotypes, table.drop(lost.index))
+        guesses = by_factors(data, TRAIT, lost, seed, ess, **more)
         each = lost.assign(guess=guesses).groupby("environment")
         rows.append({name: own[TRAIT].corr(own["guess"]) for name, own in each})
     scores = pd.DataFrame(rows)
@@ -287,6 +288,9 @@ CASES = {
     case.__name__: case for case in (hidden, masked, recovery, traits, thirty, calibration, speed)
 }
 CASES["masked-more"] = partial(masked, range(4, 8), 50)
+CASES["masked-pedigree"] = partial(
+    masked, ess=50, kernels={"pedigree": SHARED / "data/wgy/pedigree_A.csv.gz"}
+)
 
 if __name__ == "__main__":
     for chosen in sys.argv[1:] or CASES:
