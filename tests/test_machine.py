@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import proclimits
 import psutil
 import pytest
+from cyclopts import App
 
 from bayesgp import cores, limits
 from bayesgp.cli import app
@@ -42,6 +43,6 @@ def test_a_cpu_quota_limits_the_cores(monkeypatch):
 def test_a_console_without_arrows(monkeypatch):
     console = io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True)
     monkeypatch.setattr(sys, "stdout", console)
-    monkeypatch.setattr(app, "build", lambda _: lambda *_, **__: print("é → e"))
+    monkeypatch.setattr(app, "build", lambda _: App(default_command=lambda word: print("é → e")))
     assert app.run(["fit"]) == 0
     assert console.buffer.getvalue().startswith(b"\xe9 \\u2192 e")
