@@ -49,7 +49,7 @@ class JointConditional:
             gap -= by_kind(
                 at.noise.variance[..., self._likelihood.patterns.examples, :, :] @ root, normal
             )
-            dual = at.factor.solve(gap[..., None])[..., 0]
+            dual = at.factor.solve(gap[..., None].astype(np.float32))[..., 0]
             duals[some][..., layout.unit_line] = dual.mT
             if self._values.needs_own:
                 own[some] = self._own_parts(at, by_kind(root, normal) + dual, rng).mT

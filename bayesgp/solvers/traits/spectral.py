@@ -33,7 +33,7 @@ class Spectral:
         spectrum = Spectrum.of_matrix(kernel, patterns.weight)
         self.values, self.weight = spectrum.values, patterns.weight
         self.rotation = np.sqrt(self.weight)[:, None] * spectrum.vectors
-        self.squares = self.rotation**2
+        self.rough_rotation, self.squares = self.rotation.astype(np.float32), self.rotation**2
         self.short = np.flatnonzero(patterns.rank)
         self.vectors = spectrum.vectors[self.short]
         self.of, self.order = np.nonzero(
@@ -132,15 +132,16 @@ class SpectralFactor:
         return np.einsum("ak,akc->ca", self._loss, at_lines)
 
     def solve(self, right: np.ndarray) -> np.ndarray:
-        """V⁻¹ times `right`."""
+        """V⁻¹ times `right`. The lines are rotated in its precision."""
         spectral, inverse = self._spectral, self._inverse[..., None]
-        scaled = over_traits(self._turn.mT, over_lines(spectral.rotation.T, right)) * inverse
+        rotation = spectral.rough_rotation if right.dtype == np.float32 else spectral.rotation
+        scaled = over_traits(self._turn.mT, over_lines(rotation.T, right)) * inverse
         if len(spectral.short):
             amounts = spectral.packed.solve(self._factor, self._project(scaled))
             each = self._loss[:, :, None] * amounts.T[:, None]
             at_lines = np.add.reduceat(each, np.flatnonzero(spectral.order == 0))
             scaled -= np.tensordot(spectral.vectors.T, at_lines, 1) * inverse
-        return over_lines(spectral.rotation, over_traits(self._turn, scaled))
+        return over_lines(rotation, over_traits(self._turn, scaled).astype(rotation.dtype))
 
     def halves(self, rotated: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """See `JointSolution.halves`."""
