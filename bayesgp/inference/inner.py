@@ -2,17 +2,24 @@
 
 Each step is a Crank-Nicolson proposal that leaves a fitted, skewed multivariate t invariant; with
 a full step it is an independence proposal. Where the fit is a mixture, a step may also carry a
-chain to the same place in another component. The correction with the exact likelihood cannot see
-whether these chains converged, so they are tested here, and then run on well past the test.
+chain to the same place in another component. Some steps are followed by one of `Slides`.
+
+The correction with the exact likelihood cannot see whether these chains converged, so they are
+tested here, and then run on well past the test.
 """
+
+from collections.abc import Sequence
+from itertools import cycle
 
 import numpy as np
 
 from bayesgp.inference.diagnostics import nested_r_hat
 from bayesgp.inference.explore import LogDensity, differences, finite
 from bayesgp.inference.shape import Mixture
+from bayesgp.inference.slides import Slides
 
 _GROUPS, _CHAINS = 16, 1024
+_SLIDE_EVERY = 4  # steps
 
 
 class ProposalError(RuntimeError):
@@ -23,7 +30,8 @@ class InnerChains:
     """Chains that have forgotten their dispersed starts within `steps` steps.
 
     `mixture` is a first fit to the density, which they improve. `particles` are rough draws from
-    it, if there are any: they start the fitting, and their differences are further steps.
+    it, if there are any: they start the fitting, and their differences are further steps. `splits`
+    are those of the prior.
     """
 
     def __init__(
@@ -33,10 +41,12 @@ class InnerChains:
         rng: np.random.Generator,
         most_steps: int,
         particles: np.ndarray | None = None,
+        splits: Sequence[np.ndarray] = (),
     ) -> None:
         self._log_density, self._rng, self._particles = log_density, rng, particles
         self.mixture, self._stride, size = mixture, 1.0, mixture.size
-        self._spare = np.empty((0, size))
+        self._spare, self._splits = np.empty((0, size)), splits
+        self._slides_due = cycle(np.arange(_SLIDE_EVERY) == 0)
         with np.errstate(all="ignore"):
             self._adapt(min(most_steps, 4 + size))
             self.steps = min(most_steps, 8 + 2 * size)
@@ -60,7 +70,7 @@ class InnerChains:
         else:
             self._place(*self.mixture.assign(self._rng.choice(self._particles, _CHAINS), self._rng))
         for _ in range(4):
-            seen = []
+            seen, self._slides = [], Slides(self._splits, self._points)
             for _ in range(steps):
                 self._stride = min(3, self._stride * np.exp(self._advance(1) - 0.3))
                 seen.append((self._points, self._components))
@@ -104,9 +114,11 @@ class InnerChains:
         accepted = 0.0
         for _ in range(steps):
             accepted = self._crank_nicolson_step()
+            if sliding := next(self._slides_due) and self._slides:
+                self._try(self._slides(self._points, self._rng))
             if self._particles is not None:
-                self._difference_step(self._particles)
-            if self._particles is not None or len(self.mixture.shapes) > 1:
+                self._try(self._points + differences(self._particles, len(self._z), self._rng))
+            if sliding or self._particles is not None or len(self.mixture.shapes) > 1:
                 self._components, self._z = self.mixture.assign(self._points, self._rng)
         return accepted
 
@@ -126,8 +138,8 @@ class InnerChains:
         self._z = np.where(moved[:, None], z, self._z)
         return float(moved.mean())
 
-    def _difference_step(self, particles: np.ndarray) -> None:
-        points = self._points + differences(particles, len(self._points), self._rng)
+    def _try(self, points: np.ndarray) -> None:
+        """Take or refuse symmetric proposals."""
         self._accept(points, np.logaddexp.reduce(self.mixture.backward(points)[1]), 0)
 
     def _accept(

@@ -237,7 +237,8 @@ class Posterior:
             proposed.clear()
             return JointSurrogate(working, prior, mode, rng, tried)
 
-        attempt = partial(sample_chains, prior, working, mode, surrogate, noted)
+        splits = model.prior.splits
+        attempt = partial(sample_chains, prior, working, mode, surrogate, noted, splits=splits)
         for _ in range(2 * (settings.sampler != "nuts")):
             with suppress(ConvergenceError):
                 return attempt(replace(settings, sampler="tuned"), rng, update)
@@ -284,6 +285,7 @@ class Posterior:
                 features=self._features,
                 weighted=weighted,
                 refit=refit if explore else None,
+                splits=model.prior.splits,
             )
         thetas = np.vstack(list(chains.draws["theta"]))
         solved = np.zeros(len(thetas), bool)

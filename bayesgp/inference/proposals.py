@@ -1,6 +1,6 @@
 """Independent proposals from prior × surrogate, over all of the posterior's mass."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -63,10 +63,10 @@ class Proposals:
                 self._use(refit(self._prior(points)[1]))
             refuse_mass_at_the_edge(self._prior, self._mode, found)
 
-    def start_chains(self, most_steps: int) -> None:
-        """Make ready to `take`, or raise `ProposalError`."""
+    def start_chains(self, most_steps: int, splits: Sequence[np.ndarray] = ()) -> None:
+        """Make ready to `take`, or raise `ProposalError`. `splits` are those of the prior."""
         self.inner = InnerChains(
-            self._before_rejection, self.mixture, self._rng, most_steps, self._particles
+            self._before_rejection, self.mixture, self._rng, most_steps, self._particles, splits
         )
         self.mixture = self.inner.mixture
 

@@ -1,6 +1,6 @@
 """The choice between the tuned sampler and NUTS, for any prior and likelihood."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -30,6 +30,7 @@ def sample_chains(
     features: Features | None = None,
     weighted: ConditionalDraws | None = None,
     refit: Refit | None = None,
+    splits: Sequence[np.ndarray] = (),
 ) -> Chains:
     """Converged chains, or `ConvergenceError`.
 
@@ -37,7 +38,7 @@ def sample_chains(
     `weighted` is a quicker `conditional` whose draws are right only once weighted by its `loglik`,
     which the tuned sampler does and NUTS does not. Both samplers cover `mode` and its others.
     With `refit`, which gives a surrogate for wherever it is needed, they also look for mass
-    elsewhere. A prior of unknown form calls for that.
+    elsewhere. A prior of unknown form calls for that. `splits` are those of the prior.
     """
     reason, proposals = {}, None
     with cores.one_blas_thread():
@@ -45,7 +46,7 @@ def sample_chains(
             proposals = Proposals(prior, mode, surrogate_at(mode.theta), rng)
             if refit:
                 proposals.explore(likelihood, refit)
-            proposals.start_chains(settings.most_inner_steps)
+            proposals.start_chains(settings.most_inner_steps, splits)
             if settings.sampler != "nuts":
                 chains = sample_tuned(
                     proposals, weighted or conditional, settings, rng, update, features

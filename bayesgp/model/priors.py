@@ -60,6 +60,11 @@ class Prior(ABC):
         """How many entries of a point are known to be the logs of the free variances, in order."""
         return 0
 
+    @property
+    def splits(self) -> list[np.ndarray]:
+        """Each sum of variances that is divided: a row for each part, which marks its `logs`."""
+        return []
+
     @abstractmethod
     def _density(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each row: the normalised log density, and the free variances in standard units."""
@@ -163,6 +168,10 @@ class SplitPrior(BuiltInPrior):
                 self.laws.append(Law(name, family, tuple(alpha) if family == "Beta" else (alpha,)))
                 self._splits[self.laws[-1]] = parts
         self._collect_powers()
+
+    @property
+    def splits(self) -> list[np.ndarray]:
+        return [] if self._link else [*self._splits.values()]
 
     def _collect_powers(self) -> None:
         """Write the splits' density as a product of powers of sums of v, each sum taken once.

@@ -43,6 +43,10 @@ class UserPrior(Prior):
     def logs(self) -> int:
         return self._split.logs if self._split else 0
 
+    @property
+    def splits(self) -> list[np.ndarray]:
+        return self._split.splits if self._split else []
+
     def _density(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if self._split:
             return self._split._density(points)

@@ -73,18 +73,24 @@ def test_the_five_models(design, name, options):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("simulation", "name", "options"),
+    ("simulation", "name"),
     [
-        ({"heritability": 0, "major_genes": None, "epistasis": 0}, "ABDxABD", {}),
-        ({"heritability": 0.999}, "ABDxABD", {}),
-        ({"heritability": 0.999}, "G", {}),
-        ({}, "ABD", {"partition": "chromosome"}),
+        ({"heritability": 0, "major_genes": None, "epistasis": 0}, "ABDxABD"),
+        ({"heritability": 0.999}, "ABDxABD"),
+        ({"heritability": 0.999}, "G"),
     ],
-    ids=["noise", "no noise", "no noise, one kernel", "21 kernels"],
+    ids=["noise", "no noise", "no noise, one kernel"],
 )
-def test_hard_cases(simulation, name, options):
-    model, dense = pair(population(**simulation), name, **options)
+def test_hard_cases(simulation, name):
+    model, dense = pair(population(**simulation), name)
     assert_exact(model.sample(sampler="tuned"), dense)
+
+
+@pytest.mark.slow
+def test_21_kernels():
+    """A chromosome's values have heavy tails, so their SDs need more draws."""
+    model, dense = pair(population(), "ABD", partition="chromosome")
+    assert_exact(model.sample(sampler="tuned", ess=4000), dense, count=24_000)
 
 
 @pytest.mark.parametrize("name", ["ABD", "RRBLUP"])

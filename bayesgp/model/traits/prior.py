@@ -39,6 +39,12 @@ class JointPrior:
         self._constant = -(betaln(*[self._shapes] * 2) + (2 * self._shapes - 1) * np.log(2)).sum()
         self.start = np.hstack([*(prior.start for prior in priors.values()), 0 * self._shapes])
 
+    @property
+    def splits(self) -> list[np.ndarray]:
+        """Those of every trait's prior."""
+        each, width = enumerate(self._priors.values()), len(self._first.start)
+        return [np.pad(parts, [(0, 0), (k * width, 0)]) for k, own in each for parts in own.splits]
+
     def __call__(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each row: the log density, and θ."""
         own, z = self._split(points)
