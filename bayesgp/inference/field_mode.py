@@ -69,12 +69,13 @@ class Pool:
 @dataclass(frozen=True, eq=False)
 class PooledMode[S]:
     """The model solved `at` the mode, with the likelihood's `score` and `information` there, and
-    the prior's `precision`."""
+    the prior's `precision`, which comes from each pool's `weights`."""
 
     at: S
     score: np.ndarray
     information: np.ndarray
     precision: np.ndarray
+    weights: Sequence[np.ndarray]
     covariance: np.ndarray  # of θ
     iterations: int
     converged: bool = True
@@ -94,11 +95,13 @@ def pooled_mode[S: Solved](
     start: np.ndarray,
     trials: int,
     tolerance: float = 0.002,
+    weights: Sequence[np.ndarray] = (),
 ) -> PooledMode[S]:
     """Climb by average information, until a step promises less than `tolerance` in log density
-    for each of the `trials`. A parameter in no pool is a variance, and stays at or above zero."""
+    for each of the `trials`. A parameter in no pool is a variance, and stays at or above zero.
+    The `weights` of a like model's mode shorten the climb."""
     centre, precision = np.zeros(len(start)), np.zeros((len(start),) * 2)
-    weights = [np.full(len(pool.places), pool.belief.spread**-2) for pool in pools]
+    weights = weights or [np.full(len(pool.places), pool.belief.spread**-2) for pool in pools]
     lower = np.zeros(len(start))
     for pool in pools:
         centre[pool.places], lower[pool.places] = pool.centre, -np.inf
@@ -118,7 +121,7 @@ def pooled_mode[S: Solved](
         gradient = score - precision @ (current.theta - centre)
         curvature = information + precision
         covariance = invert(curvature + np.diag(1e-10 * curvature.diagonal() + 1e-12))[0]
-        found = current, score, information, precision.copy(), covariance, iteration
+        found = current, score, information, precision.copy(), weights, covariance, iteration
         step = newton(curvature)
         gain = (gradient - curvature @ step / 2) @ step / trials
         if gain < tolerance:

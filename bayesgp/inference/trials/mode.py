@@ -4,7 +4,7 @@ The kernel terms have no prior. The rest have the weak ones of `model.trial_prio
 """
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -25,7 +25,7 @@ _OPEN = 5.0  # the SD that keeps a kernel's parameter from running away, on the 
 _REPEATED = 1.5  # cells for each unit
 _VAGUE = 0.08  # the SE of a noise variance's log, over which some trial's may near zero
 _HUGE = 4000  # units
-_TOLERANCE, _THIN_TOLERANCE, _COARSELY = 2e-4, 2e-3, 0.05  # in log density, for each trial
+_TOLERANCE, _THIN_TOLERANCE = 2e-4, 2e-3  # in log density, for each trial
 
 
 @dataclass(frozen=True, eq=False)
@@ -179,11 +179,13 @@ def _search(model: Definition) -> TrialMode:
         0 if trials.with_trend.any() and likelihood.units < _HUGE else likelihood.units
     ):
         count, tolerance = len(trials.names), _THIN_TOLERANCE if likelihood.thin else _TOLERANCE
+        weights: Sequence[np.ndarray] = ()
         if likelihood.thin and likelihood.thin.is_wide:
             coarse = copy.copy(likelihood)
             coarse.thin = likelihood.thin.coarse()
-            start = pooled_mode(coarse.solve, pools, start, count, _COARSELY).at.theta
-        found = pooled_mode(likelihood.solve, pools, start, count, tolerance)
+            near = pooled_mode(coarse.solve, pools, start, count, tolerance)
+            start, weights = near.at.theta, near.weights
+        found = pooled_mode(likelihood.solve, pools, start, count, tolerance, weights)
     offsets = model.offsets - np.pad(trials.means, (0, len(likelihood.fixed)))
     return TrialMode(found, offsets / size)
 
