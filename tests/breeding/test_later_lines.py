@@ -26,7 +26,7 @@ def test_joint_draws_have_the_dense_covariance():
     order = dense.lines.get_indexer(fit.line_names.append(genotypes.lines))
     J, K = (np.eye(60) - dense.centre)[order], dense.kernels["marker"]
     means, covariances = [], []
-    for theta in fit.draws("variance")[::10]:
+    for theta in fit.draws("variance"):
         k, P = theta[0] * J @ K @ dense.Z.T, dense.projection(theta)
         means.append(k @ P @ dense.y)
         covariances.append(theta[0] * J @ K @ J.T - k @ P @ k.T)

@@ -50,9 +50,11 @@ def test_a_prior_of_your_own_applies_to_each_trait_in_its_units():
 
 def test_pymc_and_arviz_read_a_joint_fit():
     model = bgp.MultiTraitModel(data_of("gaps"), "a,b")
-    fit = model.sample(ess=100)
+    fit = model.sample(ess=600)
     with interpreted():
-        drawn = pm.sample_posterior_predictive(fit.idata, model.pymc, progressbar=False)
+        drawn = pm.sample_posterior_predictive(
+            fit.idata, model.pymc, random_seed=0, progressbar=False
+        )
     squares = np.vstack(drawn["posterior_predictive"]["y"].values / model.record_units) ** 2
     assert squares.mean() == pytest.approx(1, abs=0.15)
     assert squares.mean(axis=1).std() < 0.5  # the prior's is over one
