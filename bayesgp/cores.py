@@ -41,8 +41,17 @@ def blas_for(order: int, least: int = 1000) -> AbstractContextManager[None]:
     return nullcontext() if order > least else one_blas_thread()
 
 
-def _enlist(stop: threading.Event) -> None:
-    _state.stop = stop
+@contextmanager
+def _pool(threads: int) -> Iterator[ThreadPoolExecutor]:
+    """Workers, whose jobs are given up on leaving."""
+    stop = threading.Event()
+    pool = ThreadPoolExecutor(threads, initializer=lambda: setattr(_state, "stop", stop))
+    with one_blas_thread():
+        try:
+            yield pool
+        finally:
+            stop.set()
+            pool.shutdown(wait=False, cancel_futures=True)
 
 
 def stream[T, R](work: Callable[[T], R], items: Iterable[T], ahead: int = 2) -> Iterator[R]:
@@ -57,20 +66,23 @@ def stream[T, R](work: Callable[[T], R], items: Iterable[T], ahead: int = 2) -> 
                 raise CancelledError
             yield work(item)
         return
-    stop = threading.Event()
-    pool = ThreadPoolExecutor(available(), initializer=_enlist, initargs=(stop,))
-    with one_blas_thread():
-        try:
-            waiting: deque[Future[R]] = deque()
-            for item in items:
-                waiting.append(pool.submit(work, item))
-                if len(waiting) > ahead * available():
-                    yield waiting.popleft().result()
-            while waiting:
+    with _pool(available()) as pool:
+        waiting: deque[Future[R]] = deque()
+        for item in items:
+            waiting.append(pool.submit(work, item))
+            if len(waiting) > ahead * available():
                 yield waiting.popleft().result()
-        finally:
-            stop.set()
-            pool.shutdown(wait=False, cancel_futures=True)
+        while waiting:
+            yield waiting.popleft().result()
+
+
+def beside[R, S](work: Callable[[], R], other: Callable[[], S]) -> tuple[R, S]:
+    """The results of `work`, which may use all cores, and of an `other` job that runs meanwhile."""
+    if hasattr(_state, "stop") or available() == 1:
+        return work(), other()
+    with _pool(1) as pool:
+        meanwhile = pool.submit(other)
+        return work(), meanwhile.result()
 
 
 def spread[T, R](work: Callable[[T], R], items: Iterable[T]) -> list[R]:

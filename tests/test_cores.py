@@ -38,3 +38,15 @@ def test_workers_stop_once_the_caller_is_interrupted():
     interrupted.set()
     assert ended.wait(30)
     assert (done, len(outcome)) == ([0], 1)
+
+
+def test_a_job_runs_beside_work_that_is_spread(monkeypatch):
+    monkeypatch.setenv("BAYESGP_CORES", "2")
+    all_three = threading.Barrier(3, timeout=30)
+
+    def meet(name):
+        all_three.wait()
+        return name
+
+    found = cores.beside(lambda: cores.spread(meet, "ab"), lambda: meet("c"))
+    assert found == (["a", "b"], "c")

@@ -16,6 +16,8 @@ def rising(x: Any, count: Any, order: int = 0) -> np.ndarray:
     Little overdispersion makes x huge, and the difference would lose every digit. Stirling's
     series then gives it directly.
     """
+    if np.max(x, initial=0) <= _STIRLING_FROM:
+        return _directly(x, count, order)
     x, count = np.broadcast_arrays(x, count)
     result, large = np.empty(x.shape), x > _STIRLING_FROM
     for where, form in ((~large, _directly), (large, _by_series)):

@@ -51,7 +51,7 @@ class NegativeBinomial(Family):
 
     def log_density(self, predictor: Any, sigma: Any, **values: Any) -> np.ndarray:
         y, shape, logit = self.y, sigma**-2.0, self._logit(predictor, sigma)
-        return rising(shape, y) - gammaln(y + 1) + y * logit - (y + shape) * np.logaddexp(0, logit)
+        return rising(shape, y) - gammaln(y + 1) + y * logit - (y + shape) * _softplus(logit)
 
     def derivatives(self, predictor: Any, sigma: Any, **values: Any) -> Derivatives:
         p, total = expit(self._logit(predictor, sigma)), self.y + sigma**-2.0
@@ -59,7 +59,7 @@ class NegativeBinomial(Family):
 
     def gradient(self, predictor: Any, sigma: Any, point: np.ndarray) -> Gradient:
         (value, slope, _), shape = self.derivatives(predictor, sigma), sigma**-2.0
-        in_shape = rising(shape, self.y, 1) - shape * np.logaddexp(0, self._logit(predictor, sigma))
+        in_shape = rising(shape, self.y, 1) - shape * _softplus(self._logit(predictor, sigma))
         return value, slope, 2 * (slope - in_shape), np.zeros((*value.shape[:-1], 0))
 
     def cdf(self, at: Any, predictor: Any, sigma: Any, **values: Any) -> np.ndarray:
@@ -79,3 +79,8 @@ class NegativeBinomial(Family):
     def _logit(self, predictor: Any, sigma: Any) -> np.ndarray:
         """That of μ / (μ + r)."""
         return predictor + np.log(self.size * sigma**2)
+
+
+def _softplus(x: np.ndarray) -> np.ndarray:
+    """log(1 + e^x), several times as fast as `np.logaddexp`."""
+    return np.maximum(x, 0) + np.log1p(np.exp(-abs(x)))

@@ -62,10 +62,19 @@ def posterior_of(model: AnyModel, rng: np.random.Generator) -> Sampler:
 
 
 def with_companion(
-    model: AnyModel, settings: Settings, rng: np.random.Generator
-) -> tuple[Any, Any]:
-    """The quickest sampler of `everything` in one fit, and its `companion` if that converges.
-    They share what work they can."""
+    model: AnyModel, settings: Settings, rng: np.random.Generator, update: Update
+) -> tuple[Chains, Any]:
+    """The chains of `everything` in one fit, and the model's `companion` if that converges."""
+    if isinstance(model, MixedModel) and model.spec.family != GAUSSIAN:  # EP is slow, on one core
+        _ = model.prior, model.plot_family  # built before threads share them
+        sample = partial(posterior_of(model, rng).everything, settings, update, markers=True)
+        return cores.beside(sample, partial(companion, model))
+    posterior, check = _sharing_work(model, settings, rng)
+    return posterior.everything(settings, update, markers=True), check
+
+
+def _sharing_work(model: AnyModel, settings: Settings, rng: np.random.Generator) -> tuple[Any, Any]:
+    """The quickest sampler of a Gaussian `model`, and its REML."""
     if isinstance(model, JointModel):  # REML is quick from the mode
         posterior: Any = posterior_of(model, rng)
         check = partial(estimate_joint, mode=posterior.mode) if model.marginal else companion
@@ -80,7 +89,7 @@ def with_companion(
         _ = model.prior  # this and the next are built before threads share them
         if model.trials:
             trial_mode(model)
-        elif not model.factor_model and model.spec.family == GAUSSIAN:
+        elif not model.factor_model:
             _ = model.likelihood.single
     jobs = [partial(posterior_of, model, rng), partial(_if_converged, companion, model)]
     posterior, check = cores.spread(lambda job: job(), jobs)

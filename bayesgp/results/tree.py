@@ -39,8 +39,7 @@ _READ_BY_FITS = ("variance", "share", "fixed_effect", "line_value", "marker_effe
 def sample_tree(model: AnyModel, settings: Settings, seed: int, update: Update) -> xr.DataTree:
     """The posterior of everything in a `model`, with REML beside it."""
     rng = generator(seed)
-    posterior, reml = with_companion(model, settings, rng)
-    chains = posterior.everything(settings, update, markers=True)
+    chains, reml = with_companion(model, settings, rng, update)
     points = chains.draws.get("point")
     free = {} if points is None else free_variables(model.full_prior, points)
     return model_tree(model, chains, free | chains.named, reml, seed, rng)
