@@ -50,16 +50,17 @@ class NegativeBinomial(Family):
         return super().on(records).replace(size=size)
 
     def log_density(self, predictor: Any, sigma: Any, **values: Any) -> np.ndarray:
-        y, shape, logit = self.y, sigma**-2.0, self._logit(predictor, sigma)
-        return rising(shape, y) - gammaln(y + 1) + y * logit - (y + shape) * _softplus(logit)
+        return self._parts(predictor, sigma)[0]
 
     def derivatives(self, predictor: Any, sigma: Any, **values: Any) -> Derivatives:
-        p, total = expit(self._logit(predictor, sigma)), self.y + sigma**-2.0
-        return self.log_density(predictor, sigma), self.y - total * p, total * p * (1 - p)
+        value, shape, log_p, log_q = self._parts(predictor, sigma)
+        expected = (self.y + shape) * np.exp(log_p)
+        return value, self.y - expected, expected * np.exp(log_q)
 
     def gradient(self, predictor: Any, sigma: Any, point: np.ndarray) -> Gradient:
-        (value, slope, _), shape = self.derivatives(predictor, sigma), sigma**-2.0
-        in_shape = rising(shape, self.y, 1) - shape * _softplus(self._logit(predictor, sigma))
+        value, shape, log_p, log_q = self._parts(predictor, sigma)
+        slope = self.y - (self.y + shape) * np.exp(log_p)
+        in_shape = rising(shape, self.y, 1) + shape * log_q
         return value, slope, 2 * (slope - in_shape), np.zeros((*value.shape[:-1], 0))
 
     def cdf(self, at: Any, predictor: Any, sigma: Any, **values: Any) -> np.ndarray:
@@ -80,7 +81,9 @@ class NegativeBinomial(Family):
         """That of μ / (μ + r)."""
         return predictor + np.log(self.size * sigma**2)
 
-
-def _softplus(x: np.ndarray) -> np.ndarray:
-    """log(1 + e^x), several times as fast as `np.logaddexp`."""
-    return np.maximum(x, 0) + np.log1p(np.exp(-abs(x)))
+    def _parts(self, predictor: Any, sigma: Any) -> tuple[np.ndarray, ...]:
+        """The log density, r, and the logs of p = μ / (μ + r) and of q = 1 - p."""
+        y, shape, logit = self.y, 1 / sigma**2, self._logit(predictor, sigma)
+        rest = np.log1p(np.exp(-abs(logit)))
+        log_p, log_q = np.minimum(logit, 0) - rest, -np.maximum(logit, 0) - rest
+        return rising(shape, y) - gammaln(y + 1) + y * log_p + shape * log_q, shape, log_p, log_q
