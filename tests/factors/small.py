@@ -132,9 +132,10 @@ def by_importance(own, count, rng):
     return weights @ rows, np.sqrt(weights**2 @ (rows - weights @ rows) ** 2)
 
 
-def by_gibbs(own, chains, draws, rng):
+def by_gibbs(own, chains, draws, rng, repeats=1):
     """The same from many short chains, whose means are independent."""
     prepared = [Prepared(own, stratum) for stratum in own.strata]
+    prepared[0].repeats = repeats
     team, every, rows = Team(own, prepared, chains, rng).advance(60), EveryLine(prepared[0]), []
     for _ in range(draws):
         state = team.advance(4).lines

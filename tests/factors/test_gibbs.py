@@ -11,12 +11,14 @@ from bayesgp.linalg.small import cholesky, draw_normal
 from tests.factors import small
 
 
-@pytest.mark.parametrize("kind", [(False,), (True,), (True, True)])
+@pytest.mark.parametrize(
+    ("kind", "repeats"), [((False,), 1), ((False,), 3), ((True,), 1), ((True, True), 1)]
+)
 @pytest.mark.slow
-def test_the_chains_agree_with_importance_sampling_from_the_prior(kind):
+def test_the_chains_agree_with_importance_sampling_from_the_prior(kind, repeats):
     own, rng = small.structure(*kind), np.random.default_rng(0)
     exact, error = small.by_importance(own, 30_000, rng)
-    found, noise = small.by_gibbs(own, 100, 25, rng)
+    found, noise = small.by_gibbs(own, 100, 25, rng, repeats)
     z = (found - exact) / np.hypot(error, noise)
     assert abs(z).max() < 4
     assert np.median(np.hypot(error, noise)) < 0.08

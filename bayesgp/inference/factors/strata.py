@@ -19,6 +19,8 @@ from bayesgp.inference.factors.variances import Variances
 from bayesgp.model.factors.prior import StratumParameters
 from bayesgp.model.factors.structure import Stratum, Structure
 
+_OVERHEAD = 1e6  # the rest of a draw of the scores, in entries of a matrix that it could turn by
+
 
 class Prepared:
     """What all the chains share of one `stratum`."""
@@ -27,6 +29,10 @@ class Prepared:
         self.stratum, self.laws, self.slots = stratum, structure.laws, Slots(structure, stratum)
         self.bases = [Basis(source, stratum, self.slots) for source in stratum.sources]
         self.pairs, self.weight = neighbours(stratum, self.bases), structure.weight
+        # Turning many large columns to a kernel's axes costs far more than a draw of the scores.
+        # The scores' variances mix slowest, so that draw is then repeated.
+        turning = np.sum(self.slots.counts**2.0) * any(own.among for own in stratum.sources)
+        self.repeats = max(1, round(turning / (len(stratum.recorded) ** 2 + _OVERHEAD) / 3))
         self.means: dict[int, np.ndarray] = {}  # see `Scores.recentre`
         for place, source in enumerate(stratum.sources * (stratum.factors > 0)):
             if stratum.multiple is not None:
@@ -94,7 +100,7 @@ class FactorState(PlainState):
         self.loadings = Loadings(stratum, laws, len(residual.logs), rng)
         self.scores = Scores(stratum, self._bases, prepared.pairs, laws, self.loadings, rng)
         self._tables: dict[int, np.ndarray] = {}
-        self._means = prepared.means
+        self._means, self._repeats = prepared.means, prepared.repeats
         self.values = self._common()
 
     @property
@@ -176,7 +182,9 @@ class FactorState(PlainState):
         slots, specifics, own = self.slots, self.specifics, self.scores.own
         target = target - specifics.total(own)
         precision = slots.weight / (specifics.noise + specifics.prior(own))
-        self.scores.draw(slots.table(precision), slots.table(precision * target), rng)
+        tables = slots.table(precision), slots.table(precision * target)
+        for _ in range(self._repeats):
+            self.scores.draw(*tables, rng)
         if own is not None and own in specifics.parts:
             specifics.share(own, self._bases[own].rotate(target - self._common()), rng)
 
